@@ -1,0 +1,88 @@
+"""The JAX backend. JAX itself is imported on first use, so that `compile` needs only the dialect."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from martdsl.backend import Array, Function, Key, Tree, choose_device, import_framework
+
+from .dialect import DIALECT
+
+
+class JaxBackend:
+    name = "jax"
+    dialect = DIALECT
+
+    def __init__(self, device: str | None = None) -> None:
+        self._asked = device
+
+    @cached_property
+    def _jax(self) -> Any:
+        return import_framework("jax")
+
+    @cached_property
+    def xp(self) -> Any:
+        return self._jax.numpy
+
+    @cached_property
+    def device(self) -> str:
+        return choose_device(self, self._asked)
+
+    def devices(self) -> list[str]:
+        return ["cpu", "cuda"] if self._jax.default_backend() == "gpu" else ["cpu"]
+
+    def version(self) -> str:
+        return str(self._jax.__version__)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        jax = self._jax
+        with jax.enable_x64(True), jax.default_matmul_precision("highest"):  # noqa: SIM117
+            with jax.default_device(jax.devices(self.device)[0]):
+                yield
+
+    def asarray(self, values: Any) -> Array:
+        return self._jax.device_put(np.asarray(values))
+
+    def to_numpy(self, array: Array) -> NDArray[Any]:
+        return np.asarray(array)
+
+    def compile(self, function: Function) -> Function:
+        return cast(Function, self._jax.jit(function))
+
+    def scan(self, step: Callable[[Tree, Array], Tree], state: Tree, inputs: Array) -> Tree:
+        return cast(Tree, self._jax.lax.scan(lambda carried, item: (step(carried, item), None), state, inputs)[0])
+
+    def value_and_grad(self, function: Callable[[Tree], Array]) -> Callable[[Tree], tuple[Array, Tree]]:
+        return cast(Callable[[Tree], tuple[Array, Tree]], self._jax.value_and_grad(function))
+
+    def stop_gradient(self, array: Array) -> Array:
+        return self._jax.lax.stop_gradient(array)
+
+    def key(self, seed: int) -> Key:
+        return self._jax.random.key(seed)
+
+    def split(self, key: Key, count: int) -> Any:
+        return self._jax.random.split(key, count)
+
+    def normal(self, key: Key, shape: Sequence[int]) -> Array:
+        return self._jax.random.normal(key, tuple(shape), "float32").astype("float64")
+
+    def uniform(self, key: Key, shape: Sequence[int]) -> Array:
+        return self._jax.random.uniform(key, tuple(shape), "float64")
+
+    def erf(self, array: Array) -> Array:
+        return self._jax.lax.erf(array)
+
+    def einsum(self, subscripts: str, *arrays: Array) -> Array:
+        return self.xp.einsum(subscripts, *arrays)
+
+    def cholesky(self, matrix: Array) -> Array:
+        return self._jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+
+    def cholesky_solve(self, factor: Array, right: Array) -> Array:
+        return import_framework("jax.scipy.linalg").cho_solve((factor, True), right)

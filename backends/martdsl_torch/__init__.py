@@ -1,0 +1,115 @@
+"""The Torch backend. Torch itself is imported on first use, so that `compile` needs only the dialect."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from martdsl.backend import Array, Function, Key, Tree, choose_device, import_framework
+
+from .dialect import DIALECT
+
+
+class TorchBackend:
+    name = "torch"
+    dialect = DIALECT
+
+    def __init__(self, device: str | None = None) -> None:
+        self._asked = device
+
+    @cached_property
+    def _torch(self) -> Any:
+        return import_framework("torch")
+
+    @cached_property
+    def xp(self) -> Any:
+        self.version()  # names the missing framework, where the wrapper would name itself
+        return import_framework("array_api_compat.torch")
+
+    @cached_property
+    def device(self) -> str:
+        return choose_device(self, self._asked)
+
+    def devices(self) -> list[str]:
+        return ["cpu", "cuda"] if self._torch.cuda.is_available() else ["cpu"]
+
+    def version(self) -> str:
+        return str(self._torch.__version__)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        torch = self._torch
+        dtype, precision = torch.get_default_dtype(), torch.get_float32_matmul_precision()
+        torch.set_default_dtype(torch.float64)
+        torch.set_float32_matmul_precision("highest")
+        try:
+            # A device context intercepts every call, which the CPU need not pay for.
+            with nullcontext() if torch.get_default_device().type == self.device else torch.device(self.device):
+                yield
+        finally:
+            torch.set_default_dtype(dtype)
+            torch.set_float32_matmul_precision(precision)
+
+    def asarray(self, values: Any) -> Array:
+        return self._torch.as_tensor(np.array(values, order="C"), device=self.device)
+
+    def to_numpy(self, array: Array) -> NDArray[Any]:
+        return np.asarray(array.detach().cpu())
+
+    def compile(self, function: Function) -> Function:
+        return function
+
+    def scan(self, step: Callable[[Tree, Array], Tree], state: Tree, inputs: Array) -> Tree:
+        for item in inputs:
+            state = step(state, item)
+        return state
+
+    def value_and_grad(self, function: Callable[[Tree], Array]) -> Callable[[Tree], tuple[Array, Tree]]:
+        trees = import_framework("torch.utils._pytree")
+
+        def differentiated(argument: Tree) -> tuple[Array, Tree]:
+            leaves, structure = trees.tree_flatten(argument)
+            leaves = [leaf.detach().requires_grad_() for leaf in leaves]
+            with self._torch.enable_grad():
+                value = function(trees.tree_unflatten(leaves, structure))
+            if not value.requires_grad:
+                return value, trees.tree_map(self._torch.zeros_like, argument)
+            gradients = self._torch.autograd.grad(value, leaves, materialize_grads=True)
+            return value.detach(), trees.tree_unflatten(gradients, structure)
+
+        return differentiated
+
+    def stop_gradient(self, array: Array) -> Array:
+        return array.detach()
+
+    def key(self, seed: int) -> Key:
+        return int(seed)
+
+    def split(self, key: Key, count: int) -> Any:
+        return np.random.SeedSequence(key).generate_state(count, np.uint64).tolist()
+
+    def normal(self, key: Key, shape: Sequence[int]) -> Array:
+        torch = self._torch
+        return torch.randn(tuple(shape), generator=self._generator(key), dtype=torch.float32).double()
+
+    def uniform(self, key: Key, shape: Sequence[int]) -> Array:
+        return self._torch.rand(tuple(shape), generator=self._generator(key))
+
+    def _generator(self, key: Key) -> Any:
+        return self._torch.Generator(self.device).manual_seed(key)
+
+    def erf(self, array: Array) -> Array:
+        return self._torch.erf(array)
+
+    def einsum(self, subscripts: str, *arrays: Array) -> Array:
+        return self._torch.einsum(subscripts, *arrays)
+
+    def cholesky(self, matrix: Array) -> Array:
+        factor, failure = self._torch.linalg.cholesky_ex(matrix)
+        return self._torch.where(failure[..., None, None] == 0, factor, self._torch.nan)
+
+    def cholesky_solve(self, factor: Array, right: Array) -> Array:
+        return self._torch.cholesky_solve(right.reshape(len(right), -1), factor).reshape(right.shape)

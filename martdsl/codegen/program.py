@@ -1,0 +1,16 @@
+"""A generated module, loaded on a backend."""
+
+from dataclasses import dataclass
+from types import ModuleType
+
+from martdsl.backend import Backend
+from martdsl.symbolic.outline import Outline
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """All that a solver sees of a problem. `docs/generated-code.md` lists the module's functions."""
+
+    outline: Outline
+    module: ModuleType
+    backend: Backend
