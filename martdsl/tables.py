@@ -1,0 +1,235 @@
+"""Reads tables as people save them: any common separator, decimal commas, a title, empty rows.
+
+A table's index holds each row's line in the file, so that a message can name it.
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from martdsl.errors import MartError, Span
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
+
+HEAD_LINES = 200  # the layout is told from these
+NUMBER = re.compile(r"[-+−–]?(\d[\d.,]*|[.,]\d+)([eE][-+−–]?\d+)?")
+DECIMAL_COMMA = re.compile(r"[-+−–]?\d*,\d+([eE][-+−–]?\d+)?")
+MAYBE_THOUSANDS = re.compile(r"[-+−–]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class Layout(NamedTuple):
+    separator: str
+    decimal: str
+    header: list[str] | None
+    first_line: int
+
+
+def read_text(path: str | Path, span: Span | None = None) -> str:
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        raise MartError(f"cannot read {path}: no such file", span, "check the file's name and folder") from None
+    except OSError as failure:
+        raise MartError(f"cannot read {path}: {failure.strerror}", span) from None
+    except ValueError:
+        raise MartError(f"{path} is not UTF-8 text", span, "save it as UTF-8 (in Excel: CSV UTF-8)") from None
+
+
+def read_table(path: str | Path, span: Span | None = None) -> DataFrame:
+    """Columns of numbers or of text; a blank cell is NaN. Without a header they are named x1, x2, ..."""
+    return _read(Path(path), span, expect_header=True)
+
+
+def read_array(path: str | Path, span: Span | None = None) -> NDArray[np.float64]:
+    """A matrix, or a vector if there is one column."""
+    table = _read(Path(path), span, expect_header=False)
+    values = numbers(table, list(table.columns), span)
+    return values[:, 0] if values.shape[1] == 1 else values
+
+
+def column_name(table: DataFrame, name: str) -> str | None:
+    """The table's spelling of `name`: the same, or else the only one that differs in letter case alone."""
+    alike = [str(column) for column in table.columns if _folded(column) == _folded(name)]
+    return name if name in alike else alike[0] if len(alike) == 1 else None
+
+
+def numbers(table: DataFrame, names: Sequence[str], span: Span | None = None) -> NDArray[np.float64]:
+    """The named columns side by side. Every cell must be a finite number."""
+    import pandas as pd
+
+    values = np.empty((len(table), len(names)))
+    for place, name in enumerate(names):
+        cells = _column(table, name, span)
+        values[:, place] = parsed = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
+        if not np.isfinite(parsed).all():
+            line = cells.index[np.argmin(np.isfinite(parsed))]
+            found = "is blank" if pd.isna(cells[line]) else f"holds {str(cells[line])!r}"
+            message = f"{_file(table)}, line {line}: column {name!r} {found}, where a finite number is needed"
+            raise MartError(message, span, "mend or remove that row")
+    return values
+
+
+def labels(table: DataFrame, name: str, span: Span | None = None) -> NDArray[np.str_]:
+    """The named column as text, with "" for a blank cell."""
+    cells = _column(table, name, span)
+    texts = cells.astype(str).str.removesuffix(".0") if cells.dtype.kind == "f" else cells.astype(str)
+    return np.asarray(texts.where(cells.notna(), ""), dtype=str)
+
+
+def _column(table: DataFrame, name: str, span: Span | None) -> Series:
+    if (found := column_name(table, name)) is None:
+        known = ", ".join(map(repr, table.columns[:12])) + (", ..." if len(table.columns) > 12 else "")
+        raise MartError(f"{_file(table)} has no column {name!r}", span, f"its columns are {known}")
+    return table[found]
+
+
+def _file(table: DataFrame) -> str:
+    return str(table.attrs.get("file", "the table"))
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", str(name)).casefold()
+
+
+def _read(path: Path, span: Span | None, expect_header: bool) -> DataFrame:
+    import pandas as pd
+
+    text = read_text(path, span)
+    try:
+        layout = _find_layout(text.split("\n", HEAD_LINES)[:HEAD_LINES], expect_header)
+        table = pd.read_csv(
+            io.BytesIO(text.encode()),
+            sep=r"\s+" if layout.separator == " " else layout.separator,
+            decimal=layout.decimal,
+            header=None,
+            skiprows=layout.first_line - 1,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            keep_default_na=False,
+            na_values=[""],
+            low_memory=False,
+        )
+        table.index += layout.first_line
+        for place in table.select_dtypes(exclude=["number", "bool"]):
+            table[place] = _tidy(table[place], layout.decimal)
+        table = _name_columns(table.dropna(how="all"), layout.header)
+    except (ValueError, csv.Error) as fault:
+        cause = str(fault).rpartition("C error: ")[2].strip()
+        raise MartError(f"{path.name} is not a readable table: {cause}", span) from None
+    table.attrs["file"] = path.name
+    return table
+
+
+def _find_layout(lines: list[str], expect_header: bool) -> Layout:
+    separator, rows = _split(lines)
+    if expect_header and separator == "," and _is_one_column_of_decimal_commas(rows):
+        separator, rows = ";", _rows(lines, ";")
+    width = _usual_width(rows)
+    if width > 1:  # a title fills one cell, or is of another width
+        titled = (len(row.cells) != width or sum(map(bool, row.cells)) == 1 for row in rows)
+        rows = rows[
+            next((place for place, is_title in enumerate(titled) if not is_title or _has_number(rows[place])), 0) :
+        ]
+    first = next((place for place, row in enumerate(rows) if _has_number(row)), None)
+    if first is None:
+        raise ValueError("it has no rows of numbers")
+    if first == 0 and expect_header and len(rows) > 1 and _heads_columns(rows[0], rows[1]):
+        first = 1
+    cells = [cell for row in rows[first:] for cell in row.cells]
+    commas = [cell for cell in cells if DECIMAL_COMMA.fullmatch(cell)]
+    if commas and separator != ";" and all(map(MAYBE_THOUSANDS.fullmatch, commas)):
+        raise ValueError(f"{commas[0]!r} may have a decimal comma or a thousands separator; write it without a comma")
+    return Layout(separator, "," if commas else ".", rows[first - 1].cells if first else None, rows[first].line)
+
+
+def _split(lines: list[str]) -> tuple[str, list[Row]]:
+    for separator in "\t;|, ":
+        rows = _rows(lines, separator)
+        if _usual_width(rows) > 1 and any(map(_has_number, rows)):
+            return separator, rows
+    return ",", _rows(lines, ",")
+
+
+def _rows(lines: list[str], separator: str) -> list[Row]:
+    reader = csv.reader(
+        map(str.strip, lines) if separator == " " else lines, delimiter=separator, skipinitialspace=True
+    )
+    rows, line = [], 1
+    for cells in reader:
+        if any(map(str.strip, cells)):
+            rows.append(Row(line, [cell.strip() for cell in cells]))
+        line = reader.line_num + 1
+    return rows
+
+
+def _usual_width(rows: list[Row]) -> int:
+    widths = Counter(len(row.cells) for row in reversed(rows) if _has_number(row))
+    return max(widths, key=widths.__getitem__, default=0)
+
+
+def _has_number(row: Row) -> bool:
+    return any(map(NUMBER.fullmatch, row.cells))
+
+
+def _is_one_column_of_decimal_commas(rows: list[Row]) -> bool:
+    """One name above rows such as `1,5`."""
+    first = next((place for place, row in enumerate(rows) if _has_number(row)), 0)
+    joined = (",".join(row.cells) for row in islice(rows, first, None) if len(row.cells) > 1)
+    return first > 0 and len(rows[first - 1].cells) == 1 and all(map(DECIMAL_COMMA.fullmatch, joined))
+
+
+def _heads_columns(row: Row, below: Row) -> bool:
+    """Whether a first row with numbers in it is a header all the same, as in `0,1,2` or `species,400,410`."""
+    counts = row.cells == [str(place) for place in range(len(row.cells))] and not all(map(str.isdigit, below.cells))
+    return counts or any(cell and not NUMBER.fullmatch(cell) for cell in row.cells)
+
+
+def _tidy(cells: Series, decimal: str) -> Series:
+    """Trims a column of text, and makes it numbers if it is all numbers as a word processor spells them."""
+    import pandas as pd
+
+    cells = cells.astype("string").str.strip().str.normalize("NFC").replace("", None)
+    plain = cells.str.replace("[−–]", "-", regex=True)
+    if decimal == ",":
+        if (pointed := plain[plain.str.fullmatch(r"[-+]?\d*\.[\d.,]+([eE][-+]?\d+)?", na=False)]).size:
+            raise ValueError(f"line {pointed.index[0]} has {pointed.iloc[0]!r} among numbers with decimal commas")
+        plain = plain.str.replace(",", ".")
+    parsed = pd.to_numeric(plain, errors="coerce")
+    if parsed.count() == cells.count():
+        return parsed.astype(float)
+    return cells.astype(object).where(parsed.isna(), plain.astype(object)).where(cells.notna(), np.nan)
+
+
+def _name_columns(table: DataFrame, header: list[str] | None) -> DataFrame:
+    if header is None:
+        table = table.dropna(axis="columns", how="all")
+        return table.set_axis([f"x{place + 1}" for place in range(table.shape[1])], axis="columns")
+    names = [header[0].lstrip("# "), *header[1:]]  # numpy.savetxt writes its header as a comment
+    table = table.reindex(columns=range(max(len(names), table.shape[1])))
+    kept = {}
+    for place in table:
+        name, cells = names[place] if place < len(names) else "", table[place]
+        if name in kept:
+            raise ValueError(f"two columns are named {name!r}")
+        if name:
+            kept[name] = place
+        elif cells.count() and not (place == 0 and cells.is_unique):  # pandas and R write row names without a name
+            raise ValueError(f"column {place + 1} has values but no name in the header")
+    return table[list(kept.values())].set_axis(list(kept), axis="columns")
