@@ -1,0 +1,71 @@
+"""The postlexer: groups a file's tokens into statements."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from unicodedata import normalize
+
+from lark import Token
+
+from martdsl.language.words import STATEMENTS
+
+OPENERS = {"(": ")", "[": "]"}
+CLOSERS = {")": "(", "]": "["}
+_SOFT_WORDS = {*STATEMENTS, "modes", "running"}
+_CONTINUING = {
+    *("+", "-", "*", "/", "@", "^", "**", ",", "..", "~", "=", "==", "!=", "<", "<=", ">", ">=", "≤", "≥", "≠"),
+    *("and", "or", "not", "if", "else", "in", "where", "at"),
+}
+
+
+def statements(tokens: Iterable[Token]) -> Iterator[list[Token]]:
+    lines = _physical_lines(tokens)
+    first = 0
+    while first < len(lines):
+        end = _end_of_statement(lines, first)
+        joined = [token for line in lines[first:end] for token in line]
+        yield [token if _is_special(joined, place) else as_name(token) for place, token in enumerate(joined)]
+        first = end
+
+
+def as_name(token: Token) -> Token:
+    """Frees a statement word for use as a name, and spells a name as Python would."""
+    if token.type == "NAME" and not token.isidentifier():
+        return token.update(type="STRAY")
+    if token.type == "NAME" or token in _SOFT_WORDS:
+        return token.update(type="NAME", value=normalize("NFKC", token))
+    return token
+
+
+def _is_special(tokens: Sequence[Token], place: int) -> bool:
+    match place:
+        case 0:
+            return tokens[0] in STATEMENTS
+        case 1:
+            return tokens[0] in ("cost", "reward") and tokens[1] in ("running", "terminal")
+        case 2:
+            return tokens[0] == "eigenvalue" and tokens[2] == "modes"
+    return False
+
+
+def _physical_lines(tokens: Iterable[Token]) -> list[list[Token]]:
+    lines: list[list[Token]] = [[]]
+    for token in tokens:
+        if token.type == "NEWLINE":
+            lines.append([])
+        else:
+            lines[-1].append(token)
+    return [line for line in lines if line]
+
+
+def _end_of_statement(lines: Sequence[Sequence[Token]], first: int) -> int:
+    """A statement left open ends before the next line that reads as a statement, so that its error stays its own."""
+    depth, likely_end = 0, None
+    for row in range(first, len(lines)):
+        line = lines[row]
+        if row > first and line[0] in STATEMENTS:
+            likely_end = likely_end or row
+            if len(line) > 1 and (line[1].type in ("NAME", "NUMBER", "STRING") or line[1] in _SOFT_WORDS):
+                return likely_end
+        depth += sum((token in OPENERS) - (token in CLOSERS) for token in line)
+        if depth <= 0 and line[-1] not in _CONTINUING:
+            return row + 1
+    return likely_end or len(lines)

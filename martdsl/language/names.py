@@ -1,0 +1,219 @@
+"""Checks that every name is declared once, and that no definition leads back to itself."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+
+from martdsl.errors import MartError
+from martdsl.language.syntax import Binding, Call, Comprehension, Name, Node, Statement
+from martdsl.language.words import CONSTANTS, FUNCTIONS, suggestion
+
+DEFINITIONS = ("param", "let", "potential", "operator", "density")
+VARIABLES = ("domain", "time", "noise", "control", "unknown", "eigenvalue")
+SET_STATEMENTS = ("domain", "time", "noise", "control")
+_ONCE = (
+    *("time", "unknown", "equation", "eigenvalue", "normalize", "initial", "terminal", "discount", "density"),
+    *("observe", "observations", "classify", "cluster"),
+    *("cost running", "cost terminal", "reward running", "reward terminal"),
+)
+_SUGGESTIONS = 20  # looking for a close name is slow
+
+
+@dataclass(frozen=True)
+class Use:
+    name: Name
+    called: bool
+
+
+@dataclass(frozen=True)
+class Declarations:
+    statements: Sequence[Statement]
+    by_name: Mapping[str, Statement]
+    needs: Mapping[Statement, tuple[Statement, ...]]  # the sound statements, each after those that it needs
+
+    def function(self, name: str) -> Statement | None:
+        """The user's function of that name. A value does not hide a built-in function."""
+        found = self.by_name.get(name)
+        return found if found is not None and found.parameters else None
+
+    def all(self, *words: str) -> list[Statement]:
+        return [statement for statement in self.statements if statement.word in words]
+
+    def one(self, *words: str) -> Statement | None:
+        return next(iter(self.all(*words)), None)
+
+    def differentials(self) -> set[str]:
+        return {"dt", *(f"d{statement.name}" for statement in self.all("time", "noise"))}
+
+
+def declare(statements: Sequence[Statement], lost_names: Collection[str]) -> tuple[Declarations, list[MartError]]:
+    """`lost_names` may have been declared by lines that could not be read, so their uses are not blamed."""
+    errors: list[MartError] = []
+    kept = _without_repeats(statements, errors)
+    by_name = {statement.name: statement for statement in kept if statement.word in DEFINITIONS + VARIABLES}
+    declared = Declarations(kept, by_name, {})
+    differentials = declared.differentials() | {f"d{name}" for name in lost_names}
+    needs: dict[Statement, tuple[Statement, ...]] = {}
+    for statement in kept:
+        uses = list(statement_uses(statement, differentials))
+        unknown = {use.name.text: use for use in reversed(uses) if not _is_known(use, declared, differentials)}
+        for name, use in unknown.items():
+            if name not in lost_names:
+                errors.append(_undefined(use, declared, suggest=len(errors) < _SUGGESTIONS))
+        if not unknown:
+            found = (declared.function(use.name.text) if use.called else by_name.get(use.name.text) for use in uses)
+            needs[statement] = tuple(dict.fromkeys(other for other in found if other is not None))
+    return Declarations(kept, by_name, _in_order(needs, errors)), errors
+
+
+def check_expression(expression: Node, declared: Declarations) -> None:
+    for use in free_names(expression, frozenset()):
+        if not _is_known(use, declared, ()):
+            raise _undefined(use, declared, suggest=True)
+
+
+def statement_uses(statement: Statement, differentials: Collection[str]) -> Iterator[Use]:
+    bound = set(statement.parameters)
+    if statement.word in ("dynamics", "observe"):
+        bound.update(differentials)
+    bindings = [b for b in statement.bindings if statement.word != "solver" or not is_bare_setting(b)]
+    for node in (*statement.values, *(binding.value for binding in bindings)):
+        uses = free_names(node, frozenset(bound))
+        if statement.word in SET_STATEMENTS and begins_with_reals(node):
+            next(uses)
+        yield from uses
+    if statement.where is not None:
+        # A domain's cut speaks of the variable that its own line declares.
+        yield from (use for use in free_names(statement.where, frozenset()) if not _is_own(use, statement))
+
+
+def begins_with_reals(node: Node) -> bool:
+    first = next((part for part in node.walk() if not any(part.children())), node)
+    return isinstance(first, Name) and first.text == "R" and first.span.column == node.span.column
+
+
+def is_bare_setting(binding: Binding) -> bool:
+    """Whether a `solver` value is a word, such as `diffusion-map`, and no expression."""
+    if binding.name.text in ("method", "normalization", "precision"):
+        return True
+    return isinstance(binding.value, Name) and binding.value.text == "auto"
+
+
+def free_names(node: Node, bound: frozenset[str]) -> Iterator[Use]:
+    match node:
+        case Name():
+            if node.text not in bound:
+                yield Use(node, called=False)
+        case Call():
+            yield Use(node.function, called=True)
+            for argument in (*node.arguments, *(keyword.value for keyword in node.keywords)):
+                yield from free_names(argument, bound)
+        case Comprehension():
+            for loop in node.loops:
+                yield from free_names(loop.range, bound)
+                bound |= {loop.name.text}
+            yield from free_names(node.element, bound)
+            if node.condition is not None:
+                yield from free_names(node.condition, bound)
+        case _:
+            for child in node.children():
+                yield from free_names(child, bound)
+
+
+def _is_own(use: Use, statement: Statement) -> bool:
+    return statement.word == "domain" and not use.called and use.name.text == statement.name
+
+
+def _is_known(use: Use, declared: Declarations, differentials: Collection[str]) -> bool:
+    name = use.name.text
+    if use.called:
+        return name in FUNCTIONS or declared.function(name) is not None
+    if name in declared.by_name:
+        return declared.function(name) is None
+    return name in CONSTANTS or name in differentials
+
+
+def _undefined(use: Use, declared: Declarations, suggest: bool) -> MartError:
+    name, span = use.name.text, use.name.span
+    if use.called and (statement := declared.by_name.get(name)):
+        if statement.word == "unknown":
+            remedy = f"write `{name}` alone; for its value at a point, write `report NAME = {name} at x = POINT`"
+        else:
+            remedy = f"write `{name}` alone, or `{name}*(...)` to multiply"
+        return MartError(f"`{name}` is not a function", span, remedy)
+    if not use.called and (name in FUNCTIONS or declared.function(name)):
+        return MartError(f"`{name}` is a function, and is given no arguments", span, f"write {name}(...)")
+    own = [other for other, statement in declared.by_name.items() if bool(statement.parameters) == use.called]
+    close = suggestion(name, [*own, *(FUNCTIONS if use.called else CONSTANTS)]) if suggest else ""
+    if use.called:
+        return MartError(f"unknown function `{name}`", span, close or f"define it: let {name}(s) = ...")
+    return MartError(f"`{name}` is not defined", span, _how_to_declare(name, declared) or close or _define(name))
+
+
+def _how_to_declare(name: str, declared: Declarations) -> str:
+    stem = name.rstrip("0123456789").removesuffix("_")
+    if stem != name and (variable := declared.by_name.get(stem)) and variable.word in ("domain", "control"):
+        return f"write an entry as {stem}[{name.removeprefix(stem).removeprefix('_') or 'i'}]"
+    if name == "t" and not declared.one("time"):
+        return "declare time: time t in [0, 1]"
+    if name in ("dW", "dB", "dV"):
+        return f"declare the noise: noise {name[1:]} in R"
+    if name.partition("_")[0] in (statement.name for statement in declared.all("unknown")):
+        return f"write a derivative as diff({name.partition('_')[0]}, x)"
+    return ""
+
+
+def _define(name: str) -> str:
+    return f"define it: param {name} = ..., or let {name} = ..."
+
+
+def _without_repeats(statements: Sequence[Statement], errors: list[MartError]) -> list[Statement]:
+    first: dict[str, Statement] = {}
+    kept = []
+    for statement in statements:
+        claims = list(_claims(statement))
+        if repeated := next((claim for claim in claims if claim in first), None):
+            span = statement.names[0].span if statement.names else statement.span
+            message = f"{repeated} is already given on line {first[repeated].span.line}"
+            errors.append(MartError(message, span, "remove one of the two, or rename it"))
+        elif len(set(statement.parameters)) < len(statement.parameters):
+            errors.append(MartError("a parameter is named twice", statement.span, "give each its own name"))
+            kept.append(statement)
+        else:
+            kept.append(statement)
+            first.update(dict.fromkeys(claims, statement))
+    return kept
+
+
+def _claims(statement: Statement) -> Iterator[str]:
+    if statement.word in DEFINITIONS + VARIABLES:
+        yield f"the name `{statement.name}`"
+    if statement.word in ("report", "eigenvalue"):
+        yield f"a result named `{statement.name}`"
+    if statement.word == "dynamics":
+        yield f"`{statement.name}`"
+    if statement.word in _ONCE:
+        yield f"`{statement.word}`"
+
+
+def _in_order(
+    needs: dict[Statement, tuple[Statement, ...]], errors: list[MartError]
+) -> dict[Statement, tuple[Statement, ...]]:
+    """Drops each cycle, and whatever needs a statement that is not sound."""
+    while True:
+        try:
+            order = list(TopologicalSorter(needs).static_order())
+            break
+        except CycleError as found:
+            cycle: list[Statement] = found.args[1][:0:-1]
+            head = cycle.index(min(cycle, key=lambda statement: statement.span.line))
+            cycle = cycle[head:] + cycle[: head + 1]
+            path = " -> ".join(statement.name for statement in cycle[:12]) + " -> ..." * (len(cycle) > 12)
+            remedy = "define one of them without the others"
+            errors.append(MartError(f"circular definition: {path}", cycle[0].names[0].span, remedy))
+            needs = {statement: needed for statement, needed in needs.items() if statement not in cycle}
+    sound: dict[Statement, tuple[Statement, ...]] = {}
+    for statement in order:
+        if statement in needs and all(other in sound for other in needs[statement]):
+            sound[statement] = needs[statement]
+    return sound

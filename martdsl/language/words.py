@@ -1,0 +1,95 @@
+"""The language's vocabulary."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+RESERVED = ("in", "for", "if", "else", "and", "or", "not", "where", "at")
+
+# Each statement word, and how its statement is written.
+STATEMENTS = {
+    "param": "param NAME = CONSTANT",
+    "let": "let NAME = EXPRESSION, or let NAME(a, b) = EXPRESSION",
+    "potential": "potential NAME = EXPRESSION",
+    "operator": "operator NAME(f) = EXPRESSION",
+    "domain": "domain NAME in SET [where CONDITION], with a set such as R^d, [0, 1], [0, inf] or ball(d)",
+    "time": "time NAME in [START, END]",
+    "unknown": "unknown NAME",
+    "equation": "equation LEFT = RIGHT",
+    "eigenvalue": "eigenvalue NAME [modes COUNT]",
+    "normalize": "normalize integral(EXPRESSION) = VALUE",
+    "boundary": "boundary LEFT = RIGHT [where CONDITION]",
+    "initial": "initial UNKNOWN = EXPRESSION",
+    "terminal": "terminal UNKNOWN = EXPRESSION",
+    "noise": "noise NAME in R^k",
+    "dynamics": "dynamics dx = DRIFT*dt + SIGMA*dW",
+    "control": "control NAME in SET",
+    "cost": "cost running EXPRESSION, or cost terminal EXPRESSION",
+    "reward": "reward running EXPRESSION, or reward terminal EXPRESSION",
+    "discount": "discount RATE",
+    "start": "start x = POINT, or start x ~ LAW",
+    "density": "density NAME = EXPRESSION",
+    "observe": "observe dz = H*dt + S*dV, or observe y ~ normal(H, S)",
+    "observations": 'observations "FILE"',
+    "classify": 'classify "COLUMN"',
+    "cluster": "cluster [COUNT]",
+    "report": "report NAME = EXPRESSION [at t = TIME, x = POINT]",
+    "exact": "exact LEFT = RIGHT",
+    "solver": "solver KEY = VALUE, KEY = VALUE",
+}
+
+CONSTANTS = ("pi", "π", "e", "inf")
+ELEMENTWISE = (
+    *("exp", "log", "sqrt", "abs", "sign", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"),
+    *("erf", "erfc", "atan2", "clip", "mod"),
+)
+REDUCTIONS = ("sum", "prod", "mean", "min", "max")
+LINEAR_ALGEBRA = (
+    "dot",
+    "norm",
+    "outer",
+    "trace",
+    "transpose",
+    "diag",
+    "eye",
+    "ones",
+    "zeros",
+    "inv",
+    "det",
+    "cholesky",
+)
+CALCULUS = ("grad", "div", "laplacian", "hessian", "diff", "dn", "generator")
+AVERAGES = ("expect", "integral")
+LAWS = ("normal", "uniform")
+DATA = ("load", "samples", "column")
+SETS = ("periodic", "box", "ball")
+FUNCTIONS = (*ELEMENTWISE, *REDUCTIONS, *LINEAR_ALGEBRA, *CALCULUS, *AVERAGES, *LAWS, *DATA, *SETS)
+
+# What other languages call our built-ins and statements.
+_ALIASES = {
+    "ln": "log",
+    "arcsin": "asin",
+    "arccos": "acos",
+    "arctan": "atan",
+    "nabla": "grad",
+    "gradient": "grad",
+    "lap": "laplacian",
+    "Δ": "laplacian",
+    "derivative": "diff",
+    "infinity": "inf",
+    "oo": "inf",
+    "maximum": "max",
+    "minimum": "min",
+    "tr": "trace",
+    "pde": "equation",
+    "bc": "boundary",
+    "const": "param",
+    "final": "terminal",
+}
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A remedy that names the closest known word, or "" if none is close."""
+    names = list(known)
+    alike = [name for name in names if name.lower() == word.lower() or name == _ALIASES.get(word)]
+    close = alike or get_close_matches(word[:100], names, n=1, cutoff=0.7)
+    return f"did you mean `{close[0]}`?" if close else ""
