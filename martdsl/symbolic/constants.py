@@ -1,0 +1,33 @@
+"""Constants that keep their names in generated code."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from martdsl.errors import Span
+from martdsl.symbolic.leaves import Array, Param, free_indices
+from martdsl.symbolic.linalg import diag
+from martdsl.symbolic.nodes import Delta
+from martdsl.symbolic.tensor import Tensor
+
+
+def constant(name: str, value: Tensor, span: Span | None = None) -> Tensor:
+    """A `param`, or a `let` that is constant and closed, as a tensor that refers to it by name."""
+    if not value.shape:
+        number = float(value.evaluate())
+        return Tensor.of(Param(name, number, value.body, span)) if np.isfinite(number) else value
+    if not free_indices(value.body) or (value.rank > 1 and value.body.has(Delta)):
+        return value  # a name would hide that it is uniform, diagonal or banded
+    return data(name, value.evaluate(), span, value)
+
+
+def data(name: str, values: ArrayLike, span: Span | None = None, definition: Tensor | None = None) -> Tensor:
+    """Numbers from a file or from Python, which generated code spells out unless they have a definition."""
+    numbers = np.array(values, float)
+    if numbers.ndim == 0:
+        return constant(name, Tensor.of(float(numbers)), span)
+    array = Array(name, definition.shape if definition else numbers.shape, "never", span)
+    array.values, array.definition = numbers, definition
+    square = numbers.ndim == 2 and numbers.shape[0] == numbers.shape[1]
+    if square and np.count_nonzero(numbers) == np.count_nonzero(np.diagonal(numbers)):
+        return diag(diag(Tensor.of(array)))
+    return Tensor.of(array)
