@@ -14,3 +14,4 @@ class Program:
     outline: Outline
     module: ModuleType
     backend: Backend
+    host: ModuleType  # the same functions in NumPy, for set-up work that is not worth compiling
