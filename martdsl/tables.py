@@ -11,7 +11,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 HEAD_LINES = 200  # the layout is told from these
 NUMBER = re.compile(r"[-+−–]?(\d[\d.,]*|[.,]\d+)([eE][-+−–]?\d+)?")
+FAILED_NUMBER = re.compile(r"NaN|nan|[-+]?(inf|Inf|Infinity)|n/a|N/A|#[A-Z/0]+[!?]?")  # never taken for a header
 DECIMAL_COMMA = re.compile(r"[-+−–]?\d*,\d+([eE][-+−–]?\d+)?")
 MAYBE_THOUSANDS = re.compile(r"[-+−–]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -113,7 +114,8 @@ def _read(path: Path, span: Span | None, expect_header: bool) -> DataFrame:
 
     text = read_text(path, span)
     try:
-        layout = _find_layout(text.split("\n", HEAD_LINES)[:HEAD_LINES], expect_header)
+        head = text.split("\n", HEAD_LINES)[:HEAD_LINES]
+        layout = _with_numbers_as_names(_find_layout(head), head) if expect_header else _find_layout(head)
         table = pd.read_csv(
             io.BytesIO(text.encode()),
             sep=r"\s+" if layout.separator == " " else layout.separator,
@@ -133,30 +135,40 @@ def _read(path: Path, span: Span | None, expect_header: bool) -> DataFrame:
     except (ValueError, csv.Error) as fault:
         cause = str(fault).rpartition("C error: ")[2].strip()
         raise MartError(f"{path.name} is not a readable table: {cause}", span) from None
-    table.attrs["file"] = path.name
+    table.attrs = {"file": path.name, "headerless": layout.header is None}
     return table
 
 
-def _find_layout(lines: list[str], expect_header: bool) -> Layout:
+def _find_layout(lines: list[str]) -> Layout:
     separator, rows = _split(lines)
-    if expect_header and separator == "," and _is_one_column_of_decimal_commas(rows):
-        separator, rows = ";", _rows(lines, ";")
-    width = _usual_width(rows)
-    if width > 1:  # a title fills one cell, or is of another width
-        titled = (len(row.cells) != width or sum(map(bool, row.cells)) == 1 for row in rows)
-        rows = rows[
-            next((place for place, is_title in enumerate(titled) if not is_title or _has_number(rows[place])), 0) :
-        ]
-    first = next((place for place, row in enumerate(rows) if _has_number(row)), None)
-    if first is None:
+    if not any(map(_has_number, rows)):
         raise ValueError("it has no rows of numbers")
-    if first == 0 and expect_header and len(rows) > 1 and _heads_columns(rows[0], rows[1]):
-        first = 1
-    cells = [cell for row in rows[first:] for cell in row.cells]
+    if separator == "," and _is_one_column_of_decimal_commas(rows):
+        separator, rows = ";", _rows(lines, ";")
+    header, body = _find_header(rows)
+    cells = [cell for row in body for cell in row.cells]
     commas = [cell for cell in cells if DECIMAL_COMMA.fullmatch(cell)]
     if commas and separator != ";" and all(map(MAYBE_THOUSANDS.fullmatch, commas)):
         raise ValueError(f"{commas[0]!r} may have a decimal comma or a thousands separator; write it without a comma")
-    return Layout(separator, "," if commas else ".", rows[first - 1].cells if first else None, rows[first].line)
+    return Layout(separator, "," if commas else ".", header and header.cells, body[0].line)
+
+
+def _find_header(rows: list[Row]) -> tuple[Row | None, list[Row]]:
+    """The header, if there is one, and the rows of data. What stands above both is a title."""
+    width = _usual_width(rows)
+    data = [row for row in rows if _has_number(row)]
+    if all(_filled(row) == 1 for row in data) and not any(_filled(row) == width > 1 for row in rows):
+        first = rows.index(data[0])
+        return rows[first - 1] if first else None, rows[first:]
+    wide = [row for row in rows if len(row.cells) >= width >= _filled(row) and any(row.cells[1:])]
+    above = list(takewhile(lambda row: not _has_number(row), wide))
+    if not above:
+        top = next(row for row in data if len(row.cells) >= width or not _has_text(row))
+        return None, rows[rows.index(top) :]
+    # Of equally full rows, the first after an empty line; a row of units below it is then refused by name.
+    lines = {row.line for row in above}
+    header = max(reversed(above), key=lambda row: (_filled(row), row.line - 1 not in lines))
+    return header, rows[rows.index(header) + 1 :]
 
 
 def _split(lines: list[str]) -> tuple[str, list[Row]]:
@@ -185,20 +197,35 @@ def _usual_width(rows: list[Row]) -> int:
 
 
 def _has_number(row: Row) -> bool:
-    return any(map(NUMBER.fullmatch, row.cells))
+    return any(NUMBER.fullmatch(cell) or FAILED_NUMBER.fullmatch(cell) for cell in row.cells)
+
+
+def _has_text(row: Row) -> bool:
+    return any(cell and not NUMBER.fullmatch(cell) for cell in row.cells)
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, row.cells))
 
 
 def _is_one_column_of_decimal_commas(rows: list[Row]) -> bool:
-    """One name above rows such as `1,5`."""
+    """One name above rows such as `1,5`. Several words above two full columns are a title."""
     first = next((place for place, row in enumerate(rows) if _has_number(row)), 0)
     joined = (",".join(row.cells) for row in islice(rows, first, None) if len(row.cells) > 1)
-    return first > 0 and len(rows[first - 1].cells) == 1 and all(map(DECIMAL_COMMA.fullmatch, joined))
+    if first == 0 or len(rows[first - 1].cells) > 1 or not all(map(DECIMAL_COMMA.fullmatch, joined)):
+        return False
+    return " " not in rows[first - 1].cells[0] or any(len(row.cells) == 1 for row in rows[first:])
 
 
-def _heads_columns(row: Row, below: Row) -> bool:
-    """Whether a first row with numbers in it is a header all the same, as in `0,1,2` or `species,400,410`."""
-    counts = row.cells == [str(place) for place in range(len(row.cells))] and not all(map(str.isdigit, below.cells))
-    return counts or any(cell and not NUMBER.fullmatch(cell) for cell in row.cells)
+def _with_numbers_as_names(layout: Layout, lines: list[str]) -> Layout:
+    """A first row with numbers in it may be a header all the same, as in `0,1,2` or `species,400,410`."""
+    rows = [row for row in _rows(lines, layout.separator) if row.line >= layout.first_line]
+    if layout.header is not None or len(rows) < 2:
+        return layout
+    first, second = rows[:2]
+    counts = first.cells == [str(place) for place in range(len(first.cells))] and not "".join(second.cells).isdigit()
+    is_header = counts or (_has_text(first) and _filled(first) > 1)
+    return layout._replace(header=first.cells, first_line=second.line) if is_header else layout
 
 
 def _tidy(cells: Series, decimal: str) -> Series:
