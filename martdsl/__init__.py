@@ -1,0 +1,47 @@
+"""Write a differential equation as on paper; get an answer with an error bar."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from martdsl.errors import MartError, UnsupportedError
+
+if TYPE_CHECKING:
+    from martdsl.api import Problem, load, load_solution, loads, sweep
+    from martdsl.poisson.estimators import PoissonClassifier, PoissonClustering
+    from martdsl.results import Estimate
+    from martdsl.solution.comparison import tabulate
+    from martdsl.solution.solution import Solution
+
+__all__ = [
+    "Estimate",
+    "MartError",
+    "PoissonClassifier",
+    "PoissonClustering",
+    "Problem",
+    "Solution",
+    "UnsupportedError",
+    "load",
+    "load_solution",
+    "loads",
+    "sweep",
+    "tabulate",
+]
+
+# Each name is imported on first use, so that a command pays only for the libraries that it needs.
+_HOMES = {
+    "Estimate": "results",
+    "PoissonClassifier": "poisson.estimators",
+    "PoissonClustering": "poisson.estimators",
+    "Solution": "solution.solution",
+    "tabulate": "solution.comparison",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'martdsl' has no attribute {name!r}")
+    return getattr(import_module(f"martdsl.{_HOMES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,66 @@
+"""The `martdsl` command."""
+
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from io import TextIOWrapper
+from typing import NoReturn, cast
+
+import typer
+
+from martdsl.cli import catalogue, reading, runs, solving
+from martdsl.cli.common import BAD_INPUT, OTHER_FAILURE, say
+from martdsl.errors import MartError
+
+app = typer.Typer(
+    help="Write a differential equation as on paper; get an answer with an error bar.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.callback()(catalogue.version_option)
+app.command("solve")(solving.solve)
+app.command("check")(reading.check)
+app.command("inspect")(reading.inspect)
+app.command("compile")(reading.compile_module)
+app.command("eval")(runs.evaluate)
+app.command("plot")(runs.plot)
+app.command("examples")(catalogue.examples)
+app.command("backends")(catalogue.backends)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Carries out one command, and returns its exit status."""
+    try:
+        app(list(arguments), prog_name="martdsl")
+    except SystemExit as end:
+        return int(end.code or 0)
+    except MartError as error:
+        say(str(error))
+        return BAD_INPUT
+    except OSError as failure:
+        say(f"error: {failure}")
+    except MemoryError:
+        say("error: out of memory")
+    except Exception:
+        say(f"{traceback.format_exc()}This is a bug in martdsl. Please report it, with the file and the lines above.")
+    return OTHER_FAILURE
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's request to stop acts as Ctrl-C
+    cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")  # generated code and CSV, whatever the locale
+    status = run(sys.argv[1:])
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError as failure:
+            status = OTHER_FAILURE
+            with suppress(OSError):
+                say(f"error: {failure}")
+    os._exit(status)  # every file is closed, and a framework takes long to tear itself down

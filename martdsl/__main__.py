@@ -1,0 +1,3 @@
+from martdsl.cli import main
+
+main()

@@ -1,0 +1,198 @@
+"""Load a problem, choose a method, solve."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from martdsl.backend import Backend, load_backend
+from martdsl.codegen import driver
+from martdsl.errors import MartError, UnsupportedError
+from martdsl.language.words import suggestion
+from martdsl.results import Listener, Outcome, Progress, Settings
+from martdsl.solution import storage
+from martdsl.solution.evaluation import Evaluator
+from martdsl.solution.monitor import Monitor, unfinished, with_warning
+from martdsl.solution.record import Record
+from martdsl.solution.solution import Solution
+from martdsl.solution.solvers import NEURAL_METHODS, SAMPLE_METHODS, methods_for, solver_for
+from martdsl.solution.source import Source, as_param
+from martdsl.symbolic.outline import Kind, Outline
+from martdsl.tables import read_text
+
+DEFAULT_BACKEND = "jax"
+
+
+class Problem:
+    """A checked problem. `load` and `loads` make one."""
+
+    def __init__(self, text: str, file: str, folder: Path, params: Mapping[str, object]) -> None:
+        given = {name: as_param(name, value) for name, value in params.items()}
+        self.source = Source(text, file, folder.absolute(), given)
+        self.outline = self.source.model.outline
+
+    @property
+    def kind(self) -> Kind:
+        return self.outline.kind
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        """Those that can solve it, the default first."""
+        return methods_for(self.outline)
+
+    def inspect(self, latex: bool = False) -> str:
+        """The derived mathematics."""
+        return driver.describe(self.source.model, latex)
+
+    def compile(self, backend: str = DEFAULT_BACKEND) -> str:
+        """The text of the module that `solve` runs."""
+        return driver.generate(self.source.model, load_backend(backend).dialect)
+
+    def solve(
+        self,
+        backend: str = DEFAULT_BACKEND,
+        device: str | None = None,
+        *,
+        out: str | Path | None = None,
+        resume: bool = False,
+        progress: Listener | None = None,
+        **settings: Any,
+    ) -> Solution:
+        """`settings` win over those of the `solver` statement: `method`, `tol`, `max_time`, `seed`, ..."""
+        run = None if out is None else Path(out)
+        earlier = self._open(run, resume)
+        chosen = _choose_settings(self.outline, settings, earlier.settings if earlier else None)
+        framework = load_backend(backend, device)
+        monitor = Monitor(self.source, chosen, framework, run, earlier, progress)
+        outcome, interrupted = self._run_solver(framework, monitor)
+        if resume and not earlier:
+            outcome = with_warning(outcome, f"{run} held no checkpoint to resume, so the solve began afresh")
+        record = monitor.record(outcome)
+        if self.source.model.exact and outcome.status != "failed" and not interrupted:
+            record = self._measure_exact(record, framework)
+        if failure := monitor.save(record):
+            record, run = replace(record, outcome=with_warning(record.outcome, failure)), None
+        return Solution(self.source, record, framework, run, interrupted)
+
+    def filter(self, backend: str = DEFAULT_BACKEND, device: str | None = None, **settings: Any) -> Any:
+        """The filter at its prior, to be given one observation at a time."""
+        from martdsl.poisson import online_filter
+
+        if self.kind != "filter":
+            raise MartError(f"a problem of kind {self.kind} is not a filter", remedy="a filter has an `observe` line")
+        framework = load_backend(backend, device)
+        with framework.active():
+            return online_filter(driver.build(self.source.model, framework), _choose_settings(self.outline, settings))
+
+    def _open(self, run: Path | None, resume: bool) -> Record | None:
+        if run is None:
+            if resume:
+                raise MartError("there is no run to resume", remedy="name its folder with --out (in Python, `out`)")
+            return None
+        storage.check_destination(run, self.source)
+        return storage.read_run(run)[1] if resume and storage.has_checkpoint(run) else None
+
+    def _run_solver(self, backend: Backend, monitor: Monitor) -> tuple[Outcome, bool]:
+        """The outcome, and whether Ctrl-C cut it short."""
+        settings = monitor.settings
+        try:
+            monitor(Progress("compiling"))
+            with backend.active():
+                program = driver.build(self.source.model, backend)
+                outcome = solver_for(settings.method).solve(program, settings, monitor, monitor.latest)
+        except KeyboardInterrupt:
+            if monitor.latest is None:
+                raise
+            return unfinished(monitor.latest, "interrupted: these are the results so far"), True
+        monitor.note(Progress("finished", outcome=outcome))
+        return outcome, False
+
+    def _measure_exact(self, record: Record, backend: Backend) -> Record:
+        try:
+            with backend.active():
+                return replace(record, exact=Evaluator(self.source.model, record, backend).measure_exact())
+        except (MartError, KeyboardInterrupt) as fault:
+            why = fault.message if isinstance(fault, MartError) else "interrupted"
+            return replace(record, outcome=with_warning(record.outcome, f"`exact` was not measured: {why}"))
+
+    def __repr__(self) -> str:
+        return f"<martdsl.Problem {self.source.file}: {self.kind}>"
+
+    def _repr_latex_(self) -> str:
+        return self.inspect(latex=True)
+
+
+def load(path: str | Path, /, **params: object) -> Problem:
+    """`params` replace the file's: numbers, arrays, or constant expressions as text."""
+    return Problem(read_text(path), str(path), Path(path).parent, params)
+
+
+def loads(text: str, /, **params: object) -> Problem:
+    """Data files are looked for in the working folder."""
+    return Problem(text, "<string>", Path(), params)
+
+
+def load_solution(run: str | Path, backend: str = DEFAULT_BACKEND, device: str | None = None) -> Solution:
+    """Either backend opens any run."""
+    return Solution(*storage.read_run(Path(run)), load_backend(backend, device), Path(run))
+
+
+def sweep(
+    path: str | Path, values: Mapping[str, Iterable[object]], /, out: str | Path | None = None, **options: Any
+) -> Iterator[Solution]:
+    """Solves for every combination of the parameters' values. Each run is a folder under `out`."""
+    for problem, run in plan_sweep(path, values, out):
+        solution = problem.solve(out=run, **options)
+        yield solution
+        if solution.interrupted:
+            return
+
+
+def plan_sweep(
+    path: str | Path, values: Mapping[str, Iterable[object]], out: str | Path | None, in_subfolders: bool = True
+) -> list[tuple[Problem, Path | None]]:
+    """Every problem and its run's folder, all checked before any is solved."""
+    plan = []
+    for combination in itertools.product(*values.values()):
+        problem = load(path, **dict(zip(values, combination, strict=True)))
+        run = None if out is None else Path(out, _run_name(problem.source) if in_subfolders else "")
+        if run:
+            storage.check_destination(run, problem.source)
+        plan.append((problem, run))
+    return plan
+
+
+def _run_name(source: Source) -> str:
+    texts = {name: value for name, value in source.params.items() if isinstance(value, str)}
+    name = ",".join(f"{name}={quote(value, safe='+')}" for name, value in texts.items())
+    return name if len(texts) == len(source.params) and len(name.encode()) < 100 else source.fingerprint[:16]
+
+
+def _choose_settings(outline: Outline, asked: Mapping[str, Any], earlier: Settings | None = None) -> Settings:
+    """What is asked for wins over a resumed run's settings, and those over the file's."""
+    chosen = {"method": methods_for(outline)[0], **outline.settings}
+    if earlier:
+        chosen |= {**earlier.options, "method": earlier.method, "tol": earlier.tol, "seed": earlier.seed}
+    chosen |= {key: _checked(key, value) for key, value in asked.items() if value is not None}
+    _check_method(outline, chosen["method"])
+    if earlier and chosen["method"] != earlier.method:
+        message = f"the run was made by {earlier.method}, and {chosen['method']} cannot resume it"
+        raise MartError(message, remedy="keep the method, or start afresh")
+    main = {key: chosen.pop(key) for key in ("method", "tol", "max_time", "seed") if key in chosen}
+    return Settings(**main, options=chosen)
+
+
+def _checked(key: str, value: Any) -> Any:
+    return value
+
+
+def _check_method(outline: Outline, method: str) -> None:
+    methods = methods_for(outline)
+    if method in methods:
+        return
+    choices = f"choose one of: {', '.join(methods)}"
+    if method not in (*NEURAL_METHODS, *SAMPLE_METHODS):
+        raise MartError(f"there is no method named {method!r}", remedy=suggestion(method, methods) or choices)
+    raise UnsupportedError(f"the method {method} does not solve this {outline.kind} problem", remedy=choices)

@@ -1,0 +1,68 @@
+"""The commands that say what is installed."""
+
+import shutil
+from filecmp import cmp
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+import martdsl
+from martdsl.cli.common import bundled
+from martdsl.errors import MartError
+
+
+def examples(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="Print this one.")] = None,
+    copy: Annotated[Path | None, Option("--copy", metavar="FOLDER", help="Copy it there, with its data.")] = None,
+) -> None:
+    """List the bundled problems, or print one."""
+    paths = bundled()
+    if name is None and copy is None:
+        width = max(map(len, paths))
+        for stem, path in paths.items():
+            print(f"{stem:{width}}  {path.read_text(encoding='utf-8').splitlines()[0].lstrip('# ')}")
+    elif (stem := (name or "").removesuffix(".mart")) not in paths:
+        from martdsl.language.words import suggestion
+
+        remedy = suggestion(stem, paths) or "`martdsl examples` lists them"
+        raise MartError(f"there is no example named {stem!r}", remedy=remedy)
+    elif copy:
+        _copy([paths[stem], *martdsl.load(paths[stem]).source.data_files().values()], copy)
+    else:
+        print(paths[stem].read_text(encoding="utf-8"), end="")
+
+
+def _copy(originals: list[Path], folder: Path) -> None:
+    for original in originals:
+        if (taken := folder / original.name).exists() and not cmp(original, taken, shallow=False):
+            raise MartError(f"{taken} exists, and will not be overwritten", remedy="choose another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    for original in originals:
+        print(shutil.copyfile(original, folder / original.name))
+
+
+def backends() -> None:
+    """List the backends, with their versions and devices."""
+    from martdsl.backend import backend_names, load_backend
+
+    for name in backend_names():
+        try:
+            backend = load_backend(name)
+            print(f"{name:8} {backend.version():14} {', '.join(backend.devices())}")
+        except MartError as error:
+            print(f"{name:8} {error.message}: {error.remedy}")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"martdsl {version('martdsl')}")
+        raise Exit
+
+
+def version_option(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Its callback does the work, before any command is looked for."""

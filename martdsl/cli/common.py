@@ -1,0 +1,67 @@
+"""What the commands share: exit statuses, options, and finding a problem's file."""
+
+import sys
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from martdsl.errors import MartError
+
+OTHER_FAILURE, BAD_INPUT, UNCONVERGED = 1, 2, 3
+
+File = Annotated[Path, Argument(metavar="FILE", help="A .mart file, or the name of a bundled example.")]
+Run = Annotated[Path, Argument(metavar="RUN", help="A folder made by `solve --out`.")]
+BackendName = Annotated[str, Option("--backend", metavar="NAME", help="jax, torch, or an installed plug-in.")]
+Device = Annotated[str | None, Option("--device", metavar="cpu|cuda", help="Default: the best there is.")]
+Assignments = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Replace a `param`.")]
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def bundled() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(str(files("martdsl.problems"))).glob("*.mart"))}
+
+
+def locate(file: Path) -> Path:
+    return file if file.is_file() else bundled().get(str(file), file)
+
+
+def parse_assignments(assignments: list[str] | None, option: str = "--set") -> dict[str, list[str]]:
+    """`d=10,20` gives d two values. Commas inside brackets or quotes do not separate."""
+    values: dict[str, list[str]] = {}
+    for assignment in assignments or []:
+        name, _, text = map(str.strip, assignment.partition("="))
+        parts = _split_at_commas(text)
+        if not name.isidentifier() or not all(parts):
+            raise MartError(f"{option} {assignment} is not of the form NAME=VALUE")
+        if name in values:
+            raise MartError(f"{option} gives {name} twice")
+        values[name] = parts
+    return values
+
+
+def single_values(assignments: list[str] | None, option: str = "--set") -> dict[str, str]:
+    values = parse_assignments(assignments, option)
+    if several := [name for name, parts in values.items() if len(parts) > 1]:
+        raise MartError(f"{option} gives {several[0]} several values", remedy="only `solve --set` takes a list")
+    return {name: parts[0] for name, parts in values.items()}
+
+
+def _split_at_commas(text: str) -> list[str]:
+    parts, depth, quote = [""], 0, ""
+    for character in text:
+        if quote:
+            quote = "" if character == quote else quote
+        elif character in "\"'":
+            quote = character
+        else:
+            depth += (character in "([") - (character in ")]")
+        if character == "," and depth == 0 and not quote:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return [part.strip() for part in parts]

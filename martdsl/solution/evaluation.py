@@ -1,0 +1,104 @@
+"""Evaluates a solved field, and expressions of it, at any number of points."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Protocol, cast
+
+import numpy as np
+
+from martdsl.backend import Array, Backend
+from martdsl.codegen.driver import Model, build, build_exact, build_expression
+from martdsl.codegen.program import Program
+from martdsl.results import Field
+from martdsl.solution.record import Record
+from martdsl.solution.solvers import solver_for
+from martdsl.symbolic.outline import Floats, Quantity
+
+BLOCK_ENTRIES = 1 << 21  # bounds the memory of one call
+EXACT_POINTS = 4096
+
+
+class Policy(Protocol):
+    """What the field of a control problem has besides."""
+
+    def control(self, points: Floats) -> Floats: ...
+
+    def simulate(self, start: Floats, count: int, seed: int, steps: int) -> tuple[Floats, Floats, Floats, Floats]: ...
+
+
+class Evaluator:
+    """Takes and gives NumPy arrays, with a row for each point. Call it with the backend active."""
+
+    def __init__(self, model: Model, record: Record, backend: Backend) -> None:
+        self.model, self.record, self.backend = model, record, backend
+        self._expressions: dict[str, tuple[Quantity, Callable[..., Array]]] = {}
+
+    @cached_property
+    def program(self) -> Program:
+        return build(self.model, self.backend)
+
+    @cached_property
+    def field(self) -> Field:
+        settings = self.record.settings
+        return solver_for(settings.method).restore(self.program, settings, self.record.outcome)
+
+    @property
+    def policy(self) -> Policy:
+        return cast(Policy, self.field)
+
+    def values(self, points: Floats) -> Floats:
+        """The unknown with all its modes, or the class scores."""
+        return _in_blocks(lambda block: self.field.at(block, 0).value, points, 0)
+
+    def controls(self, points: Floats) -> Floats:
+        return _in_blocks(self.policy.control, points, 1)
+
+    def expression(self, text: str, points: Floats) -> Floats:
+        if text not in self._expressions:
+            quantity, function = build_expression(self.model, text, self.backend)
+            self._expressions[text] = quantity, self.backend.compile(function)
+        return self._quantity(*self._expressions[text], points)
+
+    def measure_exact(self) -> dict[str, float]:
+        """The relative L2 distance from each `exact` statement."""
+        module = build_exact(self.model, self.backend)
+        points = self.field.typical_points(EXACT_POINTS, self.record.settings.seed + 1)
+        distances = {}
+        for sides in self.model.exact:
+            found, known = (self._quantity(q, self.backend.compile(getattr(module, q.function)), points) for q in sides)
+            found, known = self._align(sides[0], *np.broadcast_arrays(found.T, known.T))
+            distances[sides[0].name] = float(np.linalg.norm(found - known) / (np.linalg.norm(known) or known.size**0.5))
+        return distances
+
+    def _align(self, quantity: Quantity, found: Floats, known: Floats) -> tuple[Floats, Floats]:
+        """Takes out a scale or a constant that the problem leaves free. The points are on the last axis."""
+        outline = self.model.outline
+        if outline.normalization or quantity.order < 0:
+            return found, known
+        if outline.kind == "eigenvalue":
+            return found * np.vdot(found, known) / np.vdot(found, found), known
+        floats = outline.kind == "boundary-value" and outline.equation and outline.equation.shift_invariant
+        if quantity.order == 0 and (floats or outline.kind == "poisson"):
+            return found - found.mean(-1, keepdims=True), known - known.mean(-1, keepdims=True)
+        return found, known
+
+    def _quantity(self, quantity: Quantity, function: Callable[..., Array], points: Floats) -> Floats:
+        constants = self.field.constants()
+
+        def evaluate(block: Floats) -> Floats:
+            derivatives = self.field.at(block, quantity.order) if quantity.order >= 0 else (None, None, None)
+            control = [self.policy.control(block)] if self.record.kind == "control" else []
+            arguments = (block, *derivatives, *constants, *control)
+            result = function(*(None if argument is None else self.backend.asarray(argument) for argument in arguments))
+            return np.broadcast_to(self.backend.to_numpy(result), (len(block), *quantity.shape))
+
+        return _in_blocks(evaluate, points, max(quantity.order, len(quantity.shape)))
+
+
+def _in_blocks(function: Callable[[Floats], Floats], points: Floats, order: int) -> Floats:
+    """The last block overlaps the one before: all have one shape, and so are compiled once."""
+    size = max(1, BLOCK_ENTRIES // points.shape[1] ** max(order, 1))
+    blocks = [function(points[start : start + size]) for start in range(0, max(1, len(points) - size + 1), size)]
+    if left := len(points) - sum(map(len, blocks)):
+        blocks.append(function(points[-size:])[-left:])
+    return np.concatenate(blocks)

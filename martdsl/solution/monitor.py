@@ -1,0 +1,75 @@
+"""Follows a solve: keeps its history and its last outcome, and saves checkpoints."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from martdsl.backend import Backend
+from martdsl.results import Listener, Outcome, Progress, Settings
+from martdsl.solution.record import Moment, Record, relative_error
+from martdsl.solution.source import Source
+from martdsl.solution.storage import write_run
+
+CHECKPOINT_GAP = 2.0  # seconds; an outcome that follows a checkpoint more closely is not written
+LONGEST_HISTORY = 2000
+
+
+class Monitor:
+    """The listener that a solver is given."""
+
+    def __init__(
+        self,
+        source: Source,
+        settings: Settings,
+        backend: Backend,
+        out: Path | None,
+        earlier: Record | None,
+        listener: Listener | None,
+    ) -> None:
+        self.source, self.settings, self.backend, self.out, self.listener = source, settings, backend, out, listener
+        self.latest = earlier.outcome if earlier else None
+        self._history = list(earlier.history) if earlier else []
+        self._time_before = self._history[-1].seconds if self._history else 0.0
+        self._started = time.perf_counter()
+        self._next_checkpoint = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._started
+
+    def __call__(self, progress: Progress) -> None:
+        self.note(progress)
+        if progress.outcome and self.seconds >= self._next_checkpoint:
+            self.save(self.record(unfinished(progress.outcome, "this is a checkpoint of an unfinished solve")))
+            self._next_checkpoint = self.seconds + CHECKPOINT_GAP
+        if self.listener:
+            self.listener(progress)
+
+    def note(self, progress: Progress) -> None:
+        self.latest = progress.outcome or self.latest
+        error = relative_error(progress.outcome) if progress.outcome else None
+        if progress.residual is not None or error is not None:
+            self._history.append(Moment(self._time_before + self.seconds, progress.stage, progress.residual, error))
+        if len(self._history) > LONGEST_HISTORY:
+            self._history = self._history[::2]
+
+    def record(self, outcome: Outcome) -> Record:
+        kind, backend = self.source.model.outline.kind, self.backend
+        return Record(kind, self.settings, backend.name, backend.device, outcome, self.seconds, tuple(self._history))
+
+    def save(self, record: Record) -> str | None:
+        """Returns what went wrong, if anything did: a full disk must not cost the solve."""
+        try:
+            if self.out:
+                write_run(self.out, self.source, record)
+        except OSError as failure:
+            return f"the run could not be saved in {self.out}: {failure.strerror}"
+        return None
+
+
+def unfinished(outcome: Outcome, why: str) -> Outcome:
+    return replace(with_warning(outcome, why), status="unconverged")
+
+
+def with_warning(outcome: Outcome, warning: str) -> Outcome:
+    return replace(outcome, warnings=(*outcome.warnings, warning))

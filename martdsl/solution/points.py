@@ -1,0 +1,118 @@
+"""Lays out the user's points as the rows that a field takes: the domain variables side by side, then time."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from martdsl import tables
+from martdsl.errors import MartError
+from martdsl.symbolic.outline import Floats, Outline
+
+
+class Variable(NamedTuple):
+    name: str
+    size: int
+    scalar: bool
+
+
+class Points(NamedTuple):
+    rows: Floats
+    batch_shape: tuple[int, ...]  # as the user gave them: () for one point, (n,), or a grid's shape
+
+
+def space_variables(outline: Outline) -> list[Variable]:
+    if outline.factors:
+        return [Variable(factor.name, len(factor.lower), factor.scalar) for factor in outline.factors]
+    return [Variable("x", len(_sample_columns(outline)), False)]
+
+
+def time_name(outline: Outline) -> str:
+    return outline.time.name if outline.time else "t"
+
+
+def coordinate_names(outline: Outline) -> list[str]:
+    """The samples' own columns if there are any; else scalar names, and x1, x2, ... for a vector x."""
+    return _sample_columns(outline) or _variable_columns(space_variables(outline))
+
+
+def arrange(outline: Outline, points: Any, named: Mapping[str, ArrayLike]) -> Points:
+    """`points` is a table with named columns, or an array of all the coordinates not given by name, or None."""
+    variables = _variables(outline)
+    names = [variable.name for variable in variables]
+    if strangers := [name for name in named if name not in names]:
+        raise MartError(f"{strangers[0]} is not a variable of this problem", remedy=f"give {', '.join(names)}")
+    rest = [variable for variable in variables if variable.name not in named]
+    if (points is None) == bool(rest):
+        fault = f"no value is given for {rest[0].name}" if rest else "the points are given twice"
+        raise MartError(
+            fault, remedy=f"give {', '.join(names)} by name, or one array with a column for each coordinate"
+        )
+    blocks = {variable.name: _block(named[variable.name], variable) for variable in variables if variable not in rest}
+    if rest:
+        together = Variable(
+            ", ".join(v.name for v in rest), sum(v.size for v in rest), len(rest) == 1 and rest[0].scalar
+        )
+        joined = _read_columns(outline, points, rest) if hasattr(points, "columns") else _block(points, together)
+        ends = np.cumsum([variable.size for variable in rest])[:-1]
+        blocks |= {variable.name: block for variable, block in zip(rest, np.split(joined, ends, axis=-1), strict=True)}
+    try:
+        shape = np.broadcast_shapes(*(block.shape[:-1] for block in blocks.values()))
+    except ValueError:
+        counts = ", ".join(f"{name} {block.shape[:-1]}" for name, block in blocks.items())
+        raise MartError(f"the variables have different numbers of points: {counts}") from None
+    rows = np.concatenate([np.broadcast_to(blocks[v.name], (*shape, v.size)) for v in variables], axis=-1)
+    if rows.size == 0:
+        raise MartError("there are no points")
+    return Points(rows.reshape(-1, rows.shape[-1]), shape)
+
+
+def arrange_state(outline: Outline, state: ArrayLike) -> Floats:
+    """One point of the domain, without a time."""
+    variables = space_variables(outline)
+    block = _block(state, Variable("the start", sum(variable.size for variable in variables), False))
+    if block.size != block.shape[-1]:
+        raise MartError("the start must be one point")
+    return block.ravel()
+
+
+def _variables(outline: Outline) -> list[Variable]:
+    time = [Variable(time_name(outline), 1, True)]
+    return time if outline.kind == "filter" else space_variables(outline) + (time if outline.time else [])
+
+
+def _sample_columns(outline: Outline) -> list[str]:
+    return list(outline.density.column_names) if outline.density else []
+
+
+def _variable_columns(variables: list[Variable]) -> list[str]:
+    return [v.name if v.scalar else f"{v.name}{place + 1}" for v in variables for place in range(v.size)]
+
+
+def _read_columns(outline: Outline, table: Any, variables: list[Variable]) -> Floats:
+    names, own = _variable_columns(variables), _sample_columns(outline)
+    if table.attrs.get("headerless") and len(table.columns) == len(names):
+        return tables.numbers(table, list(table.columns))
+    if own and (tables.column_name(table, own[0]) or not tables.column_name(table, names[0])):
+        names = own
+    return tables.numbers(table, names)
+
+
+def _block(values: ArrayLike, variable: Variable) -> Floats:
+    """With the variable's entries on the last axis. A scalar fills a vector."""
+    try:
+        array = np.asarray(values, dtype=float)
+    except (TypeError, ValueError):
+        raise MartError(f"{variable.name} must be an array of numbers") from None
+    if not np.isfinite(array).all():
+        raise MartError(f"{variable.name} must be finite")
+    if array.ndim == 0:
+        return np.full(variable.size, array)
+    if variable.size == 1 and (array.shape[-1] != 1 or (variable.scalar and array.ndim == 1)):
+        return array[..., None]
+    if array.shape[-1] != variable.size:
+        raise MartError(
+            f"a point ({variable.name}) has {variable.size} coordinates, but the array has shape {array.shape}"
+        )
+    return array

@@ -1,0 +1,177 @@
+"""A solved problem: its results, and the function that was found."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from martdsl.backend import Backend
+from martdsl.errors import MartError
+from martdsl.results import Estimate, Status
+from martdsl.solution import display
+from martdsl.solution.evaluation import Evaluator
+from martdsl.solution.points import arrange, arrange_state
+from martdsl.solution.record import Record
+from martdsl.solution.source import Param, Source
+from martdsl.solution.storage import write_run
+from martdsl.solution.track import mean_at, track_columns
+from martdsl.symbolic.outline import Floats, Kind
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+
+class Paths(NamedTuple):
+    """Paths under the learnt policy."""
+
+    times: Floats  # (steps + 1,)
+    states: Floats  # (count, steps + 1, D)
+    controls: Floats  # (count, steps, C)
+    costs: Floats  # (count,)
+
+
+class Solution:
+    """Points are given by name (`x=points, t=0`), as one array of all coordinates, or as a table with named columns."""
+
+    def __init__(
+        self, source: Source, record: Record, backend: Backend, run: Path | None = None, interrupted: bool = False
+    ) -> None:
+        self.source, self.record, self.backend = source, record, backend
+        self.run = run  # the folder that it was last saved in
+        self.interrupted = interrupted
+
+    @property
+    def kind(self) -> Kind:
+        return self.record.kind
+
+    @property
+    def status(self) -> Status:
+        return self.record.outcome.status
+
+    @property
+    def results(self) -> Mapping[str, Estimate]:
+        return self.record.outcome.results
+
+    @property
+    def solution_error(self) -> float | None:
+        return self.record.outcome.solution_error
+
+    @property
+    def exact(self) -> Mapping[str, float]:
+        return self.record.exact
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self.record.outcome.warnings
+
+    @property
+    def seconds(self) -> float:
+        return self.record.seconds
+
+    @property
+    def params(self) -> Mapping[str, Param]:
+        """Those that were set from outside the file."""
+        return self.source.params
+
+    @property
+    def classes(self) -> NDArray[np.str_]:
+        self._require("classes", "classify", "cluster")
+        return np.array(self.record.outcome.notes["classes"], dtype=str)
+
+    def summary(self) -> dict[str, Any]:
+        """The object that `martdsl solve --json` prints."""
+        return self.record.summary()
+
+    def __call__(self, points: Any = None, /, **variables: ArrayLike) -> Any:
+        """The unknown; for classes and clusters the label; for a filter the posterior mean at the given times."""
+        outline = self.source.model.outline
+        rows, shape = arrange(outline, points, variables)
+        if self.kind == "filter":
+            return _shaped(mean_at(outline, self.record.outcome.arrays, rows[:, 0]), shape)
+        with self.evaluating() as evaluator:
+            values = evaluator.values(rows)
+        if self.kind in ("classify", "cluster"):
+            return _shaped(self.classes[values.argmax(axis=1)], shape)
+        return _shaped(values[:, 0] if outline.eigenvalue and values.ndim > 1 else values, shape)
+
+    def eval(self, expression: str, points: Any = None, /, **variables: ArrayLike) -> Any:
+        """Any expression of the problem's names, such as `grad(u)`."""
+        self._require(
+            "unknown to use in an expression", "eigenvalue", "boundary-value", "parabolic", "control", "poisson"
+        )
+        rows, shape = arrange(self.source.model.outline, points, variables)
+        with self.evaluating() as evaluator:
+            return _shaped(evaluator.expression(expression, rows), shape)
+
+    def scores(self, points: Any = None, /, **variables: ArrayLike) -> Any:
+        """A score for each of `classes`; the label is the one with the highest."""
+        self._require("class scores", "classify", "cluster")
+        rows, shape = arrange(self.source.model.outline, points, variables)
+        with self.evaluating() as evaluator:
+            return _shaped(evaluator.values(rows), shape)
+
+    def policy(self, points: Any = None, /, **variables: ArrayLike) -> Any:
+        """The optimal controls, side by side in the order declared."""
+        self._require("policy", "control")
+        rows, shape = arrange(self.source.model.outline, points, variables)
+        with self.evaluating() as evaluator:
+            return _shaped(evaluator.controls(rows), shape)
+
+    def simulate(self, start: ArrayLike, count: int = 100, seed: int = 0, steps: int = 200) -> Paths:
+        """Follows the policy from `start`, at the first time."""
+        self._require("policy", "control")
+        if count < 1 or steps < 1:
+            raise MartError("count and steps must be at least 1")
+        with self.evaluating() as evaluator:
+            return Paths(
+                *evaluator.policy.simulate(arrange_state(self.source.model.outline, start), count, seed, steps)
+            )
+
+    def track(self) -> DataFrame:
+        """A filter's means and covariances, a row for each time."""
+        import pandas as pd
+
+        self._require("track", "filter")
+        header, rows = track_columns(self.source.model.outline, self.record.outcome.arrays)
+        return pd.DataFrame(rows, columns=header)
+
+    def plot(self, path: str | Path | None = None) -> Figure:
+        """Pictures suited to the kind, in one figure, which is also saved if a path is given."""
+        from martdsl.solution.plots import draw
+
+        with self.evaluating() as evaluator:
+            return draw(evaluator, Path(self.source.file).stem, path)
+
+    def save(self, run: str | Path) -> None:
+        write_run(Path(run), self.source, self.record)
+        self.run = Path(run)
+
+    @contextmanager
+    def evaluating(self) -> Iterator[Evaluator]:
+        with self.backend.active():
+            yield self._evaluator
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self.source.model, self.record, self.backend)
+
+    def _require(self, what: str, *kinds: Kind) -> None:
+        if self.kind not in kinds:
+            raise MartError(f"a problem of kind {self.kind} has no {what}")
+
+    def __repr__(self) -> str:
+        return "\n".join([display.as_text(self.record), *(f"warning: {warning}" for warning in self.warnings)])
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self.record)
+
+
+def _shaped(values: NDArray[Any], batch_shape: tuple[int, ...]) -> Any:
+    return values.reshape((*batch_shape, *values.shape[1:]))[()]

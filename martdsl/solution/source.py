@@ -1,0 +1,82 @@
+"""A problem as it was given: its text, its parameters and where its data files are."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from martdsl.codegen.driver import Model, analyse
+from martdsl.errors import MartError
+
+Param = str | NDArray[Any]  # a constant expression, or an array
+STRING_OR_COMMENT = re.compile(r"""("[^"\n]*"|'[^'\n]*')|#.*""")
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    text: str
+    file: str
+    folder: Path
+    params: Mapping[str, Param]
+    copies: Mapping[str, str] = field(
+        default_factory=dict
+    )  # in a run: where each data file that the text names is kept
+
+    @property
+    def model(self) -> Model:
+        return self._analysed[0]
+
+    @cached_property
+    def _analysed(self) -> tuple[Model, dict[Path, tuple[int, int] | None]]:
+        params = {
+            name: self._redirect(value) if isinstance(value, str) else value for name, value in self.params.items()
+        }
+        model = analyse(self._redirect(self.text), self.file, self.folder, params)
+        return model, {path: _stamp(path) for path in model.files.values()}
+
+    def _redirect(self, text: str) -> str:
+        quoted = {f"{mark}{name}{mark}": f'"{copy}"' for name, copy in self.copies.items() for mark in "\"'"}
+        return STRING_OR_COMMENT.sub(lambda match: quoted.get(match[0], match[0]), text)
+
+    def data_files(self) -> dict[str, Path]:
+        """By their names in the text. They must still be the ones that the model was made from."""
+        model, stamps = self._analysed
+        for path, stamp in stamps.items():
+            if _stamp(path) != stamp:
+                raise MartError(f"{path} has changed since the problem was loaded", remedy="load the problem again")
+        return {name: self.folder / copy for name, copy in self.copies.items()} or dict(model.files)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two sources that differ at most in comments, blank lines, indentation and where they lie."""
+        lines = STRING_OR_COMMENT.sub(lambda match: match[1] or "", self.text).splitlines()
+        digest = hashlib.sha256(repr([line.strip() for line in lines if line.strip()]).encode())
+        for name, value in sorted(self.params.items()):
+            digest.update(repr((name, value if isinstance(value, str) else value.tolist())).encode())
+        for _, path in sorted(self.data_files().items()):
+            with path.open("rb") as data:
+                digest.update(hashlib.file_digest(data, "sha256").digest())
+        return digest.hexdigest()
+
+
+def as_param(name: str, value: object) -> Param:
+    """A number becomes its text, so that `d=50` from Python and from the command line are one problem."""
+    if isinstance(value, str):
+        return value.strip()
+    try:
+        array = np.array(value, dtype=float, order="C")
+    except (TypeError, ValueError):
+        array = np.array(np.nan)
+    if np.isnan(array).any():
+        raise MartError(f"the value given for {name} is not a number, an array of numbers or an expression as text")
+    return repr(array.item()).removesuffix(".0") if array.ndim == 0 else array
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None

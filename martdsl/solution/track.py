@@ -1,0 +1,34 @@
+"""A filter's track as a table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from martdsl.errors import MartError
+from martdsl.solution.points import coordinate_names, time_name
+from martdsl.symbolic.outline import Floats, Outline
+
+
+def track_columns(outline: Outline, arrays: Mapping[str, NDArray[Any]]) -> tuple[list[str], Floats]:
+    """The time, the means, the covariance's upper triangle and, for a simulated track, the truth."""
+    names = coordinate_names(outline)
+    rows, columns = np.triu_indices(len(names))
+    header = [time_name(outline), *(f"mean_{name}" for name in names)]
+    header += [f"cov_{names[row]}_{names[column]}" for row, column in zip(rows, columns, strict=True)]
+    blocks = [arrays["track_t"], arrays["track_mean"], arrays["track_covariance"][:, rows, columns]]
+    if "track_truth" in arrays:
+        header += [f"true_{name}" for name in names]
+        blocks.append(arrays["track_truth"])
+    return header, np.column_stack(blocks)
+
+
+def mean_at(outline: Outline, arrays: Mapping[str, NDArray[Any]], times: Floats) -> Floats:
+    """The posterior mean, linear between the rows of the track."""
+    known = arrays["track_t"]
+    slack = 1e-9 * (known[-1] - known[0])
+    if times.min() < known[0] - slack or times.max() > known[-1] + slack:
+        raise MartError(f"the track is known only for {time_name(outline)} from {known[0]:g} to {known[-1]:g}")
+    means = np.column_stack([np.interp(times, known, mean) for mean in arrays["track_mean"].T])
+    return means[:, 0] if len(outline.factors) == 1 and outline.factors[0].scalar else means
