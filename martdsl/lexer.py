@@ -1,0 +1,48 @@
+"""A Pygments lexer for .mart files, found through the `pygments.lexers` entry point."""
+
+from typing import Any, ClassVar
+
+from pygments.lexer import RegexLexer, bygroups, default, words
+from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Text, Whitespace
+
+from martdsl.language.words import CONSTANTS, FUNCTIONS, RESERVED, STATEMENTS
+
+STATEMENT = [
+    (r"\n", Whitespace, "#pop"),
+    (r"([-−+*/^@<>=≤≥≠~,])([ \t]*)(#.*)?(\n\s*)", bygroups(Operator, Whitespace, Comment.Single, Whitespace)),
+    (r"[^\S\n]+", Whitespace),
+    (r"#.*", Comment.Single),
+    (r""""[^"\n]*"|'[^'\n]*'""", String),
+    (r"([0-9]+(\.(?!\.)[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?", Number),
+    (words(RESERVED, suffix=r"\b"), Keyword),
+    (words(FUNCTIONS, suffix=r"(?=\()"), Name.Builtin),
+    (words(CONSTANTS, suffix=r"\b"), Name.Constant),
+    (r"[^\W\d]\w*", Name),
+    (r"[(\[]", Punctuation, "brackets"),
+    (r"[)\],]", Punctuation),
+    (r"\.\.|!=|[-−+*/^@<>=≤≥≠~]", Operator),
+    (r".", Text),
+]
+
+
+class MartLexer(RegexLexer):  # type: ignore[misc]  # Pygments has no types
+    name = "martdsl"
+    aliases: ClassVar[list[str]] = ["mart", "martdsl"]
+    filenames: ClassVar[list[str]] = ["*.mart"]
+
+    # A statement word is special only where a statement begins, so each state knows where the line stands.
+    tokens: ClassVar[dict[str, list[Any]]] = {
+        "root": [
+            (r"\s+", Whitespace),
+            (r"(cost|reward)([ \t]+)(running|terminal)\b", bygroups(Keyword, Whitespace, Keyword), "statement"),
+            (
+                r"(eigenvalue)([ \t]+)(\w+)([ \t]+)(modes)\b",
+                bygroups(Keyword, Whitespace, Name, Whitespace, Keyword),
+                "statement",
+            ),
+            (words(tuple(STATEMENTS), suffix=r"\b"), Keyword, "statement"),
+            default("statement"),
+        ],
+        "statement": STATEMENT,
+        "brackets": [(r"\s+", Whitespace), (r"[)\]]", Punctuation, "#pop"), *STATEMENT],
+    }
