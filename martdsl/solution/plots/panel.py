@@ -1,0 +1,65 @@
+"""What the panels share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+
+from martdsl.solution.display import with_error
+from martdsl.solution.evaluation import Evaluator
+from martdsl.symbolic.outline import Floats
+
+Panel = Callable[[Axes], None]
+MOST_PANELS = 6  # of one sort
+MOST_DOTS = 5000
+
+
+def literal(text: object) -> str:
+    """Matplotlib reads what stands between dollar signs as TeX."""
+    return "".join(letter for letter in str(text) if letter.isprintable() or letter == "\n").replace("$", r"\$")
+
+
+def label(axes: Axes, across: str, up: str, title: str = "") -> None:
+    axes.set(xlabel=literal(across), ylabel=literal(up))
+    axes.set_title(literal(title), fontsize="medium")
+
+
+def legend(axes: Axes, handles: list[Any], names: list[str]) -> None:
+    if len(names) > 1:
+        axes.legend(handles, [literal(name) for name in names], fontsize="small", ncols=1 + len(names) // 8)
+
+
+def colours(values: Floats) -> dict[str, Any]:
+    """A scale that is white at zero, for a function that clearly takes both signs."""
+    low, high = np.nanmin(values), np.nanmax(values)
+    if min(-low, high) > 0.1 * (reach := max(-low, high)):
+        return {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
+    return {"cmap": "viridis"}
+
+
+def colour_bar(axes: Axes, drawn: ScalarMappable) -> None:
+    axes.figure.colorbar(drawn, ax=axes)
+
+
+def coloured_dots(axes: Axes, across: Floats, up: Floats, values: Floats) -> None:
+    colour_bar(axes, axes.scatter(across, up, c=values, s=8, linewidths=0, rasterized=True, **colours(values)))
+
+
+def component_names(evaluator: Evaluator, count: int) -> list[str]:
+    """Of the unknown's modes or entries; a mode's name has its eigenvalue."""
+    outline = evaluator.model.outline
+    stem = outline.unknown or "value"
+    names = [stem] if count == 1 else [f"{stem}[{place + 1}]" for place in range(count)]
+    if outline.eigenvalue and (estimate := evaluator.record.outcome.results.get(outline.eigenvalue.name)):
+        levels = np.ravel(estimate.value)
+        return [
+            f"{name}: {outline.eigenvalue.name} = {with_error(level, None)}"
+            for name, level in zip(names, levels, strict=False)
+        ]
+    return names
+
+
+def as_columns(values: Floats) -> Floats:
+    return values.reshape(len(values), -1)
