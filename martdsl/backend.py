@@ -19,12 +19,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Dialect:
-    """How generated code is spelt. Known without importing the framework."""
+    """How generated code is spelt. Known without importing the framework.
+
+    A framework that follows NumPy needs no `spellings`. `martdsl.codegen.spelling` lists those that can be replaced.
+    """
 
     framework: str
     preamble: tuple[str, ...]  # imports and set-up lines
     prefix: str  # of the array functions
-    spellings: Mapping[str, str] = field(default_factory=dict)  # where it departs from `prefix.numpy_name`
+    spellings: Mapping[str, str] = field(default_factory=dict)  # format strings, where it departs from NumPy
 
 
 class Backend(Protocol):

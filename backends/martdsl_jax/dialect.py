@@ -2,4 +2,15 @@
 
 from martdsl.backend import Dialect
 
-DIALECT = Dialect("JAX", ("import jax", "import jax.numpy as jnp"), "jnp")
+DIALECT = Dialect(
+    framework="JAX",
+    preamble=(
+        "import jax",
+        "import jax.numpy as jnp",
+        "",
+        "if not jax.config.jax_enable_x64:",
+        '    jax.config.update("jax_enable_x64", True)',
+    ),
+    prefix="jnp",
+    spellings={"erf": "jax.lax.erf({0})", "erfc": "jax.lax.erfc({0})"},
+)

@@ -85,7 +85,8 @@ class Index(sympy.Symbol):  # type: ignore[misc]
 
 def fresh(size: Expr) -> Index:
     """An index that occurs nowhere yet. Names sort in the order of creation, so that generated code is repeatable."""
-    return Index(f"k{next(_serials):012}", size)
+    index: Index = Index(f"k{next(_serials):012}", size)
+    return index
 
 
 @lru_cache(maxsize=1 << 16)

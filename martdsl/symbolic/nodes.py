@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, ClassVar
 
@@ -132,14 +132,23 @@ class Pieces(Node):
 
     @classmethod
     def simplified(cls, *args: Expr) -> Expr:
-        least, greatest = limits(args[0])
+        position, (least, greatest) = args[0], limits(args[0])
         kept: list[Expr] = []
-        for piece, end in zip(args[1::2], (*args[2::2], S.Infinity), strict=True):
+        for piece, end in cls._flattened(position, args[1:], S.Infinity):
             if number(end) >= least:
                 kept = [*kept[:-1], end] if kept and kept[-2] == piece else [*kept, piece, end]
+                least = number(end) + 1
             if number(end) >= greatest:
                 break
-        return kept[0] if len(kept) == 2 else cls(args[0], *kept[:-1]) if len(kept) < len(args) else None
+        return kept[0] if len(kept) == 2 else None if tuple(kept[:-1]) == args[1:] else cls(position, *kept[:-1])
+
+    @classmethod
+    def _flattened(cls, position: Expr, args: Sequence[Expr], last: Expr) -> Iterator[tuple[Expr, Expr]]:
+        for piece, end in zip(args[::2], (*args[1::2], last), strict=True):
+            if isinstance(piece, Pieces) and piece.args[0] == position:
+                yield from cls._flattened(position, piece.args[1:], min(end, last, key=number))
+            else:
+                yield piece, min(end, last, key=number)
 
     @property
     def pieces(self) -> tuple[Expr, ...]:

@@ -10,7 +10,7 @@ import sympy
 from sympy import Add, Mul, S
 
 from martdsl.symbolic.leaves import Expr, Index, free_indices, fresh, is_constant, is_number, whole
-from martdsl.symbolic.nodes import Binder, Delta, Indicator, Pieces, Product, Step, Sum, Table
+from martdsl.symbolic.nodes import Binder, Delta, Indicator, Node, Pieces, Product, Step, Sum, Table
 
 
 def subexpressions(*roots: Expr) -> Iterator[Expr]:
@@ -141,7 +141,7 @@ def solve_for(index: Index, expr: Expr) -> Expr:
     return None
 
 
-def breaks(index: Index, expr: Expr, kinds: tuple[type, ...] = (Pieces, Step)) -> list[Expr]:
+def breaks(index: Index, expr: Expr, kinds: tuple[type[Node], ...] = (Pieces, Step)) -> list[Expr]:
     """The constant positions after which one of these kinds of node changes its form."""
     found = []
     for node in subexpressions(expr):

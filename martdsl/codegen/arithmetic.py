@@ -1,0 +1,196 @@
+"""Sums, products, powers and masks, as array code. `lower` adds all that has an index of its own."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import reduce
+
+import sympy
+from sympy import Add, Mul, S
+
+from martdsl.codegen.axes import Arranger, Value, common_axes
+from martdsl.codegen.graph import Binding, Code, Graph
+from martdsl.codegen.literals import as_fraction, is_python_integer
+from martdsl.symbolic.leaves import Expr, free_indices, is_constant, is_number
+from martdsl.symbolic.nodes import Delta, Indicator, Mask, Step, negate
+from martdsl.symbolic.sums import breaks, reindex, split_indicators, stretches
+
+_NOUNS = {"+": "total", "-": "difference", "*": "product", "/": "ratio", "**": "power", "%": "remainder"}
+
+
+class Arithmetic(ABC):
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.arranger = graph, Arranger(graph, self.integer)
+
+    @abstractmethod
+    def value(self, expr: Expr) -> Value: ...
+
+    def integer(self, expr: Expr) -> Code:
+        code = self.value(S(expr)).code
+        return code if is_python_integer(S(expr)) else self.graph.code("round({0})", code)
+
+    def number(self, value: float) -> Value:
+        return Value(self.graph.literal(value), python=True)
+
+    def binary(self, left: Value, symbol: str, right: Value, hint: str = "") -> Value:
+        axes = common_axes([left, right])
+        if not hint:
+            subjects = {side.code.hint for side in (left, right) if not side.python}
+            noun = _NOUNS.get(symbol, "holds")
+            hint = f"{subjects.pop()}_{noun}".lstrip("_") if len(subjects) == 1 and symbol == "-" else noun
+        first, second = (self.arranger.aligned(side, axes) for side in (left, right))
+        code = self.graph.binary(first, symbol, second, costly=len(axes) > 1, hint=hint)
+        return Value(code, axes, left.python and right.python)
+
+    def call(self, name: str, *operands: Value, hint: str | None = None) -> Value:
+        axes = common_axes(operands)
+        return Value(self.graph.call(name, *(self.arranger.aligned(item, axes) for item in operands), hint=hint), axes)
+
+    def negative(self, value: Value) -> Value:
+        return Value(self.graph.negative(value.code), value.axes, value.python)
+
+    def where(self, condition: Expr, then: Value, otherwise: Value, hint: str = "chosen") -> Value:
+        then = self.arranger.array(then) if otherwise.python else then
+        return self.call("where", self.value(condition), then, otherwise, hint=hint)
+
+    def power(self, base: Expr, exponent: Expr) -> Value:
+        if exponent.is_Number and exponent < 0:
+            return self.product(base**exponent)
+        value = self.value(base)
+        if exponent == S.Half:
+            if value.python:
+                return Value(self.graph.code("math.sqrt({0})", value.code), python=True)
+            hint = value.code.hint
+            return self.call("sqrt", value, hint=hint.removesuffix("_squared") if hint.startswith("norm") else None)
+        hint = f"{value.code.hint}_squared".lstrip("_") if exponent == 2 else ""
+        return self.binary(value, "**", self.value(exponent), hint)
+
+    def terms(self, expr: Expr) -> Value:
+        common, terms = _common_factor(expr.args)
+        if common != 1:
+            return self._factors([*Mul.make_args(common), Add(*terms)])
+        signed, terms = self._alternatives(terms)
+        constants, varying = sympy.sift(terms, is_constant, binary=True)
+        for term in [*varying, Add(*constants)] if varying and not all(map(is_number, constants)) else terms:
+            signed.append((_is_subtracted(term), term))
+        values = [(minus, item if isinstance(item, Value) else None, item) for minus, item in signed]
+        ordered = sorted(
+            ((minus, value or self.value(-item if minus else item), item) for minus, value, item in values),
+            key=lambda entry: (-len(entry[1].axes), entry[1].python, entry[0]),
+        )
+        first = next((entry for entry in ordered if not entry[0]), ordered[0])
+        result = self.value(first[2]) if first[0] else first[1]
+        for entry in ordered:
+            if entry is not first:
+                result = self.binary(result, "-" if entry[0] else "+", entry[1])
+        return result
+
+    def _alternatives(self, terms: Sequence[Expr]) -> tuple[list[tuple[bool, Expr]], list[Expr]]:
+        """One `where` for each pair of opposite masks, and the terms that are left."""
+        chosen, rest = [], list(terms)
+        for mask in [factor for term in terms for factor in Mul.make_args(term) if isinstance(factor, Mask)]:
+            sides = mask, Mask(negate(mask.condition))
+            branches = [[term for term in rest if side in Mul.make_args(term)] for side in sides]
+            if all(branches) and not set(branches[0]) & set(branches[1]):
+                rest = [term for term in rest if term not in branches[0] + branches[1]]
+                then, otherwise = (
+                    self.value(Add(*(Mul(*(f for f in Mul.make_args(term) if f != side)) for term in branch)))
+                    for side, branch in zip(sides, branches, strict=True)
+                )
+                chosen.append((False, self.where(mask.condition, then, otherwise)))
+        return chosen, rest
+
+    def product(self, expr: Expr) -> Value:
+        indicators, rest = split_indicators(expr)
+        if not indicators:
+            return self._factors(Mul.make_args(expr))
+        if (padded := self._stretch(expr, indicators)) is not None:
+            return padded
+        condition = sympy.And(*(indicator.condition for indicator in indicators), evaluate=False)
+        if rest.is_Rational:
+            ones = self.call("to_float", self.value(condition), hint="indicator")
+            return ones if rest == 1 else self.binary(self.value(rest), "*", ones)
+        return self.where(condition, self.value(rest), self.number(0.0))
+
+    def _stretch(self, expr: Expr, indicators: list[Expr]) -> Value | None:
+        """A product that is 0 but on one stretch of an axis is computed on that stretch alone."""
+        for index in sorted(free_indices(expr), key=str):
+            edges = Mul(*(f for f in indicators if isinstance(f, Step | Delta) and free_indices(f) == {index}))
+            parts = stretches(index, breaks(index, edges, (Step, Delta)))
+            live = [(part, start) for part, start in parts if reindex(edges, {index: _on(part, start)}) != 0]
+            if len(parts) > 1 and len(live) == 1:
+                part, start = live[0]
+                inside = self.value(reindex(expr, {index: _on(part, start)}))
+                return self.arranger.padded(inside, part, index, start)
+        return None
+
+    def _factors(self, factors: Sequence[Expr]) -> Value:
+        """From the smallest arrays to the largest, so that only the last products are of full size."""
+        weight = Mul(*(factor for factor in factors if factor.is_Rational or factor.is_Float))
+        above, below = [], []
+        for factor in factors:
+            if factor.is_Pow and factor.exp.is_Number and factor.exp < 0:
+                below.append(self.value(factor.base**-factor.exp))
+            elif not (factor.is_Rational or factor.is_Float):
+                above.append(self.value(factor))
+        top, bottom = as_fraction(weight)
+        below += [self.number(bottom)] if bottom != 1 else []
+        above, below = (sorted(side, key=_size) for side in (above, below))
+        if abs(top) != 1 or not above:
+            above.insert(0, self.number(top))
+        elif top < 0:
+            above[0] = self.negative(above[0])
+        result, rest = above[0], above[1:]
+        if below:
+            divisor = reduce(lambda left, right: self.binary(left, "*", right), below)
+            while rest and (result.python or _size(rest[0]) <= _size(divisor)):
+                result = self.binary(result, "*", rest.pop(0))
+            result = self.binary(result, "/", divisor)
+        for factor in rest:
+            result = self.binary(
+                result, "*", factor, (factor.code.hint and result.python and f"scaled_{factor.code.hint}") or ""
+            )
+        return result
+
+    def condition(self, expr: Expr) -> Value:
+        if expr in (S.true, S.false):
+            return Value(self.graph.literal(bool(expr)), python=True)
+        if is_number(expr):
+            return self.condition(S(Mask(expr) == 1))
+        if isinstance(expr, sympy.Not):
+            inner = self.value(expr.args[0])
+            return Value(self.graph.code("~{0}", inner.code, needs=[Binding.ATOM], binding=Binding.SIGN), inner.axes)
+        if not expr.is_Relational:
+            symbol = "&" if isinstance(expr, sympy.And) else "|"
+            return reduce(lambda left, right: self.binary(left, symbol, right), map(self.value, expr.args))
+        left, right = expr.lhs, expr.rhs
+        if right == 0 and left.is_Add:
+            lower, upper = sympy.sift(left.args, _is_subtracted, binary=True)
+            left, right = Add(*upper), -Add(*lower)
+        return self.binary(self.value(left), expr.rel_op, self.value(right))
+
+
+def _is_subtracted(term: Expr) -> bool:
+    return bool(term.as_coeff_Mul()[0].is_extended_negative)
+
+
+def _on(part: Expr, start: Expr) -> Expr:
+    return start + (part if part.size != 1 else 1)
+
+
+def _size(value: Value) -> tuple[bool, bool, int]:
+    return not value.python, not value.code.constant, len(value.axes)
+
+
+def _common_factor(terms: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
+    """What all terms share, which SymPy multiplies in, and the terms without it."""
+    weights = [term.as_coeff_Mul()[0] for term in terms]
+    parts = [Mul.make_args(term.as_coeff_Mul()[1]) for term in terms]
+    shared = [f for f in parts[0] if f != 1 and not isinstance(f, Indicator) and all(f in part for part in parts)]
+    weight = abs(weights[0]) if len(set(map(abs, weights))) == 1 and weights[0].is_Rational else S.One
+    if weight == 1 and not shared:
+        return S.One, list(terms)
+    weight = -weight if all(each < 0 for each in weights) else weight
+    rest = [
+        Mul(each / weight, *(f for f in part if f not in shared)) for each, part in zip(weights, parts, strict=True)
+    ]
+    return Mul(weight, *shared, evaluate=False), rest

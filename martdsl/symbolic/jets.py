@@ -1,0 +1,70 @@
+"""Functions of the point that are generated together with their derivatives."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Literal
+
+import sympy
+
+from martdsl.errors import Span
+from martdsl.symbolic.calculus import Space, diff
+from martdsl.symbolic.leaves import Array, Expr, fresh
+from martdsl.symbolic.module import Function, points
+from martdsl.symbolic.nodes import Entry, Larger
+from martdsl.symbolic.smoothness import is_sum_of_squares
+from martdsl.symbolic.sums import rewrite, total
+from martdsl.symbolic.tensor import Tensor, stack
+
+DiffusionForm = Literal["scalar", "diagonal", "full"]
+_TINY_SQUARE = sympy.Rational(1, 10**60)
+
+
+def with_derivatives(
+    name: str, columns: Sequence[Tensor], space: Space, form: DiffusionForm, summary: str, span: Span | None = None
+) -> tuple[Function, ...]:
+    """NAME, NAME_gradient and NAME_curvature for these scalar columns; nothing if there are none."""
+    if not columns:
+        return ()
+    diffusion = Array("diffusion", (space.dimension,) * ("scalar", "diagonal", "full").index(form))
+    diffusion.shared = True
+    gradients = stack([space.gradient(column, with_time=True).map(_finite_at_cusps) for column in columns])
+    curvatures = stack([_curvature(column, space, diffusion).map(_finite_at_cusps) for column in columns])
+    curvatures = curvatures if diffusion.shape else curvatures * diffusion
+    x = points(space)
+    return (
+        Function(name, (x,), stack(columns), summary, span),
+        Function(f"{name}_gradient", (x,), gradients, f"The gradient of each column of `{name}`."),
+        Function(f"{name}_curvature", (x, diffusion), curvatures, f"diffusion : hessian, of each column of `{name}`."),
+    )
+
+
+def _curvature(function: Tensor, space: Space, diffusion: Array) -> Tensor:
+    """Without a scalar diffusion, which multiplies all the columns at once."""
+    if not diffusion.shape:
+        return space.laplacian(function)
+
+    def coordinate(array: Array) -> tuple[Expr, Tensor, Expr]:
+        index = fresh(array.shape[0] if array.shape else 1)
+        entry = Tensor.of(Entry(array, index) if array.shape else array)
+        return index, entry, array.column + (index if array.shape else 1)
+
+    result = sympy.S.Zero
+    if len(diffusion.shape) == 1:
+        for i, entry, column in map(coordinate, space.variables):
+            result += total(i, Entry(diffusion, column) * diff(function, entry, entry).body)
+        return Tensor.of(result)
+    for first, second in product(space.variables, repeat=2):
+        (i, one, row), (j, other, column) = coordinate(first), coordinate(second)
+        result += total(i, total(j, Entry(diffusion, row, column) * diff(function, one, other).body))
+    return Tensor.of(result)
+
+
+def _finite_at_cusps(expr: Expr) -> Expr:
+    """A path may start at the very centre of a norm: there its gradient is 0, not NaN."""
+
+    def rule(node: Expr) -> Expr:
+        if node.is_Pow and node.exp.is_negative and (2 * node.exp).is_odd and is_sum_of_squares(node.base):
+            return Larger(node.base, _TINY_SQUARE) ** node.exp
+        return None
+
+    return rewrite(expr, rule)
