@@ -9,10 +9,11 @@ from sympy import Add, Mul, S
 
 from martdsl.codegen.axes import Arranger, Value, common_axes
 from martdsl.codegen.graph import Binding, Code, Graph
-from martdsl.codegen.literals import as_fraction, is_python_integer
+from martdsl.codegen.literals import is_python_integer
 from martdsl.symbolic.leaves import Expr, free_indices, is_constant, is_number
-from martdsl.symbolic.nodes import Delta, Indicator, Mask, Step, negate
-from martdsl.symbolic.sums import breaks, reindex, split_indicators, stretches
+from martdsl.symbolic.nodes import Delta, Mask, Step, negate
+from martdsl.symbolic.sums import breaks, position_in, reindex, split_indicators, stretches
+from martdsl.symbolic.terms import as_fraction, common_factors, divides, is_subtracted, sides
 
 _NOUNS = {"+": "total", "-": "difference", "*": "product", "/": "ratio", "**": "power", "%": "remainder"}
 
@@ -65,38 +66,35 @@ class Arithmetic(ABC):
         return self.binary(value, "**", self.value(exponent), hint)
 
     def terms(self, expr: Expr) -> Value:
-        common, terms = _common_factor(expr.args)
-        if common != 1:
-            return self._factors([*Mul.make_args(common), Add(*terms)])
-        signed, terms = self._alternatives(terms)
+        if factors := common_factors(expr.args):
+            return self._factors(factors)
+        chosen, terms = self._alternatives(expr.args)
         constants, varying = sympy.sift(terms, is_constant, binary=True)
-        for term in [*varying, Add(*constants)] if varying and not all(map(is_number, constants)) else terms:
-            signed.append((_is_subtracted(term), term))
-        values = [(minus, item if isinstance(item, Value) else None, item) for minus, item in signed]
-        ordered = sorted(
-            ((minus, value or self.value(-item if minus else item), item) for minus, value, item in values),
-            key=lambda entry: (-len(entry[1].axes), entry[1].python, entry[0]),
-        )
-        first = next((entry for entry in ordered if not entry[0]), ordered[0])
-        result = self.value(first[2]) if first[0] else first[1]
-        for entry in ordered:
-            if entry is not first:
-                result = self.binary(result, "-" if entry[0] else "+", entry[1])
+        if varying and not all(map(is_number, constants)):
+            terms = [*varying, Add(*constants)]  # to be hoisted as one
+        terms.sort(key=lambda term: (-len(free_indices(term)), is_constant(term), term.is_Number, is_subtracted(term)))
+        if not chosen:
+            first = next((term for term in terms if not is_subtracted(term)), terms[0])
+            chosen.append(self.value(terms.pop(terms.index(first))))
+        result = reduce(lambda left, right: self.binary(left, "+", right), chosen)
+        for term in terms:
+            symbol, size = ("-", -term) if is_subtracted(term) else ("+", term)
+            result = self.binary(result, symbol, self.value(size))
         return result
 
-    def _alternatives(self, terms: Sequence[Expr]) -> tuple[list[tuple[bool, Expr]], list[Expr]]:
+    def _alternatives(self, terms: Sequence[Expr]) -> tuple[list[Value], list[Expr]]:
         """One `where` for each pair of opposite masks, and the terms that are left."""
         chosen, rest = [], list(terms)
         for mask in [factor for term in terms for factor in Mul.make_args(term) if isinstance(factor, Mask)]:
-            sides = mask, Mask(negate(mask.condition))
-            branches = [[term for term in rest if side in Mul.make_args(term)] for side in sides]
+            pair = mask, Mask(negate(mask.condition))
+            branches = [[term for term in rest if side in Mul.make_args(term)] for side in pair]
             if all(branches) and not set(branches[0]) & set(branches[1]):
                 rest = [term for term in rest if term not in branches[0] + branches[1]]
                 then, otherwise = (
                     self.value(Add(*(Mul(*(f for f in Mul.make_args(term) if f != side)) for term in branch)))
-                    for side, branch in zip(sides, branches, strict=True)
+                    for side, branch in zip(pair, branches, strict=True)
                 )
-                chosen.append((False, self.where(mask.condition, then, otherwise)))
+                chosen.append(self.where(mask.condition, then, otherwise))
         return chosen, rest
 
     def product(self, expr: Expr) -> Value:
@@ -116,10 +114,10 @@ class Arithmetic(ABC):
         for index in sorted(free_indices(expr), key=str):
             edges = Mul(*(f for f in indicators if isinstance(f, Step | Delta) and free_indices(f) == {index}))
             parts = stretches(index, breaks(index, edges, (Step, Delta)))
-            live = [(part, start) for part, start in parts if reindex(edges, {index: _on(part, start)}) != 0]
+            live = [(part, start) for part, start in parts if reindex(edges, {index: position_in(part, start)}) != 0]
             if len(parts) > 1 and len(live) == 1:
                 part, start = live[0]
-                inside = self.value(reindex(expr, {index: _on(part, start)}))
+                inside = self.value(reindex(expr, {index: position_in(part, start)}))
                 return self.arranger.padded(inside, part, index, start)
         return None
 
@@ -128,7 +126,7 @@ class Arithmetic(ABC):
         weight = Mul(*(factor for factor in factors if factor.is_Rational or factor.is_Float))
         above, below = [], []
         for factor in factors:
-            if factor.is_Pow and factor.exp.is_Number and factor.exp < 0:
+            if divides(factor):
                 below.append(self.value(factor.base**-factor.exp))
             elif not (factor.is_Rational or factor.is_Float):
                 above.append(self.value(factor))
@@ -162,35 +160,9 @@ class Arithmetic(ABC):
         if not expr.is_Relational:
             symbol = "&" if isinstance(expr, sympy.And) else "|"
             return reduce(lambda left, right: self.binary(left, symbol, right), map(self.value, expr.args))
-        left, right = expr.lhs, expr.rhs
-        if right == 0 and left.is_Add:
-            lower, upper = sympy.sift(left.args, _is_subtracted, binary=True)
-            left, right = Add(*upper), -Add(*lower)
+        left, right = sides(expr)
         return self.binary(self.value(left), expr.rel_op, self.value(right))
-
-
-def _is_subtracted(term: Expr) -> bool:
-    return bool(term.as_coeff_Mul()[0].is_extended_negative)
-
-
-def _on(part: Expr, start: Expr) -> Expr:
-    return start + (part if part.size != 1 else 1)
 
 
 def _size(value: Value) -> tuple[bool, bool, int]:
     return not value.python, not value.code.constant, len(value.axes)
-
-
-def _common_factor(terms: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
-    """What all terms share, which SymPy multiplies in, and the terms without it."""
-    weights = [term.as_coeff_Mul()[0] for term in terms]
-    parts = [Mul.make_args(term.as_coeff_Mul()[1]) for term in terms]
-    shared = [f for f in parts[0] if f != 1 and not isinstance(f, Indicator) and all(f in part for part in parts)]
-    weight = abs(weights[0]) if len(set(map(abs, weights))) == 1 and weights[0].is_Rational else S.One
-    if weight == 1 and not shared:
-        return S.One, list(terms)
-    weight = -weight if all(each < 0 for each in weights) else weight
-    rest = [
-        Mul(each / weight, *(f for f in part if f not in shared)) for each, part in zip(weights, parts, strict=True)
-    ]
-    return Mul(weight, *shared, evaluate=False), rest

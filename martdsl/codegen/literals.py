@@ -7,9 +7,9 @@ import sympy
 
 from martdsl.codegen.graph import Code, Graph
 from martdsl.symbolic.evaluate import Values
-from martdsl.symbolic.leaves import Expr, Param, number
+from martdsl.symbolic.leaves import Expr, Param
+from martdsl.symbolic.terms import LARGEST_INTEGER, as_fraction
 
-LARGEST_INTEGER = 10**9  # beyond it, products of Python integers could overflow a framework's own
 _LONGEST_LIST = 2500
 
 
@@ -20,15 +20,6 @@ def is_python_integer(expr: Expr) -> bool:
     if expr.is_Add or expr.is_Mul or (expr.is_Pow and expr.exp.is_Integer and expr.exp > 0):
         return all(map(is_python_integer, expr.args))
     return bool(expr.is_Integer and abs(expr) <= LARGEST_INTEGER)
-
-
-def as_fraction(value: Expr) -> tuple[int | float, int]:
-    """A numerator and a denominator, as one would write them: 1 / 2 and 2 / 3, but 0.3 and 1e-21."""
-    if value.is_Rational and max(abs(value.p), value.q) <= LARGEST_INTEGER:
-        decimal = 10**12 % value.q == 0
-        if not decimal or value.q == 1 or (abs(value.p) == 1 and value.q in (2, 4, 8)):
-            return value.p, value.q
-    return number(value), 1
 
 
 def atom(graph: Graph, value: Expr) -> Code:

@@ -25,8 +25,9 @@ from martdsl.symbolic.leaves import (
     is_number,
     number,
 )
-from martdsl.symbolic.sums import reindex, split_indicators, stretches
+from martdsl.symbolic.sums import position_in, reindex, split_indicators, stretches
 from martdsl.symbolic.tensor import Tensor
+from martdsl.symbolic.terms import LARGEST_INTEGER
 
 _SPELLINGS = {
     nodes.Magnitude: "abs",
@@ -135,7 +136,7 @@ class Lowering(Arithmetic):
             return literals.not_finite(self.graph, value)
         if not expr.args:
             return literals.atom(self.graph, expr)
-        if expr.is_Pow and expr.is_integer and abs(value) > literals.LARGEST_INTEGER:
+        if expr.is_Pow and expr.is_integer and abs(value) > LARGEST_INTEGER:
             return self.graph.code("float({0})", self.power(*expr.args).code)
         return None
 
@@ -177,7 +178,7 @@ class Lowering(Arithmetic):
         if found := offset_of(expr.args[0]):
             index, offset = found
             parts = stretches(index, [end - offset for end in expr.ends])
-            places = [(part, start + (part if part.size != 1 else 1)) for part, start in parts]
+            places = [(part, position_in(part, start)) for part, start in parts]
             return self.arranger.joined(
                 [(part, self._with_all_rows(reindex(expr, {index: at}))) for part, at in places], index
             )

@@ -15,10 +15,14 @@ from martdsl.codegen.lower import Lowering
 from martdsl.codegen.names import CONTRACT, PYTHON, Scope, identifier, quoted
 from martdsl.codegen.prepare import guarded
 from martdsl.codegen.statements import Block, wrapped
+from martdsl.symbolic.calculus import Space
 from martdsl.symbolic.leaves import INFINITY, Array, Leaf, fresh
 from martdsl.symbolic.module import Columns, Function, Module
 from martdsl.symbolic.naming import Definitions
+from martdsl.symbolic.render import Renderer
 from martdsl.symbolic.tensor import Tensor
+
+_LONGEST_FORMULA = 220
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class _Lowered:
     function: Function
     arguments: list[Code]
     result: Code
+    formula: str
 
 
 def print_module(module: Module, dialect: Dialect) -> str:
@@ -64,9 +69,21 @@ def _lower(function: Function, lowering: Lowering, definitions: Definitions) -> 
     def result(tensor: Tensor) -> Code:
         return lowering.tensor(definitions.restore(tensor.map(guarded)), by_point=True, compact=function.compact)
 
-    if isinstance(function.result, Tensor):
-        return _Lowered(function, arguments, result(function.result))
-    return _Lowered(function, arguments, lowering.graph.listed([result(part) for part in function.result], "()"))
+    code = [result(part) for part in _results(function)]
+    returned = code[0] if isinstance(function.result, Tensor) else lowering.graph.listed(code, "()")
+    return _Lowered(function, arguments, returned, _formula(function, definitions))
+
+
+def _results(function: Function) -> tuple[Tensor, ...]:
+    return (function.result,) if isinstance(function.result, Tensor) else function.result
+
+
+def _formula(function: Function, definitions: Definitions) -> str:
+    """Empty if it would be harder to read than the code."""
+    first = function.arguments[0]
+    renderer = Renderer(first.space if isinstance(first, Columns) and first.space else Space(()), definitions)
+    text = "; ".join(renderer.equation(function.name, part) for part in _results(function))
+    return text if len(text) <= _LONGEST_FORMULA else ""
 
 
 def _unpacked(columns: Columns, whole: Code, lowering: Lowering) -> dict[Array, Code]:
@@ -107,13 +124,13 @@ def _function(lowered: _Lowered, constants: Block, module_scope: Scope) -> str:
     arguments = {code: scope.claim(code.name) for code in lowered.arguments}
     block = Block(scope, constants.names | arguments)
     (result,) = block.write([lowered.result], assigned=False)
-    lines = [*_docstring(function), *block.lines, *wrapped(f"return {result}")]
+    lines = [*_docstring(function, lowered.formula), *block.lines, *wrapped(f"return {result}")]
     body = "\n".join(f"    {line}" if line else "" for line in lines)
     return f"def {function.name}({', '.join(arguments.values())}):\n{body}"
 
 
-def _docstring(function: Function) -> list[str]:
-    details = []
+def _docstring(function: Function, formula: str) -> list[str]:
+    details = [formula] if formula else []
     if span := function.span:
         details.append(f"{PurePath(span.file).name}, line {span.line}" + (f": {span.text[:400]}" if span.text else ""))
     if not details:

@@ -27,7 +27,13 @@ The algebra, each file using only those above it:
     functions   FUNCTIONS and CONSTANTS, the built-ins by name; `log_of`
     constants   `constant` and `data`, which keep their names in generated code
     calculus    Space (`grad`, `div`, `laplacian`, `hessian`), `diff`, `partial`
-    module      Function and Module: what `martdsl.codegen` prints
+    module      Function and Module: what `codegen.printer.print_module` prints, for `codegen.loading` to run
+    ranges      interval bounds over the domain
+    smoothness  `is_smooth`: continuously differentiable
+    jets        `with_derivatives`: NAME, NAME_gradient and NAME_curvature
+    features    `pick_features` and `pick_channels`
+    naming      restores the user's `let`s in derived expressions
+    render      `Renderer`: formulas as plain text or LaTeX, with `notation` and `terms`
 
 Shapes and ranges are checked as tensors are built. The `MartError` has no span, which the caller adds. SymPy's own
 `diff` and `subs` know nothing of bound indices: use `partial` and `Tensor.substitute`.

@@ -92,6 +92,7 @@ class Space:
         value = Array(name, shape)
         value.slope = gradient = Array(f"d{name}", (*shape, self.width))
         gradient.slope = hessian = Array(f"d2{name}", (*shape, self.dimension, self.dimension))
+        gradient.origin, hessian.origin = value, gradient
         value.follows_point = gradient.follows_point = hessian.follows_point = True
         return Unknown(value, gradient, hessian)
 

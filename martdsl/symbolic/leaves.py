@@ -61,6 +61,7 @@ class Array(Leaf):
     column: Expr = None  # a domain variable or time: how many columns of the points come before it
     follows_point: bool = False  # a function of the point without a formula, such as the unknown
     slope: "Array | None" = None  # the derivatives of such a function, along one more axis
+    origin: "Array | None" = None  # the function whose slope this is
     shared: bool = False  # "by point", but one row may stand for all
 
     def __new__(cls, name: str, shape: Shape = (), varies: Varies = "by point", span: Span | None = None) -> Any:

@@ -15,10 +15,11 @@ class Columns:
 
     name: str  # used unless there is just one array
     arrays: tuple[Array, ...]
+    space: Space | None = None  # if these are the points
 
 
 def points(space: Space) -> Columns:
-    return Columns("points", space.columns)
+    return Columns("points", space.columns, space)
 
 
 @dataclass(frozen=True)

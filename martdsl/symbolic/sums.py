@@ -35,6 +35,8 @@ def rewrite(expr: Expr, rule: Callable[[Expr], Expr], touches: Callable[[Expr], 
                 index, body = node.opened()
                 changed = visit(body)
                 rebuilt = node if changed is body else bind(type(node), index, changed)
+            elif node.is_Mul and any(visit(mask) == 0 for mask in split_indicators(node)[0]):
+                rebuilt = S.Zero  # even if another factor is now 1/0
             else:
                 args = [visit(arg) for arg in node.args]
                 rebuilt = (
@@ -50,7 +52,8 @@ def rewrite(expr: Expr, rule: Callable[[Expr], Expr], touches: Callable[[Expr], 
 def reindex(expr: Expr, positions: Mapping[Index, Expr]) -> Expr:
     """Puts positions in the place of free indices, all at once."""
     moved = {index: S(position) for index, position in positions.items() if index != position}
-    if all(isinstance(new, Index) and new.size == old.size for old, new in moved.items()):
+    distinct = len({moved.get(index, index) for index in free_indices(expr)}) == len(free_indices(expr))
+    if distinct and all(isinstance(new, Index) and new.size == old.size for old, new in moved.items()):
         return expr.xreplace(moved)
     # Rebuilding a sum must not meet a new index that is also an old one.
     apart = {index: fresh(index.size) for index in moved}
@@ -160,6 +163,11 @@ def stretches(index: Index, ends: list[Expr]) -> list[tuple[Index, Expr]]:
     inner = {whole(end): end for end in ends if 0 < whole(end) < whole(index.size)}
     edges = [S.Zero, *(inner[key] for key in sorted(inner)), index.size]
     return [(fresh(end - start), start) for start, end in pairwise(edges)]
+
+
+def position_in(part: Index, start: Expr) -> Expr:
+    """The position in the whole range of a stretch's index; a constant if the stretch is one long."""
+    return start + (part if part.size != 1 else 1)
 
 
 def split_indicators(expr: Expr) -> tuple[list[Expr], Expr]:
