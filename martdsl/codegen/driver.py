@@ -1,39 +1,45 @@
 """The compiler from end to end: text, syntax tree, symbolic model, generated module."""
 
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import replace
 from types import ModuleType
 
 from martdsl.backend import Array, Backend, Dialect
+from martdsl.codegen.loading import load_module
+from martdsl.codegen.printer import print_module
 from martdsl.codegen.program import Program
+from martdsl.symbolic.analysis import analyse, read_expression
+from martdsl.symbolic.description import describe
 from martdsl.symbolic.model import Model
 from martdsl.symbolic.outline import Quantity
 
-__all__ = ["Model", "analyse", "build", "build_exact", "build_expression", "describe", "generate"]
+__all__ = ["Model", "analyse", "build", "build_exact", "build_expression", "build_host", "describe", "generate"]
 
-
-def analyse(
-    text: str, file: str = "<string>", folder: Path | None = None, params: Mapping[str, object] | None = None
-) -> Model:
-    """Checks a problem and derives its mathematics. `params` hold constant expressions as text, numbers or arrays."""
-    raise NotImplementedError
+HOST = Dialect(
+    framework="NumPy",
+    preamble=("import numpy as np", "import scipy"),
+    prefix="np",
+    spellings={"erf": "scipy.special.erf({0})", "erfc": "scipy.special.erfc({0})"},
+)
 
 
 def generate(model: Model, dialect: Dialect) -> str:
-    raise NotImplementedError
+    return print_module(model.module, dialect)
 
 
 def build(model: Model, backend: Backend) -> Program:
-    raise NotImplementedError
+    return Program(model.outline, load_module(generate(model, backend.dialect), backend), backend, build_host(model))
+
+
+def build_host(model: Model) -> ModuleType:
+    return load_module(generate(model, HOST))
 
 
 def build_expression(model: Model, text: str, backend: Backend) -> tuple[Quantity, Callable[..., Array]]:
-    raise NotImplementedError
+    quantity, function = read_expression(model, text)
+    source = print_module(replace(model.module, functions=(function,), params=()), backend.dialect)
+    return quantity, getattr(load_module(source, backend), function.name)
 
 
 def build_exact(model: Model, backend: Backend) -> ModuleType:
-    raise NotImplementedError
-
-
-def describe(model: Model, latex: bool) -> str:
-    raise NotImplementedError
+    return load_module(print_module(model.exact_module, backend.dialect), backend)

@@ -3,9 +3,9 @@
 FILE_CHARACTERS = 1_000_000
 STATEMENT_TOKENS = 50_000
 NESTING = 40  # levels of one expression
-EXPANDED_NESTING = 120  # the same, with every definition written out
-EXPANDED_OPERATIONS = 20_000  # operations in one statement, with every definition written out
-DIMENSION = 100_000  # entries of a vector, and coordinates of the domain
-MATRIX_ENTRIES = 25_000_000  # of a constant that must be computed
+EXPANDED_NESTING = 80  # the same, with every definition written out
+EXPANDED_OPERATIONS = 20_000  # of one statement, with every definition written out
+DIMENSION = 100_000  # entries of a vector, steps of a `for`, and coordinates of the domain
+RESULT_ENTRIES = 1_000_000  # of one report or one integral
 MODES = 100
 DECIMAL_EXPONENT = 308

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 from martdsl.errors import MartError
+from martdsl.language.settings import SETTINGS, WORD_SETTINGS
 from martdsl.language.syntax import Binding, Call, Comprehension, Name, Node, Statement
 from martdsl.language.words import CONSTANTS, FUNCTIONS, suggestion
 
@@ -43,7 +44,7 @@ class Declarations:
         return next(iter(self.all(*words)), None)
 
     def differentials(self) -> set[str]:
-        return {"dt", *(f"d{statement.name}" for statement in self.all("time", "noise"))}
+        return {"dt", *(f"d{statement.name}" for statement in self.all("time", "noise", "domain"))}
 
 
 def declare(statements: Sequence[Statement], lost_names: Collection[str]) -> tuple[Declarations, list[MartError]]:
@@ -56,7 +57,9 @@ def declare(statements: Sequence[Statement], lost_names: Collection[str]) -> tup
     needs: dict[Statement, tuple[Statement, ...]] = {}
     for statement in kept:
         uses = list(statement_uses(statement, differentials))
-        unknown = {use.name.text: use for use in reversed(uses) if not _is_known(use, declared, differentials)}
+        # A cut speaks of the variable that its own line declares, which is no cycle.
+        in_where = list(free_names(statement.where, frozenset())) if statement.where else []
+        unknown = {use.name.text: use for use in reversed(uses + in_where) if not _is_known(use, declared)}
         for name, use in unknown.items():
             if name not in lost_names:
                 errors.append(_undefined(use, declared, suggest=len(errors) < _SUGGESTIONS))
@@ -68,7 +71,7 @@ def declare(statements: Sequence[Statement], lost_names: Collection[str]) -> tup
 
 def check_expression(expression: Node, declared: Declarations) -> None:
     for use in free_names(expression, frozenset()):
-        if not _is_known(use, declared, ()):
+        if not _is_known(use, declared):
             raise _undefined(use, declared, suggest=True)
 
 
@@ -82,9 +85,6 @@ def statement_uses(statement: Statement, differentials: Collection[str]) -> Iter
         if statement.word in SET_STATEMENTS and begins_with_reals(node):
             next(uses)
         yield from uses
-    if statement.where is not None:
-        # A domain's cut speaks of the variable that its own line declares.
-        yield from (use for use in free_names(statement.where, frozenset()) if not _is_own(use, statement))
 
 
 def begins_with_reals(node: Node) -> bool:
@@ -94,7 +94,7 @@ def begins_with_reals(node: Node) -> bool:
 
 def is_bare_setting(binding: Binding) -> bool:
     """Whether a `solver` value is a word, such as `diffusion-map`, and no expression."""
-    if binding.name.text in ("method", "normalization", "precision"):
+    if binding.name.text in WORD_SETTINGS or binding.name.text not in SETTINGS:
         return True
     return isinstance(binding.value, Name) and binding.value.text == "auto"
 
@@ -120,17 +120,13 @@ def free_names(node: Node, bound: frozenset[str]) -> Iterator[Use]:
                 yield from free_names(child, bound)
 
 
-def _is_own(use: Use, statement: Statement) -> bool:
-    return statement.word == "domain" and not use.called and use.name.text == statement.name
-
-
-def _is_known(use: Use, declared: Declarations, differentials: Collection[str]) -> bool:
+def _is_known(use: Use, declared: Declarations) -> bool:
     name = use.name.text
     if use.called:
         return name in FUNCTIONS or declared.function(name) is not None
     if name in declared.by_name:
         return declared.function(name) is None
-    return name in CONSTANTS or name in differentials
+    return name in CONSTANTS
 
 
 def _undefined(use: Use, declared: Declarations, suggest: bool) -> MartError:
@@ -156,6 +152,8 @@ def _how_to_declare(name: str, declared: Declarations) -> str:
         return f"write an entry as {stem}[{name.removeprefix(stem).removeprefix('_') or 'i'}]"
     if name == "t" and not declared.one("time"):
         return "declare time: time t in [0, 1]"
+    if name in declared.differentials():
+        return "a differential has a meaning only in `dynamics` and `observe`; a derivative is diff(u, x)"
     if name in ("dW", "dB", "dV"):
         return f"declare the noise: noise {name[1:]} in R"
     if name.partition("_")[0] in (statement.name for statement in declared.all("unknown")):

@@ -33,6 +33,14 @@ class Number(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Given(Node):
+    """A number or an array that takes the place of a `param`'s definition."""
+
+    name: str
+    value: object
+
+
+@dataclass(frozen=True, eq=False)
 class String(Node):
     text: str
 

@@ -11,28 +11,28 @@ from martdsl.symbolic.calculus import Space, diff
 from martdsl.symbolic.leaves import Array, Expr, fresh
 from martdsl.symbolic.module import Function, points
 from martdsl.symbolic.nodes import Entry, Larger
-from martdsl.symbolic.smoothness import is_sum_of_squares
+from martdsl.symbolic.smoothness import TINY_SQUARE, is_sum_of_squares
 from martdsl.symbolic.sums import rewrite, total
-from martdsl.symbolic.tensor import Tensor, stack
+from martdsl.symbolic.tensor import Tensor, as_row, concatenate, join
 
 DiffusionForm = Literal["scalar", "diagonal", "full"]
-_TINY_SQUARE = sympy.Rational(1, 10**60)
 
 
 def with_derivatives(
     name: str, columns: Sequence[Tensor], space: Space, form: DiffusionForm, summary: str, span: Span | None = None
 ) -> tuple[Function, ...]:
-    """NAME, NAME_gradient and NAME_curvature for these scalar columns; nothing if there are none."""
+    """NAME, NAME_gradient and NAME_curvature for these columns, scalars or vectors of them; nothing if there are none."""
     if not columns:
         return ()
     diffusion = Array("diffusion", (space.dimension,) * ("scalar", "diagonal", "full").index(form))
     diffusion.shared = True
-    gradients = stack([space.gradient(column, with_time=True).map(_finite_at_cusps) for column in columns])
-    curvatures = stack([_curvature(column, space, diffusion).map(_finite_at_cusps) for column in columns])
+    slopes = [space.gradient(column, with_time=True).map(_finite_at_cusps) for column in columns]
+    gradients = concatenate([slope if slope.rank > 1 else as_row(slope) for slope in slopes])
+    curvatures = join([_curvature(column, space, diffusion).map(_finite_at_cusps) for column in columns])
     curvatures = curvatures if diffusion.shape else curvatures * diffusion
     x = points(space)
     return (
-        Function(name, (x,), stack(columns), summary, span),
+        Function(name, (x,), join(columns), summary, span),
         Function(f"{name}_gradient", (x,), gradients, f"The gradient of each column of `{name}`."),
         Function(f"{name}_curvature", (x, diffusion), curvatures, f"diffusion : hessian, of each column of `{name}`."),
     )
@@ -52,11 +52,11 @@ def _curvature(function: Tensor, space: Space, diffusion: Array) -> Tensor:
     if len(diffusion.shape) == 1:
         for i, entry, column in map(coordinate, space.variables):
             result += total(i, Entry(diffusion, column) * diff(function, entry, entry).body)
-        return Tensor.of(result)
+        return Tensor(function.shape, result)
     for first, second in product(space.variables, repeat=2):
         (i, one, row), (j, other, column) = coordinate(first), coordinate(second)
         result += total(i, total(j, Entry(diffusion, row, column) * diff(function, one, other).body))
-    return Tensor.of(result)
+    return Tensor(function.shape, result)
 
 
 def _finite_at_cusps(expr: Expr) -> Expr:
@@ -64,7 +64,7 @@ def _finite_at_cusps(expr: Expr) -> Expr:
 
     def rule(node: Expr) -> Expr:
         if node.is_Pow and node.exp.is_negative and (2 * node.exp).is_odd and is_sum_of_squares(node.base):
-            return Larger(node.base, _TINY_SQUARE) ** node.exp
+            return Larger(node.base, TINY_SQUARE) ** node.exp
         return None
 
     return rewrite(expr, rule)

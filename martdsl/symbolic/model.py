@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from martdsl.symbolic.kinds.quantities import Reporter
+from martdsl.symbolic.module import Module
 from martdsl.symbolic.outline import Outline, Quantity
 
 
@@ -12,3 +14,6 @@ class Model:
     outline: Outline
     files: Mapping[str, Path]  # the data files read, by their names as written
     exact: tuple[tuple[Quantity, Quantity], ...]  # an expression of the unknown, and its known value
+    module: Module
+    exact_module: Module
+    reporter: Reporter  # reads further expressions of the solution

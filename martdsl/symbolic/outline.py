@@ -145,6 +145,7 @@ class Outline:
     factors: tuple[Factor, ...] = ()
     region: Region | None = None
     time: Time | None = None
+    smooth_time_data: bool = False  # continuously differentiable; else its derivatives hold almost everywhere
     equation: Equation | None = None
     eigenvalue: Eigenvalue | None = None
     boundaries: tuple[BoundaryLine, ...] = ()

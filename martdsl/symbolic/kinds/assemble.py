@@ -1,0 +1,161 @@
+"""Runs the stages that make a model. Each is tried whatever became of the others, so that all errors are found."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PurePath
+
+from martdsl.errors import MartError, Span
+from martdsl.language import syntax, words
+from martdsl.language.names import DEFINITIONS
+from martdsl.symbolic.features import pick_channels, pick_features
+from martdsl.symbolic.jets import with_derivatives
+from martdsl.symbolic.kinds.boundary import add_boundaries, read_condition
+from martdsl.symbolic.kinds.control import add_control
+from martdsl.symbolic.kinds.density import add_density
+from martdsl.symbolic.kinds.domain import read_domain
+from martdsl.symbolic.kinds.draft import Differentiated, Draft
+from martdsl.symbolic.kinds.equation import read_modes
+from martdsl.symbolic.kinds.evolution import add_start, add_time_data, read_time_data
+from martdsl.symbolic.kinds.filtering import add_observation, add_state
+from martdsl.symbolic.kinds.quantities import Reporter, Request
+from martdsl.symbolic.kinds.reading import read_equation
+from martdsl.symbolic.kinds.samples import domain_of, read_clusters, read_samples
+from martdsl.symbolic.kinds.solver import add_setting
+from martdsl.symbolic.lowering.guards import ErrorList
+from martdsl.symbolic.lowering.meanings import check_role, declared_value
+from martdsl.symbolic.lowering.problem import Problem
+from martdsl.symbolic.model import Model
+from martdsl.symbolic.module import Function, Module, points
+from martdsl.symbolic.outline import Kind, Outline
+
+_NEED_A_DOMAIN = (*words.CALCULUS, *words.AVERAGES, *words.LAWS, "column")
+
+
+def lower_constants(problem: Problem, errors: ErrorList) -> None:
+    """Each after those that it needs, so that a long chain of them is not a deep one."""
+    for statement, needs in problem.declared.needs.items():
+        if statement.word not in DEFINITIONS or statement.word == "density":
+            continue
+        errors.attempt(statement.span, check_role, statement)
+        calls = {node.function.text for node in statement.walk() if isinstance(node, syntax.Call)}
+        if not statement.parameters and calls.isdisjoint(_NEED_A_DOMAIN) and all(n in problem.constants for n in needs):
+            errors.attempt(statement.span, declared_value, problem.lowering, statement)
+
+
+def assemble(problem: Problem, kind: Kind, errors: ErrorList, whole_file: Span) -> Model:
+    """Raises all of `errors`, if there are any at the end."""
+    declared = problem.declared
+    draft = errors.attempt((declared.one("domain", "density") or syntax.Node(whole_file)).span, _begin, problem, kind)
+    if draft is None:
+        raise errors.combined()
+    if not draft.outline.density and (statement := declared.one("density")):
+        errors.attempt(statement.span, add_density, draft, statement)
+    if statement := declared.one("start"):
+        errors.attempt(statement.span, add_start, draft)
+    if statement := declared.one("observe"):
+        errors.attempt(statement.span, add_state, draft)
+        errors.attempt(statement.span, add_observation, draft, statement)
+    elif statement := declared.one("cluster"):
+        draft.set(clusters=errors.attempt(statement.span, read_clusters, problem, draft.outline.density))
+    else:
+        _add_differential_problem(draft, errors)
+    for binding in (binding for line in declared.all("solver") if line in declared.needs for binding in line.bindings):
+        errors.attempt(binding.span, add_setting, draft, binding)
+
+    modes = errors.attempt(whole_file, read_modes, problem)
+    reporter = errors.attempt(whole_file, Reporter, problem, draft.domain, modes, draft.outline.observable_shape)
+    if reporter is None or (errors and declared.one("density", "eigenvalue") and not _knows_unknown(draft)):
+        raise errors.combined()
+    return _finish(draft, reporter, errors, whole_file)
+
+
+def _knows_unknown(draft: Draft) -> bool:
+    """Whether the shape that the reports give the unknown was found."""
+    if draft.outline.kind == "eigenvalue":
+        return draft.outline.eigenvalue is not None or not draft.problem.declared.all("eigenvalue")[0].values
+    return draft.outline.kind != "boundary-value"
+
+
+def _begin(problem: Problem, kind: Kind) -> Draft:
+    density = None
+    if kind in ("classify", "cluster") and not problem.declared.one("domain"):
+        domain = domain_of(density := read_samples(problem, ()))
+    else:
+        domain = read_domain(problem)
+        density = read_samples(problem, domain.factors) if kind in ("classify", "cluster") else None
+    name = problem.unknown_name if problem.declared.one("unknown") else ""
+    return Draft(problem, domain, Outline(kind, name, domain.factors, domain.region, domain.time(), density=density))
+
+
+def _add_differential_problem(draft: Draft, errors: ErrorList) -> None:
+    declared = draft.problem.declared
+    found = [errors.attempt(line.span, read_condition, draft, line) for line in declared.all("boundary")]
+    conditions = [condition for condition in found if condition]
+    if statement := declared.one("dynamics"):
+        errors.attempt(statement.span, draft.problem.lowering.increments)
+    if statement := declared.one("control"):
+        errors.attempt(statement.span, add_control, draft, conditions)
+    elif statement := declared.one("equation"):
+        for line in declared.all("initial", "terminal") if draft.domain.clock else ():
+            if data := errors.attempt(line.span, read_time_data, draft, line):
+                add_time_data(draft, data, line.word == "terminal", line.span)
+        errors.attempt(statement.span, read_equation, draft, statement, conditions)
+    if conditions and draft.outline.kind != "poisson":
+        errors.attempt(conditions[0].line.span, add_boundaries, draft, conditions)
+
+
+def _finish(draft: Draft, reporter: Reporter, errors: ErrorList, whole_file: Span) -> Model:
+    problem, declared = draft.problem, draft.problem.declared
+    reports = [errors.attempt(line.span, reporter.report, line) for line in declared.all("report")]
+    scales = [errors.attempt(line.span, _normalization, draft, reporter, line) for line in declared.all("normalize")]
+    exact = [errors.attempt(line.span, reporter.exact, line, place) for place, line in enumerate(declared.all("exact"))]
+    for statement in declared.needs:
+        if statement.word in DEFINITIONS and statement.word != "density" and not statement.parameters:
+            if statement not in problem.read:
+                errors.attempt(statement.span, declared_value, reporter.lowering, statement)
+    if errors:
+        raise errors.combined()
+
+    requests = [request for request in (*reports, *scales) if request]
+    integrals, integrands = reporter.lay_out(requests)
+    finished = [reporter.finish(request) for request in requests]
+    quantities = [quantity for quantity, _ in finished]
+    draft.set(integrals=integrals, reports=tuple(quantities[: len(reports)]))
+    draft.set(normalization=quantities[-1] if scales else None)
+    answers = [(reporter.finish(pair[0]), reporter.finish(pair[1])) for pair in exact if pair]
+
+    name = PurePath(whole_file.file).name
+    params = tuple(problem.constants[statement] for statement in declared.all("param"))
+    definitions = {**problem.lowering.definitions, **draft.definitions}
+    functions = (*draft.functions, *_network_inputs(draft), *integrands, *(function for _, function in finished))
+    module = Module(f"The {draft.outline.kind} problem in {name}.", functions, params, definitions)
+    known = tuple(function for pair in answers for _, function in pair)
+    pairs = tuple((found[0], answer[0]) for found, answer in answers)
+    exact_module = replace(module, title=f"The known answers in {name}.", functions=known)
+    return Model(draft.outline, dict(problem.files), pairs, module, exact_module, reporter)
+
+
+def _normalization(draft: Draft, reporter: Reporter, statement: syntax.Statement) -> Request:
+    outline, request = draft.outline, reporter.normalization(statement)
+    equation = outline.equation
+    if outline.kind == "boundary-value" and equation and not (equation.homogeneous or equation.shift_invariant):
+        message = "the equation and its boundary conditions leave no scale or constant to fix"
+        raise MartError(message, remedy="remove `normalize`")
+    return request
+
+
+def _network_inputs(draft: Draft) -> Sequence[Function]:
+    outline, space, cuts = draft.outline, draft.space, draft.domain.cuts
+    differentiated = [*draft.differentiated, Differentiated("cuts", cuts, "The levels of `where`, positive inside.")]
+    functions: list[Function] = []
+    if outline.equation:
+        ingredients = [*draft.ingredients, *cuts]
+        features = pick_features(ingredients, space, outline.factors, outline.time)
+        differentiated.append(Differentiated("features", features, "Expressions that the solution may depend on."))
+        if channels := pick_channels(ingredients, space, outline.factors):
+            summary = "The vectors whose entries the problem passes through a function and sums."
+            functions.append(Function("channels", (points(space),), channels, summary))
+    form = outline.equation.diffusion if outline.equation else "scalar"
+    for item in differentiated:
+        functions += with_derivatives(item.name, item.columns, space, form, item.summary, item.span)
+    return functions

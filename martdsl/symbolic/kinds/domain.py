@@ -1,0 +1,161 @@
+"""The `domain` and `time` statements: factors, cuts, and whether a point lies within them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from martdsl.errors import MartError, Span
+from martdsl.language.syntax import Statement
+from martdsl.symbolic.calculus import Space
+from martdsl.symbolic.kinds.probes import Probes, scatter, split
+from martdsl.symbolic.leaves import Array
+from martdsl.symbolic.lowering.guards import blame
+from martdsl.symbolic.lowering.meanings import require_only
+from martdsl.symbolic.lowering.problem import Problem
+from martdsl.symbolic.lowering.where import NEVER, Junction, Test, joined, lower_where
+from martdsl.symbolic.outline import Factor, Floats, Region, Time
+from martdsl.symbolic.ranges import ranges_of
+from martdsl.symbolic.smoothness import is_smooth
+from martdsl.symbolic.tensor import Tensor
+
+_ROUNDING = 1e-9
+_TRIES = 160
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    space: Space
+    factors: tuple[Factor, ...]
+    clock: Factor | None  # the interval of time
+    where: Junction
+
+    @property
+    def columns(self) -> tuple[Factor, ...]:
+        return (*self.factors, self.clock) if self.clock else self.factors
+
+    @property
+    def cuts(self) -> list[Tensor]:
+        return [test.level for test in self.where.tests()]
+
+    @property
+    def region(self) -> Region | None:
+        return _region(self.where, [0]) if self.where.parts else None
+
+    @property
+    def is_bounded(self) -> bool:
+        return all(np.isfinite(factor.upper - factor.lower).all() for factor in self.factors)
+
+    @property
+    def has_boundary(self) -> bool:
+        sides = (factor for factor in self.factors if factor.shape != "periodic")
+        return bool(self.where.parts) or any(np.isfinite([side.lower, side.upper]).any() for side in sides)
+
+    @cached_property
+    def probes(self) -> Probes:
+        size = sum(len(factor.lower) for factor in self.columns)
+        count, random = 24 if size <= 30 else 8 if size <= 300 else 3, np.random.default_rng(0)
+        points = scatter(self.columns, count, random)
+        found = []
+        if self.where.parts:
+            # A cut may leave little but a corner or the middle, as a simplex does.
+            tries = scatter(self.columns, min(_TRIES, 6 * count), random)
+            corner = np.concatenate([np.where(np.isfinite(f.lower), f.lower, 0) for f in self.columns])
+            cornered = all(factor.shape != "ball" and np.isfinite(factor.lower).all() for factor in self.factors)
+            for point in (*tries, *(corner + (points - corner) / size if cornered else ())):
+                if len(found) < count and _holds(self.where, split(self.space, point), {}):
+                    found.append(point)
+        return Probes(self.space, np.array(found) if found else points, inside=bool(found or not self.where.parts))
+
+    def time(self, data_at_end: bool = False) -> Time | None:
+        clock = self.clock
+        return Time(clock.name, float(clock.lower[0]), float(clock.upper[0]), data_at_end) if clock else None
+
+    def is_smooth(self, function: Tensor, interior: bool) -> bool:
+        return is_smooth(function, ranges_of(self.space, self.factors, self.time(), interior))
+
+    def check_defined(self, function: Tensor, role: str) -> None:
+        """On an open side a sound formula may overflow, so there it must fail at every probe."""
+        undefined = np.isnan(self.probes(function))
+        if self.probes.inside and (undefined.any() if self.is_bounded else undefined.all()):
+            point = self.probes.points[undefined.argmax()]
+            shown = ", ".join(f"{entry:.3g}" for entry in point[:4]) + ", ..." * (len(point) > 4)
+            remedy = "look for a root or a log of a negative number"
+            raise MartError(f"{role} has no real value at the point ({shown})", remedy=remedy)
+
+    def check_inside(self, point: Floats, spans: dict[str, Span]) -> None:
+        """Of the variables that `spans` names, and of the cuts if it names them all."""
+        values = split(self.space, point)
+        for factor, value in zip(self.columns, values.values(), strict=True):
+            if factor.name in spans and (fault := outside(factor, np.reshape(value, (1, -1)))):
+                what = "interval of time" if factor is self.clock else "domain"
+                raise MartError(f"this point is outside the {what}: {fault}", spans[factor.name], "move it inside")
+        if self.where.parts and all(factor.name in spans for factor in self.factors):
+            slack = {test: _ROUNDING * np.nanmedian(np.abs(self.probes(test.level))) for test in self.where.tests()}
+            if not _holds(self.where, values, slack):
+                message = "this point is outside the domain: it does not meet the condition after `where`"
+                raise MartError(message, spans[self.factors[0].name], "move it inside")
+
+
+def outside(factor: Factor, points: Floats) -> str:
+    """Why one of these rows does not lie in the factor; "" if all do."""
+    lower, upper = factor.lower, factor.upper
+    if factor.shape == "ball":
+        distance, radius = np.linalg.norm(points - (lower + upper) / 2, axis=1).max(), (upper[0] - lower[0]) / 2
+        fault = f"{factor.name} is at a distance of {distance:.4g} from the center, and the radius is {radius:.4g}"
+        return fault if distance > radius * (1 + _ROUNDING) else ""
+    slack = _ROUNDING * np.nan_to_num(upper - lower, posinf=0)
+    rows, places = np.nonzero((points < lower - slack) | (points > upper + slack))
+    if factor.shape == "periodic" or not len(rows):
+        return ""
+    name, place = factor.name if factor.scalar else f"{factor.name}[{places[0] + 1}]", places[0]
+    return f"{name} = {points[rows[0], place]:.6g} is not in [{lower[place]:.6g}, {upper[place]:.6g}]"
+
+
+def read_domain(problem: Problem) -> Domain:
+    space, statements = problem.space, problem.declared.all("domain")
+    clock = None
+    if statement := problem.declared.one("time"):
+        clock = _factor(problem, statement)
+        if clock.shape != "box" or not np.isfinite(clock.upper - clock.lower).all():
+            remedy = "write [START, END]; for an infinite horizon or a steady state, leave `time` out"
+            raise MartError("time must be a finite interval", statement.value.span, remedy)
+    where = joined("and", *(_cut(problem, statement) for statement in statements))
+    return Domain(space, tuple(_factor(problem, statement) for statement in statements), clock, where)
+
+
+def _factor(problem: Problem, statement: Statement) -> Factor:
+    found = problem.set_of(statement)
+    return Factor(statement.name, found.kind, *found.bounds(), not found.shape, statement.span)
+
+
+def _cut(problem: Problem, statement: Statement) -> Junction:
+    if statement.where is None:
+        return joined("and")
+    with blame(statement.where.span):
+        where = lower_where(problem.lowering, statement.where)
+        if where == NEVER:
+            raise MartError("the domain is empty: this condition never holds", remedy="change the condition")
+        for test in where.tests():
+            require_only(test.level, problem.space.variables, "a domain")
+            if test.relation in ("==", "!="):
+                raise MartError("a set where two things are equal has no volume", remedy="cut a domain with < and >")
+        return where
+
+
+def _region(node: Junction | Test, next_column: list[int]) -> Region:
+    if isinstance(node, Test):
+        first = next_column[0]
+        next_column[0] += node.level.sizes[0] if node.level.shape else 1
+        return Region(node.join, tuple(range(first, next_column[0])))
+    parts: list[Region | int] = []
+    for region in [_region(part, next_column) for part in node.parts]:
+        parts += region.parts if region.join == node.join or len(region.parts) == 1 else [region]
+    return parts[0] if len(parts) == 1 and isinstance(parts[0], Region) else Region(node.join, tuple(parts))
+
+
+def _holds(node: Junction | Test, values: dict[Array, Floats], slack: dict[Test, float]) -> bool:
+    combine = all if node.join == "and" else any
+    if isinstance(node, Test):
+        return combine(np.atleast_1d(node.level.evaluate(values) >= -slack.get(node, 0)))
+    return combine(_holds(part, values, slack) for part in node.parts)

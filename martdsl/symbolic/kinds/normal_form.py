@@ -1,0 +1,151 @@
+"""Brings any arrangement of an equation to `diffusion : hessian(u) / 2 + lower_order + sign*eigenvalue*mass*u = 0`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import sympy
+
+from martdsl.errors import MartError, UnsupportedError
+from martdsl.symbolic.calculus import partial
+from martdsl.symbolic.indexing import take
+from martdsl.symbolic.kinds.probes import Probes
+from martdsl.symbolic.leaves import Array, Expr, arrays_in
+from martdsl.symbolic.lowering.problem import Problem
+from martdsl.symbolic.nodes import Indicator, Sign, Step
+from martdsl.symbolic.outline import Floats
+from martdsl.symbolic.sums import subexpressions
+from martdsl.symbolic.tensor import Tensor
+
+_EIGENVALUES_UP_TO = 300  # a larger diffusion matrix is tested along some directions only
+
+
+@dataclass(frozen=True)
+class NormalForm:
+    diffusion: Tensor  # a scalar, a diagonal or a matrix
+    lower_order: Tensor
+    time_sign: int = 0  # the coefficient of the time derivative
+    eigenvalue_sign: int = 0
+    mass: Tensor | None = None
+
+
+def is_linear(tensor: Tensor, *arrays: Array) -> bool:
+    """Up to a term without these arrays."""
+    switches = (node for node in subexpressions(tensor.body) if isinstance(node, Indicator | Sign))
+    if any(not arrays_in(node).isdisjoint(arrays) for node in switches):
+        return False
+    return not any(partial(tensor, array).depends_on(*arrays) for array in arrays)
+
+
+def normal_form(problem: Problem, probes: Probes, residual: Tensor) -> NormalForm:
+    space, u = problem.space, problem.unknown
+    name = u.value.name
+    if not residual.depends_on(u.value, u.gradient, u.hessian):
+        raise MartError(f"the unknown `{name}` does not occur in the equation", remedy=f"state it in terms of {name}")
+    if not is_linear(residual, u.hessian):
+        message = "the equation is not linear in the second derivatives"
+        raise UnsupportedError(message, remedy="for a Bellman equation, state the control problem with `control`")
+    residual = _without_quotient(problem, residual)
+    diffusion = 2 * space.by_hessian(residual, u.hessian)
+    if diffusion.is_zero:
+        remedy = f"martdsl solves second-order equations: add a diffusion term such as laplacian({name})"
+        raise UnsupportedError("the equation has no second derivative in space", remedy=remedy)
+    sign = _definite_sign(diffusion, probes, certain=not diffusion.depends_on(u.value, u.gradient))
+    diffusion, lower_order = sign * diffusion, sign * residual.substitute({u.hessian: 0})
+    if space.time is not None:
+        return _with_time(problem, probes, diffusion, lower_order)
+    if problem.declared.one("eigenvalue"):
+        return _with_eigenvalue(problem, probes, diffusion, lower_order)
+    return NormalForm(diffusion, lower_order)
+
+
+def _without_quotient(problem: Problem, residual: Tensor) -> Tensor:
+    """Multiplies out an equation that was divided by the unknown, as in `-laplacian(u)/u + V = E`."""
+    u = problem.unknown
+    if not residual.body.has(1 / u.value):
+        return residual
+    cleared = residual.map(lambda body: _times(body, u.value))
+    return cleared if is_linear(cleared, u.value, u.gradient, u.hessian) else residual
+
+
+def _times(expr: Expr, factor: Expr) -> Expr:
+    """The product, taken into each sum that holds the factor's reciprocal."""
+    if expr.is_Add:
+        return sympy.Add(*(_times(term, factor) for term in expr.args))
+    factors = sympy.Mul.make_args(expr)
+    inner = next((part for part in factors if part.is_Add and part.has(1 / factor)), None)
+    if inner is None or 1 / factor in factors:
+        return expr * factor
+    return expr / inner * _times(inner, factor)
+
+
+def _definite_sign(diffusion: Tensor, probes: Probes, certain: bool) -> int:
+    """Without `certain` the sign depends on the solution, and the commoner one at the probes is taken."""
+    values = probes(diffusion)
+    rows = [_spectrum(row) if diffusion.rank == 2 else np.atleast_1d(row) for row in values if np.isfinite(row).all()]
+    if not rows:
+        raise MartError("the coefficient of the second derivatives has no finite value", remedy="check its formula")
+    positive, negative = sum((row > 0).any() for row in rows), sum((row < 0).any() for row in rows)
+    if positive and negative and certain and probes.inside:
+        raise MartError(
+            "the equation is not elliptic: its second derivatives have coefficients of both signs, as in a hyperbolic "
+            "(wave) equation",
+            remedy="check the signs; the matrix of these coefficients must be semi-definite on the whole domain",
+        )
+    if not positive + negative and diffusion.is_constant:
+        message = "the coefficient of the second derivatives is 0"
+        raise UnsupportedError(message, remedy="martdsl solves second-order equations: make it positive")
+    return 1 if positive >= negative else -1
+
+
+def _spectrum(matrix: Floats) -> Floats:
+    """Numbers with the signs of the eigenvalues, whatever the units of each coordinate. Rounding errors are 0."""
+    scale = np.sqrt(np.abs(np.diagonal(matrix)))
+    scale[scale == 0] = scale.max() or 1
+    scaled = matrix / scale / scale[:, None]
+    if len(matrix) <= _EIGENVALUES_UP_TO:
+        values = np.linalg.eigvalsh(scaled)
+    else:
+        directions = np.random.default_rng(0).normal(size=(len(matrix), 32))
+        values = np.concatenate([np.diagonal(scaled), np.mean(directions * (scaled @ directions), axis=0)])
+    return np.where(np.abs(values) > 1e-9 * np.abs(values).max(), values, 0)
+
+
+def _with_time(problem: Problem, probes: Probes, diffusion: Tensor, lower_order: Tensor) -> NormalForm:
+    space, u = problem.space, problem.unknown
+    rate = take(Tensor.of(u.gradient), space.width)
+    coefficient, term = partial(lower_order, rate), f"diff({u.value.name}, {space.columns[-1].name})"
+    if coefficient.is_zero:
+        remedy = f"add {term}, or remove `time` for a steady state"
+        raise MartError("the equation has no time derivative", remedy=remedy)
+    if not (partial(coefficient, rate).is_zero and partial(diffusion, rate).is_zero):
+        raise UnsupportedError(f"the equation is not linear in {term}", remedy=f"solve it for {term}")
+    if not (sign := probes.sign(coefficient)):
+        message = f"the coefficient of {term} is 0 or changes its sign, so the problem is ill-posed"
+        raise MartError(message, remedy="it must keep one sign on the whole domain")
+    size = sign * coefficient
+    if size.body == 1:
+        return NormalForm(diffusion, lower_order, time_sign=sign)
+    steady = Tensor.of(u.gradient).map(lambda entry: entry * Step(space.dimension - entry.args[1]))
+    return NormalForm(diffusion / size, sign * rate + lower_order.substitute({u.gradient: steady}) / size, sign)
+
+
+def _with_eigenvalue(problem: Problem, probes: Probes, diffusion: Tensor, terms: Tensor) -> NormalForm:
+    u, eigenvalue = problem.unknown, problem.eigenvalue
+    term = f"{eigenvalue.name}*{u.value.name}"
+    if not terms.depends_on(eigenvalue) and not diffusion.depends_on(eigenvalue):
+        raise MartError(f"the eigenvalue `{eigenvalue.name}` does not occur in the equation", remedy=f"add {term}")
+    weighted = partial(terms, eigenvalue)
+    weight = partial(weighted, u.value)
+    if (
+        diffusion.depends_on(eigenvalue)
+        or not is_linear(terms, eigenvalue)
+        or weighted.depends_on(u.gradient)
+        or weight.depends_on(u.value)
+        or not weighted.substitute({u.value: 0}).is_zero
+    ):
+        remedy = f"it may occur only as {term} times a weight; in place of a square such as k^2, declare the square"
+        raise UnsupportedError("the eigenvalue does not just multiply the unknown", remedy=remedy)
+    if not (sign := probes.sign(weight)):
+        message = f"the weight of {term} is 0 or changes its sign"
+        raise UnsupportedError(message, remedy="it must keep one sign on the whole domain")
+    return NormalForm(diffusion, terms.substitute({eigenvalue: 0}), eigenvalue_sign=sign, mass=sign * weight)

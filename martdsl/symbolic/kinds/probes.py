@@ -1,0 +1,81 @@
+"""A few points of the domain, at which signs and identities are checked in numbers."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from martdsl.symbolic.calculus import Space
+from martdsl.symbolic.leaves import Array, whole
+from martdsl.symbolic.outline import Factor, Floats
+from martdsl.symbolic.tensor import Tensor
+
+# An open side does not tell its units, so it is probed on every scale.
+_SCALES = (1.0, 0.3, 3.0, 1.0, 10.0, 1e-2, 100.0, 1e-4, 1e-6, 1e-8, 1e-10, 1e4)
+
+
+class Probes:
+    def __init__(self, space: Space, points: Floats, inside: bool = True) -> None:
+        """Without `inside`, no point was found within the domain's cuts, and a wrong sign proves nothing."""
+        self.space, self.points, self.inside = space, points, inside
+        self._free: dict[Array, Floats] = {}
+        self._random = np.random.default_rng(1)
+
+    def fix(self, array: Array, values: Floats) -> None:
+        """Gives an array these values, a row for each point. Others get numbers between 0.1 and 0.9."""
+        self._free[array] = values
+
+    def __call__(self, tensor: Tensor, given: Mapping[Array, ArrayLike] | None = None) -> Floats:
+        """A row for each point, or one row for a constant."""
+        if tensor.is_constant:
+            return np.asarray(tensor.evaluate(), float)[None]
+        free = [array for array in tensor.arrays if array.varies != "never" and array.column is None]
+        for array in sorted(free, key=lambda array: array.serial):
+            if array not in self._free:
+                self.fix(array, self._random.uniform(0.1, 0.9, (len(self.points), *map(whole, array.shape))))
+        rows = [
+            tensor.evaluate({**split(self.space, point), **{a: self._free[a][row] for a in free}, **(given or {})})
+            for row, point in enumerate(self.points)
+        ]
+        return np.array(rows, float)
+
+    def agree(self, first: Tensor, second: Tensor) -> bool:
+        if (first - second).is_zero:
+            return True
+        zero = 0 * (first - second)
+        left, right = (values.reshape(len(values), -1) for values in (self(first + zero), self(second + zero)))
+        with np.errstate(all="ignore"):
+            gap, size = np.abs(left - right).max(1), (np.abs(left) + np.abs(right)).max(1)
+        finite = np.isfinite(size)
+        return bool(finite.any() and (gap <= 1e-6 * size)[finite].all())
+
+    def sign(self, tensor: Tensor) -> int:
+        """+1 or -1 if the scalar takes that sign and never the other; else 0."""
+        values = self(tensor)
+        positive, negative = np.sum(values > 0), np.sum(values < 0)
+        return 0 if positive and negative and self.inside else int(np.sign(positive - negative))
+
+
+def split(space: Space, point: Floats) -> dict[Array, Floats]:
+    """The variables of one row of points."""
+    starts = [whole(array.column) for array in space.columns]
+    return {
+        array: point[start : start + whole(array.shape[0])] if array.shape else point[start]
+        for array, start in zip(space.columns, starts, strict=True)
+    }
+
+
+def scatter(factors: Sequence[Factor], count: int, random: np.random.Generator) -> Floats:
+    return np.hstack([_scatter(factor, count, random) for factor in factors])
+
+
+def _scatter(factor: Factor, count: int, random: np.random.Generator) -> Floats:
+    lower, upper = factor.lower, factor.upper
+    normal = random.normal(size=(count, len(lower)))
+    if factor.shape == "ball":
+        reach = random.uniform(0.02, 0.98, (count, 1)) / np.linalg.norm(normal, axis=1, keepdims=True)
+        return np.asarray((lower + upper) / 2 + (upper - lower) / 2 * normal * reach)
+    far = normal * np.resize(_SCALES, count)[:, None]
+    with np.errstate(invalid="ignore"):
+        choices = [lower + (upper - lower) * random.uniform(0.01, 0.99, far.shape), lower + abs(far), upper - abs(far)]
+    return np.select([np.isfinite(upper - lower), np.isfinite(lower), np.isfinite(upper)], choices, far)

@@ -1,0 +1,98 @@
+"""A density that is known by a table of samples, and the problems that need nothing else."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from martdsl.errors import MartError
+from martdsl.language import syntax
+from martdsl.symbolic.calculus import Space
+from martdsl.symbolic.indexing import integer
+from martdsl.symbolic.kinds.domain import Domain, outside
+from martdsl.symbolic.leaves import Array, whole
+from martdsl.symbolic.lowering.calls import arrange_arguments
+from martdsl.symbolic.lowering.guards import blame
+from martdsl.symbolic.lowering.problem import Problem
+from martdsl.symbolic.lowering.where import ALWAYS
+from martdsl.symbolic.outline import Density, Factor
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+def read_samples(problem: Problem, factors: Sequence[Factor]) -> Density:
+    """With no `factors`, every column that is not set aside is a coordinate."""
+    from martdsl import tables
+
+    (statement,), call = problem.declared.all("density"), problem.samples_call()
+    if call is None:
+        raise MartError("this problem needs samples", statement.value.span, 'write: density rho = samples("FILE")')
+    given = arrange_arguments(call, ("file",), ("columns",))
+    table = tables.read_table(problem.path(given["file"]), given["file"].span)
+    classify, labels, set_aside = problem.declared.one("classify"), None, list(problem.column_names)
+    if classify and isinstance(name := classify.value, syntax.String):
+        labels = tables.labels(table, name.text, name.span)
+        set_aside.append(name.text)
+        if len(set(labels) - {""}) < 2:
+            raise MartError("fewer than two classes have a labelled row", name.span, "label a row of each class")
+    columns = tables.numbers(table, problem.column_names, call.span) if problem.column_names else None
+    names = _listed(given["columns"]) if "columns" in given else _coordinates(table, set_aside, factors)
+    size = sum(len(factor.lower) for factor in factors)
+    if not names or (factors and len(names) != size):
+        message = f"the samples have {len(names)} columns" + (f", but the domain has {size} dimensions" * bool(size))
+        raise MartError(message, call.span, 'choose them: samples("FILE", columns=["a", "b"])')
+    samples, start = tables.numbers(table, names, call.span), 0
+    if len(samples) < 3:
+        raise MartError(f"{len(samples)} samples are too few", call.span, "give at least 3 rows")
+    for factor in factors:
+        if fault := outside(factor, samples[:, start : start + len(factor.lower)]):
+            raise MartError(f"a sample is outside the domain: {fault}", call.span, "widen the domain")
+        start += len(factor.lower)
+    spelt = tuple(tables.column_name(table, name) or name for name in names)
+    return Density(statement.span, samples=samples, column_names=spelt, columns=columns, labels=labels)
+
+
+def column_headers(name: str, size: int, scalar: bool) -> list[str]:
+    return [name] if scalar else [f"{name}{place + 1}" for place in range(size)]
+
+
+def domain_of(density: Density) -> Domain:
+    """The whole space of the samples' columns."""
+    size = len(density.column_names)
+    factor = Factor("x", "box", np.full(size, -np.inf), np.full(size, np.inf), False, density.span)
+    return Domain(Space.of([Array("x", (size,))]), (factor,), None, ALWAYS)
+
+
+def read_clusters(problem: Problem, density: Density | None) -> int | None:
+    statement = problem.declared.one("cluster")
+    if statement is None or not statement.values or density is None or density.samples is None:
+        return None
+    with blame(statement.value.span):
+        role = "the number of clusters"
+        count = whole(integer(problem.lowering.constant(problem.sound(statement).value, role), role))
+        if not 2 <= count < len(density.samples):
+            message = f"{role} must be at least 2, and less than the {len(density.samples):,} samples"
+            raise MartError(message, remedy="give another, or leave it out to have it picked")
+        return count
+
+
+def _listed(node: syntax.Node) -> list[str]:
+    items = node.items if isinstance(node, syntax.Vector) else (node,)
+    names = [item.text for item in items if isinstance(item, syntax.String)]
+    if len(set(names)) != len(items):
+        raise MartError("`columns` must list different names", node.span, 'write: columns=["a", "b"]')
+    return names
+
+
+def _coordinates(table: DataFrame, set_aside: Sequence[str], factors: Sequence[Factor]) -> list[str]:
+    """The columns that are named as the domain variables, in their order; else all that are left."""
+    from martdsl.tables import column_name
+
+    taken = {column_name(table, name) for name in set_aside}
+    left = [str(column) for column in table.columns if column not in taken]
+    headers = [header for f in factors for header in column_headers(f.name, len(f.lower), f.scalar)]
+    folded = {name.casefold() for name in left}
+    return headers if headers and all(header.casefold() in folded for header in headers) else left

@@ -1,0 +1,232 @@
+"""Lowers an expression to a tensor."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import sympy
+
+from martdsl.errors import MartError
+from martdsl.language import limits, syntax
+from martdsl.symbolic import indexing
+from martdsl.symbolic.calculus import Unknown
+from martdsl.symbolic.constants import data
+from martdsl.symbolic.functions import CONSTANTS
+from martdsl.symbolic.indexing import TRUE, Loop, all_of, take
+from martdsl.symbolic.leaves import Array, Expr, whole
+from martdsl.symbolic.lowering import guards, meanings
+from martdsl.symbolic.lowering.calls import Average, lower_call
+from martdsl.symbolic.lowering.dynamics import Increment
+from martdsl.symbolic.lowering.laws import Component
+from martdsl.symbolic.nodes import Mask
+from martdsl.symbolic.tensor import Tensor, entrywise, stack
+
+if TYPE_CHECKING:
+    from martdsl.symbolic.lowering.problem import Problem
+
+_OPERATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "*": operator.mul,
+    "/": operator.truediv,
+    "@": operator.matmul,
+    "^": operator.pow,
+}
+_SPELT_OUT = 100  # a longer list of numbers becomes an array, which SymPy never looks into
+
+
+@dataclass(frozen=True)
+class Scope:
+    bound: Mapping[str, Tensor] = field(default_factory=dict)  # parameters and loop variables
+    given: Tensor = TRUE  # what the enclosing loops and conditionals assure
+    differentials: bool = False
+
+    def assuming(self, condition: Tensor) -> Scope:
+        return self if condition.shape else replace(self, given=all_of(self.given, condition))
+
+
+TOP, ITO = Scope(), Scope(differentials=True)
+
+
+class Lowering:
+    """One reading of the file. The equation and the reports read the same definitions with different unknowns."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        unknown: Unknown | None = None,
+        eigenvalue: Array | None = None,
+        opaque_density: bool = False,
+        law_size: Expr = None,
+    ) -> None:
+        """With `law_size`, each law is read as a placeholder for one of that dimension, and not as its density."""
+        self.problem, self._unknown, self._eigenvalue = problem, unknown, eigenvalue
+        self.opaque_density, self.law_size = opaque_density, law_size
+        self.definitions: dict[str, Tensor] = {}  # those that are not constant
+        self.averages: dict[Array, Average] = {}
+        self.laws: dict[Array, Component] = {}
+        self._depth = self._operations = 0
+
+    @property
+    def unknown(self) -> Unknown:
+        return self._unknown or self.problem.unknown
+
+    @property
+    def eigenvalue(self) -> Array:
+        return self.problem.eigenvalue if self._eigenvalue is None else self._eigenvalue
+
+    def value(self, node: syntax.Node, scope: Scope = TOP) -> Tensor:
+        """A condition counts as 1 where it holds, and as 0 elsewhere."""
+        tensor = self.lower(node, scope)
+        return tensor.map(Mask) if meanings.is_condition(tensor) else tensor
+
+    def condition(self, node: syntax.Node, scope: Scope = TOP) -> Tensor:
+        tensor = self.lower(node, scope)
+        if not meanings.is_condition(tensor):
+            raise MartError(f"`{node.source}` is not a condition", node.span, "compare it with something: a < b")
+        return tensor
+
+    def constant(self, node: syntax.Node, role: str) -> Tensor:
+        tensor = self.value(node)
+        with guards.blame(node.span):
+            meanings.require_only(tensor, (), role)
+        return tensor
+
+    def lower(self, node: syntax.Node, scope: Scope = TOP) -> Tensor:
+        self._operations = self._operations + 1 if self._depth else 0
+        self._depth += 1
+        try:
+            with guards.blame(node.span):
+                if self._depth > limits.EXPANDED_NESTING:
+                    raise guards.too_deep()
+                if self._operations > limits.EXPANDED_OPERATIONS:
+                    raise guards.too_long()
+                tensor = self._lower(node, scope)
+                guards.check_size(tensor)
+                return tensor
+        finally:
+            self._depth -= 1
+
+    def loops(self, node: syntax.Comprehension, scope: Scope) -> tuple[Tensor, list[Loop], Tensor]:
+        """The element, the loops and the closing condition."""
+        loops = []
+        for loop in node.loops:
+            with guards.blame(loop.range.span):
+                first, last = (self.value(end, scope) for end in (loop.range.first, loop.range.last))
+                loops.append(Loop.over(first, last, scope.given))
+                guards.check_length(whole(loops[-1].index.size), "a range")
+            scope = replace(scope, bound={**scope.bound, loop.name.text: loops[-1].value}).assuming(loops[-1].condition)
+        condition = TRUE if node.condition is None else self.condition(node.condition, scope)
+        return self.value(node.element, scope.assuming(condition)), loops, condition
+
+    def increments(self) -> dict[Array, Increment]:
+        """What the `dynamics` say of each domain variable."""
+        return self.problem.once((self, "dynamics"), lambda: meanings.increments(self, ITO))
+
+    def _lower(self, node: syntax.Node, scope: Scope) -> Tensor:
+        match node:
+            case syntax.Number():
+                return Tensor.of(node.value)
+            case syntax.Given():
+                values = np.asarray(node.value, float)
+                return data(node.name, values, node.span) if values.ndim else Tensor.of(float(values))
+            case syntax.Name():
+                return self._name(node.text, scope)
+            case syntax.Unary(operator="-"):
+                return -self.value(node.operand, scope)
+            case syntax.Unary():
+                return indexing.opposite(self.condition(node.operand, scope))
+            case syntax.Arithmetic():
+                return self._arithmetic(node, scope)
+            case syntax.Comparison():
+                sides = [self.value(operand, scope) for operand in node.operands]
+                return all_of(*map(indexing.compare, node.operators, sides, sides[1:]))
+            case syntax.Logic():
+                return self._logic(node, scope)
+            case syntax.Conditional():
+                return self._conditional(node, scope)
+            case syntax.Index():
+                return self._index(node, scope)
+            case syntax.Vector():
+                return self._vector(node, scope)
+            case syntax.Call():
+                return lower_call(self, node, scope)
+            case syntax.String():
+                raise MartError("text is not a number", remedy=f"to read a file, write load({node.source})")
+        raise MartError("a `for` cannot stand here", remedy="put it in [ ], or in sum, prod, mean, min or max")
+
+    def _name(self, name: str, scope: Scope) -> Tensor:
+        if name in scope.bound:
+            return scope.bound[name]
+        if scope.differentials and name in self.problem.declared.differentials():
+            return meanings.differential(self, name, ITO)
+        if statement := self.problem.declared.by_name.get(name):
+            return meanings.declared_value(self, statement)
+        return CONSTANTS["pi" if name == "π" else name]
+
+    def _arithmetic(self, node: syntax.Arithmetic, scope: Scope) -> Tensor:
+        result, *rest = (self.value(operand, scope) for operand in node.operands)
+        if node.operators[0] in "+-":
+            signed = (term if sign == "+" else -term for sign, term in zip(node.operators, rest, strict=True))
+            return entrywise(sympy.Add, result, *signed)
+        for symbol, operand in zip(node.operators, rest, strict=True):
+            result = _OPERATORS[symbol](result, operand)
+            guards.check_size(result)
+        return result
+
+    def _logic(self, node: syntax.Logic, scope: Scope) -> Tensor:
+        """As in `i > 1 and x[i-1] > 0`, each operand may rely on those before it."""
+        is_and, parts = node.operators[0] == "and", []
+        for operand in node.operands:
+            parts.append(self.condition(operand, scope))
+            scope = scope.assuming(parts[-1] if is_and else indexing.opposite(parts[-1]))
+        return all_of(*parts) if is_and else indexing.any_of(*parts)
+
+    def _conditional(self, node: syntax.Conditional, scope: Scope) -> Tensor:
+        condition = self.condition(node.condition, scope)
+        if not condition.shape and (known := Mask(condition.body)) in (0, 1):
+            return self.value(node.then if known else node.otherwise, scope)
+        then = self.value(node.then, scope.assuming(condition))
+        otherwise = self.value(node.otherwise, scope.assuming(indexing.opposite(condition)))
+        return indexing.conditional(condition, then, otherwise)
+
+    def _index(self, node: syntax.Index, scope: Scope) -> Tensor:
+        base = self.value(node.base, scope)
+        if self.eigenvalue.shape and base.body == take(modes := Tensor.of(self.unknown.value), 1).body:
+            base = modes if isinstance(node.base, syntax.Name) else base
+        selectors = [
+            (self.value(subscript.first, scope), self.value(subscript.last, scope))
+            if isinstance(subscript, syntax.Range)
+            else self.value(subscript, scope)
+            for subscript in node.subscripts
+        ]
+        if not base.shape:
+            raise MartError(f"`{node.base.source}` is a scalar, and has no entries", remedy="remove the index")
+        return take(base, *selectors, given=scope.given)
+
+    def _vector(self, node: syntax.Vector, scope: Scope) -> Tensor:
+        if isinstance(first := node.items[0], syntax.Comprehension):
+            if len(first.loops) > 1 or first.condition is not None:
+                remedy = "nest the brackets for a matrix, and write `a if condition else b` for the entry"
+                raise MartError("a list takes one `for`, and no closing `if`", remedy=remedy)
+            element, (loop,), _ = self.loops(first, scope)
+            return indexing.comprehension(element, loop)
+        numbers = _numbers(node)
+        if numbers is not None and numbers.size > _SPELT_OUT:
+            return data("numbers", numbers, node.span)
+        return stack([self.value(item, scope) for item in node.items])
+
+
+def _numbers(node: syntax.Node) -> np.typing.NDArray[np.float64] | None:
+    """The array, if the node spells out nothing but numbers."""
+    match node:
+        case syntax.Number():
+            return np.array(float(node.value))
+        case syntax.Unary(operator="-", operand=syntax.Number() as number):
+            return np.array(-float(number.value))
+        case syntax.Vector():
+            rows = [row for item in node.items if (row := _numbers(item)) is not None]
+            return np.array(rows) if len(rows) == len(node.items) and len({row.shape for row in rows}) == 1 else None
+    return None

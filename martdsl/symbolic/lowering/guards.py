@@ -1,0 +1,107 @@
+"""Gives errors their place in the file, collects them, and keeps expressions within the size limits."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import ParamSpec, TypeVar
+
+import sympy
+
+from martdsl.errors import MartError, MartErrors, Span
+from martdsl.language import limits
+from martdsl.symbolic.leaves import INFINITY, Expr, is_number, number
+from martdsl.symbolic.tensor import Tensor
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+_MOST_AXES = 4
+
+
+class AlreadyReportedError(MartError):
+    """The work needs a statement whose own error is on the list."""
+
+    def __init__(self) -> None:
+        super().__init__("a statement that this one needs has an error")
+
+
+@contextmanager
+def blame(span: Span) -> Iterator[None]:
+    """An error that has no place yet is given this one."""
+    try:
+        yield
+    except MartError as error:
+        error.span = error.span or span
+        raise
+    except RecursionError:
+        raise too_deep(span) from None
+
+
+class ErrorList:
+    def __init__(self, errors: list[MartError]) -> None:
+        self._errors = errors
+
+    def attempt(
+        self, span: Span, work: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Result | None:
+        """The result, or None once the error is on the list."""
+        try:
+            with blame(span):
+                return work(*args, **kwargs)
+        except MartError as error:
+            self._errors.append(error)
+            return None
+
+    def __bool__(self) -> bool:
+        return bool(self._errors)
+
+    def combined(self) -> MartError:
+        own = [error for error in self._errors if not isinstance(error, AlreadyReportedError)] or self._errors
+        distinct = list({(error.message, error.span): error for error in own}.values())
+        return distinct[0] if len(distinct) == 1 else MartErrors(distinct)
+
+
+def too_deep(span: Span | None = None) -> MartError:
+    message = f"with its definitions expanded, this is nested too deeply: the limit is {limits.EXPANDED_NESTING} levels"
+    return MartError(message, span, "simplify it")
+
+
+def too_long(span: Span | None = None) -> MartError:
+    limit = f"the limit is {limits.EXPANDED_OPERATIONS:,} operations"
+    return MartError(f"with its definitions expanded, this is too large: {limit}", span, "use vectors and `for`")
+
+
+def check_length(length: float, what: str) -> None:
+    if length > limits.DIMENSION:
+        message = f"{what} of {length:,.6g} is too large: the limit is {limits.DIMENSION:,}"
+        raise MartError(message, remedy="make it smaller")
+
+
+def check_entries(tensor: Tensor) -> None:
+    if math.prod(tensor.sizes) > limits.RESULT_ENTRIES:
+        message = f"{tensor.describe()} is too large for a result: the limit is {limits.RESULT_ENTRIES:,} entries"
+        raise MartError(message, remedy="ask for a part of it")
+
+
+def check_size(tensor: Tensor) -> None:
+    operations, depth = _measure(tensor.body)
+    if depth > limits.EXPANDED_NESTING:
+        raise too_deep()
+    if operations > limits.EXPANDED_OPERATIONS:
+        raise too_long()
+    if tensor.rank > _MOST_AXES:
+        raise MartError(f"an array may have at most {_MOST_AXES} axes", remedy="use vectors and matrices")
+    check_length(max(tensor.sizes, default=0), "a length")
+    body = tensor.body
+    if not (isinstance(body, sympy.Expr) and is_number(body)) or body.has(sympy.oo, -sympy.oo, INFINITY):
+        return
+    if not math.isfinite(number(body)):
+        remedy = "look for a division by zero, a root or log of a negative, or a number above 1e308"
+        raise MartError("this has no finite real value", remedy=remedy)
+
+
+@lru_cache(maxsize=1 << 16)
+def _measure(expr: Expr) -> tuple[int, int]:
+    """The operations and levels of the expression as a tree, found in the time of its distinct parts."""
+    parts = [_measure(arg) for arg in expr.args]
+    return 1 + sum(size for size, _ in parts), 1 + max((depth for _, depth in parts), default=0)

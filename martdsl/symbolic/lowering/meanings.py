@@ -1,0 +1,158 @@
+"""What a declared name stands for, and what an expression may depend on."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+import numpy as np
+import sympy
+
+from martdsl.errors import MartError, UnsupportedError
+from martdsl.language.names import free_names
+from martdsl.language.syntax import Statement
+from martdsl.symbolic.constants import constant
+from martdsl.symbolic.indexing import take
+from martdsl.symbolic.leaves import Array
+from martdsl.symbolic.linalg import filled
+from martdsl.symbolic.lowering.calls import average
+from martdsl.symbolic.lowering.dynamics import Increment
+from martdsl.symbolic.lowering.guards import blame
+from martdsl.symbolic.tensor import Tensor
+
+if TYPE_CHECKING:
+    from martdsl.symbolic.lowering.expressions import Lowering, Scope
+
+_DESCRIPTIONS = {"normal": "`dn`", "columns": "a `column`", "integral": "an `integral`", "expect": "an `expect`"}
+
+
+def is_condition(tensor: Tensor) -> bool:
+    return not isinstance(tensor.body, sympy.Expr)
+
+
+def require_only(tensor: Tensor, allowed: Collection[Array], role: str) -> None:
+    """Refuses a tensor that depends on anything but constants and the `allowed` arrays."""
+    others = [array for array in tensor.arrays if array.varies != "never" and array not in allowed]
+    if not others:
+        return
+    array = min(others, key=lambda other: other.serial)
+    what = _DESCRIPTIONS.get(array.name, f"`{array.name}`") if array.span is None else f"`{array.name}`"
+    if array.follows_point and (array.slope is None or array.slope.slope is None):
+        what = "a derivative of the unknown" if array.slope is not None else "a second derivative of the unknown"
+    if allowed:
+        raise MartError(f"{role} cannot depend on {what}", remedy="remove it from the expression")
+    raise MartError(f"{role} must be a constant, but it depends on {what}", remedy="use numbers and `param`s alone")
+
+
+def declared_value(lowering: Lowering, statement: Statement) -> Tensor:
+    problem = lowering.problem
+    match problem.sound(statement).word:
+        case "domain" | "time" | "control":
+            return Tensor.of(problem.variable(statement))
+        case "unknown":
+            unknown = Tensor.of(lowering.unknown.value)
+            return take(unknown, 1) if lowering.eigenvalue.shape else unknown
+        case "eigenvalue":
+            return Tensor.of(lowering.eigenvalue)
+        case "noise":
+            remedy = f"write d{statement.name}, in `dynamics` or `observe`"
+            raise MartError(f"the noise `{statement.name}` can only be used through its differential", remedy=remedy)
+        case "density":
+            return _density(lowering, statement)
+    problem.read.add(statement)
+    if statement in problem.constants:
+        return problem.constants[statement]
+    return problem.once((lowering, statement), lambda: _definition(lowering, statement))
+
+
+def _definition(lowering: Lowering, statement: Statement) -> Tensor:
+    value = lowering.lower(statement.value)
+    with blame(statement.value.span):
+        if statement.word == "param":
+            require_only(value, (), "a `param`")
+        if statement.word == "potential":
+            _check_potential(value)
+        if is_condition(value):
+            return value
+        if not value.is_constant:
+            lowering.definitions[statement.name] = value
+            return value
+        named = constant(statement.name, value, statement.span)
+        if any(array.values is not None and np.isnan(array.values).any() for array in named.arrays):
+            remedy = "look for a division by zero, or a root or log of a negative"
+            raise MartError(f"an entry of `{statement.name}` has no real value", remedy=remedy)
+        return lowering.problem.constants.setdefault(statement, named)
+
+
+def check_role(statement: Statement) -> None:
+    """What can be seen of a role without an argument to try it on."""
+    used = {use.name.text for use in free_names(statement.value, frozenset())}
+    if statement.word == "operator" and used.isdisjoint(statement.parameters):
+        remedy = f"write `operator {statement.name}(f) = ...` in terms of f, or use `let`"
+        raise MartError("an operator must act on its argument", remedy=remedy)
+
+
+def _check_potential(value: Tensor) -> None:
+    if value.shape:
+        raise MartError(f"a potential must be a scalar, not {value.describe()}", remedy="sum its entries, or use `let`")
+    if any(array.follows_point and (array.slope is None or array.slope.slope is None) for array in value.arrays):
+        raise MartError("a potential cannot hold a derivative of the unknown", remedy="use `let` or `operator`")
+
+
+def _density(lowering: Lowering, statement: Statement) -> Tensor:
+    problem = lowering.problem
+    if lowering.opaque_density:
+        return Tensor.of(problem.log_density.value).map(sympy.exp)
+    if problem.samples_call():
+        message = f"`{statement.name}` is known only by its samples, so it has no value here"
+        raise UnsupportedError(message, remedy="write expect(f) for an average under it")
+    formula = lowering.value(statement.value)
+    if lowering.law_size is not None:
+        return formula
+    law = problem.law(statement.value, problem.space.dimension)
+    if law is None:
+        return formula / average(lowering, formula, under_density=False)
+    return formula if np.isclose(law[1], 1, rtol=1e-14, atol=0) else formula / law[1]
+
+
+def differential(lowering: Lowering, name: str, scope: Scope) -> Tensor:
+    """`dt`, a noise's `dW`, or a domain variable's `dx`, which is the right side of its `dynamics`."""
+    problem, owner = lowering.problem, lowering.problem.declared.by_name.get(name[1:])
+    if owner is None or owner.word not in ("noise", "domain"):
+        return Tensor.of(problem.dt)
+    variable = problem.variable(owner)
+    if owner.word == "noise":
+        return Tensor.of(variable)
+    statement = next((line for line in problem.declared.all("dynamics") if line.name == name), None)
+    if statement is None:
+        raise MartError(f"`{owner.name}` has no dynamics", remedy=f"add: dynamics {name} = DRIFT*dt + SIGMA*dW")
+
+    def right_side() -> Tensor:
+        value = lowering.value(problem.sound(statement).value, scope)
+        if value.sizes not in ((), Tensor.of(variable).sizes):
+            message = (
+                f"the shapes differ: `{owner.name}` is {Tensor.of(variable).describe()}, and this is {value.describe()}"
+            )
+            raise MartError(message, statement.value.span, "write SIGMA @ dW for a matrix, or dot(s, dW) for a scalar")
+        return filled(1, *variable.shape) * value
+
+    return problem.once((lowering, statement), right_side, f"`{name}` is defined in terms of itself")
+
+
+def increments(lowering: Lowering, scope: Scope) -> dict[Array, Increment]:
+    """Of every domain variable. `scope` is one in which differentials are known."""
+    problem, found = lowering.problem, {}
+    lines = {statement.name: statement for statement in problem.declared.all("dynamics")}
+    for name, statement in lines.items():
+        if name not in (f"d{variable.name}" for variable in problem.space.variables):
+            remedy = f"write d{problem.space.variables[0].name}, or declare the variable with `domain`"
+            raise MartError(f"`{name}` is not the differential of a domain variable", statement.names[0].span, remedy)
+    for variable in problem.space.variables:
+        value = differential(lowering, f"d{variable.name}", scope)
+        with blame(lines[f"d{variable.name}"].value.span):
+            noises = problem.variables("noise")
+            require_only(
+                value, [*problem.space.columns, *problem.variables("control"), *noises, problem.dt], "dynamics"
+            )
+            found[variable] = Increment.of(value, problem.dt, noises)
+    return found

@@ -1,0 +1,145 @@
+"""What a file declares, each thing lowered when it is first needed."""
+
+import re
+from collections.abc import Callable, Hashable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from martdsl.errors import MartError, Span
+from martdsl.language import syntax
+from martdsl.language.names import Declarations
+from martdsl.symbolic.calculus import Space, Unknown
+from martdsl.symbolic.constants import data
+from martdsl.symbolic.leaves import Array, Expr, whole
+from martdsl.symbolic.lowering import laws
+from martdsl.symbolic.lowering.expressions import Lowering
+from martdsl.symbolic.lowering.guards import AlreadyReportedError, blame, check_length
+from martdsl.symbolic.lowering.sets import Set, lower_set
+from martdsl.symbolic.outline import Law
+from martdsl.symbolic.tensor import Tensor
+
+Result = TypeVar("Result")
+
+
+class Problem:
+    def __init__(self, declared: Declarations, folder: Path) -> None:
+        self.declared, self.folder = declared, folder
+        self.files: dict[str, Path] = {}
+        self.constants: dict[syntax.Statement, Tensor] = {}  # shared by all readings, so that each has one symbol
+        self.read: set[syntax.Statement] = set()  # the definitions that some reading has met
+        self.dt = Array("dt", (), "by call")
+        self._done: dict[Hashable, Any] = {}
+        self._begun: set[Hashable] = set()
+        self.lowering = Lowering(self)
+        self.column_names = list(dict.fromkeys(_named_columns(declared)))
+        self.columns = Array("columns", (len(self.column_names),))
+
+    def once(self, key: Hashable, work: Callable[[], Result], circular: str = "this depends on itself") -> Result:
+        """Keeps the result of the work, or its error."""
+        if key not in self._done:
+            if key in self._begun:
+                raise MartError(circular, remedy="define it without reference to itself")
+            self._begun.add(key)
+            try:
+                self._done[key] = work()
+            except MartError as error:
+                self._done[key] = error
+            finally:
+                self._begun.remove(key)
+        if isinstance(failure := self._done[key], MartError):
+            raise failure
+        result: Result = self._done[key]
+        return result
+
+    def sound(self, statement: syntax.Statement) -> syntax.Statement:
+        if statement not in self.declared.needs:
+            raise AlreadyReportedError
+        return statement
+
+    def set_of(self, statement: syntax.Statement) -> Set:
+        return self.once(("set", statement), lambda: lower_set(self.lowering, self.sound(statement).value))
+
+    def variable(self, statement: syntax.Statement) -> Array:
+        """The array of a domain variable, of time, of a control, or of a noise's differential."""
+
+        def create() -> Array:
+            name = f"d{statement.name}" if statement.word == "noise" else statement.name
+            return Array(name, self.set_of(statement).shape, "by point", statement.span)
+
+        if ("set", statement) in self._begun:
+            raise MartError(f"a set must be constant, but this depends on `{statement.name}`", remedy="use `where`")
+        return self.once(statement, create)
+
+    def variables(self, word: str) -> list[Array]:
+        return [self.variable(statement) for statement in self.declared.all(word)]
+
+    @property
+    def space(self) -> Space:
+        def create() -> Space:
+            if not (variables := self.variables("domain")):
+                raise MartError("this needs a domain", remedy="declare one: domain x in R^d")
+            if (clock := self.declared.one("time")) and self.variable(clock).shape:
+                raise MartError("time must be a scalar", clock.value.span, "write: time t in [0, T]")
+            space = Space.of(variables, *self.variables("time"))
+            with blame(self.declared.all("domain")[-1].span):
+                check_length(whole(space.dimension), "a dimension")
+            return space
+
+        return self.once("space", create)
+
+    @property
+    def unknown_name(self) -> str:
+        statement = self.declared.one("unknown")
+        return statement.name if statement else "u"
+
+    @property
+    def unknown(self) -> Unknown:
+        """As the equation has it: a scalar."""
+        return self.once("unknown", lambda: self.space.unknown(self.unknown_name))
+
+    @property
+    def eigenvalue(self) -> Array:
+        statement = self.declared.one("eigenvalue")
+        return self.once("eigenvalue", lambda: Array(statement.name if statement else "eigenvalue", (), "by call"))
+
+    @property
+    def normal(self) -> Array:
+        return self.once("normal", lambda: Array("normal", (self.space.width,)))
+
+    @property
+    def log_density(self) -> Unknown:
+        """Stands for the logarithm of the density in the equation, where its scale is to cancel."""
+        return self.once("log_density", lambda: self.space.unknown("log_density"))
+
+    def samples_call(self) -> syntax.Call | None:
+        statement = self.declared.one("density")
+        if statement and isinstance(call := statement.value, syntax.Call) and call.function.text == "samples":
+            return None if self.declared.function("samples") else call
+        return None
+
+    def law(self, node: syntax.Node, size: Expr) -> tuple[Law, float] | None:
+        """The law and its mass, if the expression is a weighted sum of laws of this dimension."""
+
+        def recognise() -> tuple[Law, float] | None:
+            reading = Lowering(self, law_size=size)
+            return laws.mixture(reading.value(node), reading.laws)
+
+        return self.once(("law", node), recognise)
+
+    def path(self, node: syntax.Node) -> Path:
+        if not isinstance(node, syntax.String) or not node.text or "\0" in node.text:
+            raise MartError("this must be the name of a file", node.span, 'write it in quotation marks: "data.csv"')
+        return self.files.setdefault(node.text, self.folder / node.text)
+
+    def load(self, node: syntax.Node, span: Span) -> Tensor:
+        from martdsl.tables import read_array
+
+        path = self.path(node)
+        name = re.sub(r"\W", "_", path.stem, flags=re.ASCII)
+        return self.once(path, lambda: data(f"table_{name}", read_array(path, node.span), span))
+
+
+def _named_columns(declared: Declarations) -> list[str]:
+    calls = (node for statement in declared.statements for node in statement.walk() if isinstance(node, syntax.Call))
+    arguments = (argument for call in calls if call.function.text == "column" for argument in call.arguments)
+    return [argument.text for argument in arguments if isinstance(argument, syntax.String)]

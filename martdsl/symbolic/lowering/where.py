@@ -1,0 +1,85 @@
+"""The condition after `where`, as a tree of tests whose level functions can be measured."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import sympy
+
+from martdsl.errors import MartError
+from martdsl.language import syntax
+from martdsl.symbolic.leaves import Expr, Shape, free_indices
+from martdsl.symbolic.lowering.guards import blame
+from martdsl.symbolic.nodes import Mask, negate
+from martdsl.symbolic.tensor import Tensor
+
+if TYPE_CHECKING:
+    from martdsl.symbolic.lowering.expressions import Lowering
+
+Join = Literal["and", "or"]
+
+
+@dataclass(frozen=True)
+class Test:
+    """`level RELATION 0`. The entries of a vector are joined by `join`."""
+
+    level: Tensor
+    relation: Literal[">", ">=", "==", "!="]
+    join: Join
+
+
+@dataclass(frozen=True)
+class Junction:
+    """With no parts, `and` always holds and `or` never does."""
+
+    join: Join
+    parts: tuple[Junction | Test, ...]
+
+    def tests(self) -> Iterator[Test]:
+        for part in self.parts:
+            yield from part.tests() if isinstance(part, Junction) else (part,)
+
+
+ALWAYS, NEVER = Junction("and", ()), Junction("or", ())
+
+
+def lower_where(lowering: Lowering, node: syntax.Node, negated: bool = False) -> Junction:
+    """An inequality of vectors holds if it does in every entry, and an equation if it does in one."""
+    match node:
+        case syntax.Logic():
+            parts = [lower_where(lowering, operand, negated) for operand in node.operands]
+            return joined("and" if (node.operators[0] == "and") != negated else "or", *parts)
+        case syntax.Unary(operator="not"):
+            return lower_where(lowering, node.operand, not negated)
+    with blame(node.span):
+        condition = lowering.condition(node)
+        if condition.rank > 1:
+            raise MartError(f"`where` cannot test {condition.describe()}", remedy="compare scalars or vectors")
+        return joined("and", _tree(negate(condition.body) if negated else condition.body, condition, negated))
+
+
+def joined(join: Join, *parts: Junction | Test) -> Junction:
+    """Flattened, and without the parts that always or never hold."""
+    kept: list[Junction | Test] = []
+    for part in parts:
+        if isinstance(part, Test) or (part.join != join and len(part.parts) > 1):
+            kept.append(part)
+        elif part.join != join and not part.parts:
+            return part
+        else:
+            kept += part.parts
+    return kept[0] if len(kept) == 1 and isinstance(kept[0], Junction) else Junction(join, tuple(kept))
+
+
+def _tree(body: Expr, condition: Tensor, negated: bool) -> Junction | Test:
+    if isinstance(body, sympy.And | sympy.Or):
+        parts = [_tree(part, condition, negated) for part in body.args]
+        return joined("and" if isinstance(body, sympy.And) else "or", *parts)
+    if (known := Mask(body)) in (0, 1):
+        return ALWAYS if known else NEVER
+    level = body.rhs - body.lhs if "<" in body.rel_op else body.lhs - body.rhs
+    shape: Shape = condition.shape if free_indices(level) else ()
+    every = body.rel_op == "!=" or (body.rel_op != "==" and not negated)
+    return Test(Tensor(shape, level), body.rel_op.replace("<", ">"), "and" if every else "or")
