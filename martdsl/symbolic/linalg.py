@@ -9,7 +9,7 @@ from sympy import S
 from martdsl.errors import MartError
 from martdsl.symbolic import nodes
 from martdsl.symbolic.indexing import integer, reduce_entries
-from martdsl.symbolic.leaves import Expr, free_indices, fresh, whole
+from martdsl.symbolic.leaves import Expr, free_indices, fresh, is_constant, whole
 from martdsl.symbolic.nodes import Delta, Table
 from martdsl.symbolic.sums import breaks, reindex, rewrite, stretches
 from martdsl.symbolic.tensor import Operand, Tensor, as_row
@@ -108,6 +108,9 @@ def inv(matrix: Tensor) -> Tensor:
     if not matrix.shape:
         return 1 / matrix
     _require_square("inv", matrix)
+    scale = sympy.Mul(*(factor for factor in sympy.Mul.make_args(matrix.body) if not free_indices(factor)))
+    if not is_constant(scale):
+        return inv(matrix / Tensor.of(scale)) / Tensor.of(scale)  # what is left may be constant
     diagonal, table = diagonal_of(matrix), _table(matrix)
     inverse = diag(1 / diagonal) if diagonal else Tensor.build(matrix.shape, lambda i, j: nodes.Inverse(table, i, j))
     if _is_known(matrix) and not np.isfinite((1 / diagonal if diagonal else inverse).evaluate()).all():

@@ -11,6 +11,7 @@ from martdsl.symbolic.ranges import Ranges, bounds
 from martdsl.symbolic.sums import subexpressions
 from martdsl.symbolic.tensor import Tensor
 
+TINY_SQUARE = sympy.Rational(1, 10**60)  # a floor under a squared norm that is divided by
 _BROKEN = (
     nodes.Indicator,
     nodes.Sign,
