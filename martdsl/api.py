@@ -10,14 +10,14 @@ from urllib.parse import quote
 from martdsl.backend import Backend, load_backend
 from martdsl.codegen import driver
 from martdsl.errors import MartError, UnsupportedError
-from martdsl.language.words import suggestion
+from martdsl.language.settings import checked_setting
 from martdsl.results import Listener, Outcome, Progress, Settings
 from martdsl.solution import storage
 from martdsl.solution.evaluation import Evaluator
 from martdsl.solution.monitor import Monitor, unfinished, with_warning
 from martdsl.solution.record import Record
 from martdsl.solution.solution import Solution
-from martdsl.solution.solvers import NEURAL_METHODS, SAMPLE_METHODS, methods_for, solver_for
+from martdsl.solution.solvers import methods_for, solver_for
 from martdsl.solution.source import Source, as_param
 from martdsl.symbolic.outline import Kind, Outline
 from martdsl.tables import read_text
@@ -29,7 +29,7 @@ class Problem:
     """A checked problem. `load` and `loads` make one."""
 
     def __init__(self, text: str, file: str, folder: Path, params: Mapping[str, object]) -> None:
-        given = {name: as_param(name, value) for name, value in params.items()}
+        given = {name: as_param(value) for name, value in params.items()}
         self.source = Source(text, file, folder.absolute(), given)
         self.outline = self.source.model.outline
 
@@ -172,27 +172,16 @@ def _run_name(source: Source) -> str:
 
 def _choose_settings(outline: Outline, asked: Mapping[str, Any], earlier: Settings | None = None) -> Settings:
     """What is asked for wins over a resumed run's settings, and those over the file's."""
-    chosen = {"method": methods_for(outline)[0], **outline.settings}
+    methods = methods_for(outline)
+    chosen = {"method": methods[0], **outline.settings}
     if earlier:
         chosen |= {**earlier.options, "method": earlier.method, "tol": earlier.tol, "seed": earlier.seed}
-    chosen |= {key: _checked(key, value) for key, value in asked.items() if value is not None}
-    _check_method(outline, chosen["method"])
+    chosen |= {key: checked_setting(key, value) for key, value in asked.items() if value is not None}
+    if chosen["method"] not in methods:
+        message = f"the method {chosen['method']} does not solve this {outline.kind} problem"
+        raise UnsupportedError(message, remedy=f"choose one of: {', '.join(methods)}")
     if earlier and chosen["method"] != earlier.method:
         message = f"the run was made by {earlier.method}, and {chosen['method']} cannot resume it"
         raise MartError(message, remedy="keep the method, or start afresh")
     main = {key: chosen.pop(key) for key in ("method", "tol", "max_time", "seed") if key in chosen}
     return Settings(**main, options=chosen)
-
-
-def _checked(key: str, value: Any) -> Any:
-    return value
-
-
-def _check_method(outline: Outline, method: str) -> None:
-    methods = methods_for(outline)
-    if method in methods:
-        return
-    choices = f"choose one of: {', '.join(methods)}"
-    if method not in (*NEURAL_METHODS, *SAMPLE_METHODS):
-        raise MartError(f"there is no method named {method!r}", remedy=suggestion(method, methods) or choices)
-    raise UnsupportedError(f"the method {method} does not solve this {outline.kind} problem", remedy=choices)

@@ -76,7 +76,7 @@ def solve(
 def _solver_settings(assignments: list[str] | None) -> dict[str, Any]:
     def parsed(text: str) -> Any:
         try:
-            return json.loads(text)
+            return int(text) if text.isdecimal() else float(text)
         except ValueError:
             return text
 

@@ -8,7 +8,6 @@ from martdsl.results import Field, Listener, Outcome, Settings
 from martdsl.symbolic.outline import Outline
 
 NEURAL_METHODS = ("martingale", "deepmartnet")
-SAMPLE_METHODS = ("graph", "galerkin", "diffusion-map", "constant")
 
 
 class Solver(Protocol):
@@ -28,7 +27,7 @@ def methods_for(outline: Outline) -> tuple[str, ...]:
         case "poisson":
             return ("graph", "galerkin", "diffusion-map", *(["martingale"] if has_formula else []))
         case "filter":
-            return SAMPLE_METHODS
+            return ("graph", "galerkin", "diffusion-map", "constant")
         case "classify" | "cluster":
             return ("graph", "diffusion-map")
         case _:

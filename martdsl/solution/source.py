@@ -65,17 +65,15 @@ class Source:
         return digest.hexdigest()
 
 
-def as_param(name: str, value: object) -> Param:
+def as_param(value: object) -> Param:
     """A number becomes its text, so that `d=50` from Python and from the command line are one problem."""
     if isinstance(value, str):
         return value.strip()
     try:
         array = np.array(value, dtype=float, order="C")
-    except (TypeError, ValueError):
-        array = np.array(np.nan)
-    if np.isnan(array).any():
-        raise MartError(f"the value given for {name} is not a number, an array of numbers or an expression as text")
-    return repr(array.item()).removesuffix(".0") if array.ndim == 0 else array
+    except (TypeError, ValueError, OverflowError):
+        array = np.array(np.nan)  # the compiler refuses it, and points at the param
+    return array if array.ndim or np.isnan(array) else repr(array.item()).removesuffix(".0")
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

@@ -10,7 +10,7 @@ from martdsl.solution.display import headline
 from martdsl.solution.evaluation import Evaluator
 from martdsl.solution.plots import control, curves, samples, slices
 from martdsl.solution.plots.panel import Panel, literal
-from martdsl.solution.solvers import SAMPLE_METHODS
+from martdsl.solution.solvers import NEURAL_METHODS
 
 FORMATS = (".png", ".pdf", ".svg")
 PANEL_WIDTH, PANEL_HEIGHT = 4.6, 3.5  # inches
@@ -50,7 +50,7 @@ def _panels(evaluator: Evaluator) -> list[Panel]:
             return samples.gain(evaluator)
         case "control":
             return control.panels(evaluator)
-        case _ if evaluator.record.settings.method in SAMPLE_METHODS:
+        case _ if evaluator.record.settings.method not in NEURAL_METHODS:
             return samples.modes(evaluator)
         case _:
             return slices.Slicer(evaluator).panels()
