@@ -14,7 +14,7 @@ from martdsl.symbolic import nodes
 from martdsl.symbolic.calculus import partial, side_by_side
 from martdsl.symbolic.evaluate import Values
 from martdsl.symbolic.functions import clip
-from martdsl.symbolic.indexing import compare, conditional, take
+from martdsl.symbolic.indexing import compare, conditional
 from martdsl.symbolic.leaves import Array, Expr, arrays_in
 from martdsl.symbolic.linalg import diagonal_of, dot, filled, inv, narrowest
 from martdsl.symbolic.ranges import Ranges, bounds
@@ -102,14 +102,6 @@ class Hamiltonian:
                 return None
             parts.append(filled(1, *control.array.shape) * part)
         return join(parts)
-
-    def split(self, controls: Tensor) -> list[Tensor]:
-        """The inverse of setting them side by side."""
-        parts, start = [], sympy.S.Zero
-        for array in self.arrays:
-            parts.append(take(controls, (start + 1, start + array.shape[0]) if array.shape else start + 1))
-            start += array.shape[0] if array.shape else 1
-        return parts
 
 
 def _entries_of(expr: Expr, arrays: Sequence[Array]) -> int:

@@ -21,7 +21,7 @@ DiffusionForm = Literal["scalar", "diagonal", "full"]
 def with_derivatives(
     name: str, columns: Sequence[Tensor], space: Space, form: DiffusionForm, summary: str, span: Span | None = None
 ) -> tuple[Function, ...]:
-    """NAME, NAME_gradient and NAME_curvature for these columns, scalars or vectors of them; nothing if there are none."""
+    """NAME, NAME_gradient and NAME_curvature for these scalar columns, or vectors of them; nothing for none."""
     if not columns:
         return ()
     diffusion = Array("diffusion", (space.dimension,) * ("scalar", "diagonal", "full").index(form))

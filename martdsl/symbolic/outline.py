@@ -67,6 +67,15 @@ class Eigenvalue:
 
 
 @dataclass(frozen=True, eq=False)
+class Control:
+    factors: tuple[Factor, ...]  # one for each `control` line; the controls stand side by side in this order
+    maximise: bool  # rewards, not costs; `hamiltonian` is minimised either way
+    in_diffusion: bool
+    closed_form: bool  # `optimal_control` is generated
+    separable: bool  # the Hamiltonian is a sum of terms in one entry each: `hamiltonian_curvature` is a diagonal
+
+
+@dataclass(frozen=True, eq=False)
 class Quantity:
     """A report, an expression to evaluate or a normalisation, and the generated function that computes it."""
 
@@ -148,6 +157,7 @@ class Outline:
     smooth_time_data: bool = False  # continuously differentiable; else its derivatives hold almost everywhere
     equation: Equation | None = None
     eigenvalue: Eigenvalue | None = None
+    control: Control | None = None
     boundaries: tuple[BoundaryLine, ...] = ()
     normalization: Quantity | None = None  # left side less right side
     reports: tuple[Quantity, ...] = ()

@@ -9,8 +9,8 @@ from martdsl.language import syntax, words
 from martdsl.language.names import DEFINITIONS
 from martdsl.symbolic.features import pick_channels, pick_features
 from martdsl.symbolic.jets import with_derivatives
+from martdsl.symbolic.kinds.bellman import add_control
 from martdsl.symbolic.kinds.boundary import add_boundaries, read_condition
-from martdsl.symbolic.kinds.control import add_control
 from martdsl.symbolic.kinds.density import add_density
 from martdsl.symbolic.kinds.domain import read_domain
 from martdsl.symbolic.kinds.draft import Differentiated, Draft
@@ -110,9 +110,8 @@ def _finish(draft: Draft, reporter: Reporter, errors: ErrorList, whole_file: Spa
     scales = [errors.attempt(line.span, _normalization, draft, reporter, line) for line in declared.all("normalize")]
     exact = [errors.attempt(line.span, reporter.exact, line, place) for place, line in enumerate(declared.all("exact"))]
     for statement in declared.needs:
-        if statement.word in DEFINITIONS and statement.word != "density" and not statement.parameters:
-            if statement not in problem.read:
-                errors.attempt(statement.span, declared_value, reporter.lowering, statement)
+        if statement.word in ("param", "let", "potential") and not (statement.parameters or statement in problem.read):
+            errors.attempt(statement.span, declared_value, reporter.lowering, statement)
     if errors:
         raise errors.combined()
 

@@ -29,11 +29,6 @@ class ControlProblem:
     span: Span  # the running cost's, or else the first control's
 
 
-def add_control(draft: Draft, conditions: Sequence[Condition]) -> None:
-    control = read_control(draft, conditions)
-    raise UnsupportedError("control problems cannot be solved yet", control.span)
-
-
 def read_control(draft: Draft, conditions: Sequence[Condition]) -> ControlProblem:
     """Also adds the terminal data to the draft."""
     problem, declared = draft.problem, draft.problem.declared

@@ -33,6 +33,7 @@ class Draft:
     differentiated: list[Differentiated] = field(default_factory=list)
     ingredients: list[Tensor] = field(default_factory=list)  # where the features are looked for
     definitions: dict[str, Tensor] = field(default_factory=dict)
+    controls: tuple[Columns, ...] = ()  # in a control problem, the last argument of the equation's functions
 
     @property
     def space(self) -> Space:

@@ -28,15 +28,15 @@ def add_equation(draft: Draft, form: NormalForm, conditions: Sequence[Condition]
     drift, potential = space.by_gradient(lower_order, u.gradient), partial(lower_order, u.value)
     in_space = space.by_gradient(lower_order, u.gradient, with_time=False)
     quasilinear = diffusion.depends_on(*state)
-    linear = not quasilinear and is_linear(lower_order, *state)
-    divergence = _divergence(space, diffusion)
+    linear = not quasilinear and not draft.controls and is_linear(lower_order, *state)
+    divergence, inputs = _divergence(space, diffusion), (*state, *draft.controls)
 
-    draft.add("diffusion", state, diffusion, "The covariance of the diffusion per unit of time.", span, compact=True)
+    draft.add("diffusion", inputs, diffusion, "The covariance of the diffusion per unit of time.", span, compact=True)
     if not diffusion.is_constant:
-        draft.add("diffusion_divergence", state, divergence, "The divergence of the diffusion's rows.", span)
-    draft.add("lower_order", state, lower_order, "The terms of the equation without second derivatives.", span)
-    draft.add("drift", state, drift, "The derivative of the lower-order terms by the gradient.", span)
-    draft.add("potential", state, potential, "The derivative of the lower-order terms by the unknown.", span)
+        draft.add("diffusion_divergence", inputs, divergence, "The divergence of the diffusion's rows.", span)
+    draft.add("lower_order", inputs, lower_order, "The terms of the equation without second derivatives.", span)
+    draft.add("drift", inputs, drift, "The derivative of the lower-order terms by the gradient.", span)
+    draft.add("potential", inputs, potential, "The derivative of the lower-order terms by the unknown.", span)
     unforced = False
     if linear:
         draft.domain.check_defined(lower_order, "a term of the equation")

@@ -24,8 +24,8 @@ def add_state(draft: Draft) -> None:
     lines = draft.problem.declared.all("dynamics")
     span = lines[0].span if len(lines) == 1 else None
     drift, shock = join([step.drift for step in increments]), join([step.shock for step in increments])
-    draft.add("state_drift", (), drift, "The coefficient of dt in the dynamics.", span)
-    draft.add("state_shock", (Columns("dW", noises),), shock, "The terms of the dynamics in the noise.", span)
+    draft.add("state_drift", draft.controls, drift, "The coefficient of dt in the dynamics.", span)
+    draft.add("state_shock", (Columns("dW", noises), *draft.controls), shock, "The dynamics' terms in the noise.", span)
     draft.set(noise_size=sum(whole(noise.shape[0]) if noise.shape else 1 for noise in noises))
 
 
