@@ -42,7 +42,7 @@ def _is_special(tokens: Sequence[Token], place: int) -> bool:
         case 1:
             return tokens[0] in ("cost", "reward") and tokens[1] in ("running", "terminal")
         case 2:
-            return tokens[0] == "eigenvalue" and tokens[2] == "modes"
+            return (tokens[0], tokens[2]) == ("eigenvalue", "modes")
     return False
 
 

@@ -80,7 +80,7 @@ def _parse(tokens: Sequence[Token], start: str, source: Source) -> Any:
     try:
         for token in tokens:
             parser.feed_token(token)
-        tree = parser.feed_eof(tokens[-1])
+        tree = parser.feed_token(Token.new_borrow_pos("$END", "", tokens[-1]))
     except UnexpectedToken as unexpected:
         raise slips.explain(tokens, unexpected.token, start == "statement", source) from None
     if _depth(tree) > limits.NESTING:

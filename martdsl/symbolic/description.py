@@ -1,7 +1,160 @@
 """What `inspect` shows: the kind of a problem and the mathematics derived from it."""
 
+from collections.abc import Iterator
+
+from martdsl.symbolic.indexing import take
+from martdsl.symbolic.leaves import Array
+from martdsl.symbolic.lowering.expressions import Scope
+from martdsl.symbolic.lowering.guards import ErrorList
 from martdsl.symbolic.model import Model
+from martdsl.symbolic.render import Renderer
+from martdsl.symbolic.tensor import Tensor
+
+Row = tuple[str, str]  # a label, and mathematics
+
+# Generated functions that are shown as they are, each with its label and symbol.
+_SHOWN = {
+    "hamiltonian": ("Hamiltonian", "H"),
+    "time_data": ("data", "g"),
+    "log_density": ("log-density", ""),
+    "observable": ("observable", "h"),
+    "state_drift": ("drift", "b"),
+    "state_shock": ("noise term", ""),
+    "observation_mean": ("observation", "H"),
+    "observation_covariance": ("its covariance", ""),
+    "cuts": ("cuts, positive inside", ""),
+}
+_FORMS = {
+    "scalar": ("σσᵀ = ({}) I", r"\sigma\sigma^\top = \left({}\right) I"),
+    "diagonal": ("σσᵀ = diag({})", r"\sigma\sigma^\top = \operatorname{{diag}}\left({}\right)"),
+    "covariance": ("(σσᵀ)", r"(\sigma\sigma^\top)"),
+    "process": ("dX = {}σ dW", r"dX = {}\sigma\,dW"),
+    "drift": ("b ds + ", r"b\,ds + "),
+    "value": ("{}({}X)", "{}({}X_s)"),
+    "integral": (" + ∫ ({}) ds", r" + \int_0^s \left({}\right) dr"),
+    "local time": (" + ∫ ({}) dL", r" + \int_0^s \left({}\right) dL"),
+    "quotient": ("{} = {}∫ ({}) / ∫ ({})", r"{} = {}\frac{{\int \left({}\right)}}{{\int {}}}"),
+    "weighted": ("-div({0} ∇{1})/{0}", r"-\frac{{\nabla \cdot ({0} \nabla {1})}}{{{0}}}"),
+    "words": ("{}", r"\text{{{}}}"),
+}
 
 
 def describe(model: Model, latex: bool) -> str:
-    return model.outline.kind
+    rows = list(_Description(model, latex).rows())
+    if latex:
+        lines = " \\\\\n".join(rf"&\text{{{label}}} && {text}" for label, text in rows)
+        return f"$$\n\\begin{{aligned}}\n{lines}\n\\end{{aligned}}\n$$\n"
+    width = max(len(label) for label, _ in rows)
+    return "".join(f"{label:{width}}  {text}\n" for label, text in rows)
+
+
+class _Description:
+    def __init__(self, model: Model, latex: bool) -> None:
+        self.outline, self.problem, self.space = model.outline, model.reporter.problem, model.reporter.domain.space
+        self.results = {f.name: f.result for f in model.module.functions if isinstance(f.result, Tensor)}
+        self.definitions, self.latex = model.module.definitions, latex
+        self.render = Renderer(self.space, self.definitions, latex)
+
+    def rows(self) -> Iterator[Row]:
+        outline = self.outline
+        yield "kind", self._form("words", outline.kind)
+        yield "dimension", str(outline.dimension)
+        if outline.density and outline.density.samples is not None:
+            yield "samples", str(len(outline.density.samples))
+        yield from self._roles()
+        if outline.weighted_laplacian:
+            density = self.problem.declared.all("density")[0].name
+            yield "weighted Laplacian", self._form("weighted", *map(self.render.name, (density, outline.unknown)))
+        if outline.equation and "lower_order" in self.results:
+            yield from self._coefficients()
+            yield from self._martingale()
+        yield from self._controls()
+        if outline.eigenvalue and "rayleigh" in self.results:
+            parts = self.results["rayleigh"], self.results["mass"] * Tensor.of(self.problem.unknown.value) ** 2
+            name, sign = self.render.name(outline.eigenvalue.name), "-" * (outline.eigenvalue.sign < 0)
+            yield "Rayleigh regulariser", self._form("quotient", name, sign, *map(self.render.formula, parts))
+        yield from self._boundaries()
+        for function, (label, symbol) in _SHOWN.items():
+            if result := self.results.get(function):
+                yield label, self.render.equation(symbol, result) if symbol else self.render.formula(result)
+
+    def _form(self, form: str, *parts: str) -> str:
+        return _FORMS[form][self.latex].format(*parts)
+
+    def _roles(self) -> Iterator[Row]:
+        """The user's definitions, under the words that they were declared with."""
+        for statement in self.problem.declared.all("potential", "operator", "let"):
+            name = self.render.name(statement.name)
+            if value := self.definitions.get(statement.name):
+                yield statement.word, self.render.equation(name, value)
+            elif statement.word == "potential" and statement in self.problem.constants:
+                yield statement.word, self.render.equation(name, self.problem.lowering.value(statement.value))
+            elif statement.word == "operator" and len(statement.parameters) == 1 and self.outline.equation:
+                scope = Scope({statement.parameters[0]: Tensor.of(self.problem.unknown.value)})
+                if applied := ErrorList([]).attempt(
+                    statement.span, self.problem.lowering.value, statement.value, scope
+                ):
+                    yield "operator", self.render.equation(f"{name}({self.render.name(self.outline.unknown)})", applied)
+
+    def _coefficients(self) -> Iterator[Row]:
+        results, render = self.results, self.render
+        diffusion = results["diffusion"]
+        if diffusion.rank == 2:
+            yield "diffusion", render.equation(self._form("covariance"), diffusion)
+        else:
+            yield "diffusion", self._form("diagonal" if diffusion.rank else "scalar", render.formula(diffusion))
+        yield "drift", render.equation("b", self._drift())
+        yield "potential term", render.equation("c", results["potential"])
+        if "source" in results:
+            yield "source", render.equation("f", results["source"])
+        else:
+            yield "lower-order terms", render.equation("F", results["lower_order"])
+        if "mass" in results:
+            yield "mass", render.equation("m", results["mass"])
+
+    def _drift(self) -> Tensor:
+        drift = take(self.results["drift"], (1, self.space.dimension))
+        return take(drift, 1) if self.space.is_scalar else drift
+
+    def _martingale(self) -> Iterator[Row]:
+        """The process takes the drift if that is known without the solution; otherwise the integral keeps it."""
+        outline, u, drift = self.outline, self.problem.unknown, self._drift()
+        drifts = not drift.is_zero and not drift.depends_on(u.value, u.gradient)
+        rate = self.results["lower_order"]
+        if drifts or drift.is_zero:
+            rate = rate.substitute({u.gradient: 0})
+        elif outline.time:
+            rate -= (1 if outline.time.data_at_end else -1) * take(Tensor.of(u.gradient), self.space.width)
+        if outline.eigenvalue:
+            rate += outline.eigenvalue.sign * self.results["mass"] * self.problem.eigenvalue * u.value
+        clock = (
+            "" if not outline.time else f"{self.render.name(outline.time.name)} {'-+'[outline.time.data_at_end]} s, "
+        )
+        martingale = "M = " + self._form("value", self.render.name(outline.unknown), clock)
+        if not rate.is_zero:
+            martingale += self._form("integral", self.render.formula(rate))
+        if not all(line.dirichlet for line in outline.boundaries):
+            martingale += self._form("local time", self._form("words", "the boundary flux"))
+        yield "process", self._form("process", self._form("drift") if drifts else "")
+        yield "martingale", martingale
+
+    def _boundaries(self) -> Iterator[Row]:
+        for place, line in enumerate(self.outline.boundaries, 1):
+            u, normal = self.problem.unknown, self.problem.normal
+            residual = take(self.results["boundary_residual"], place)
+            if not residual.substitute({normal: 0}).depends_on(u.gradient):
+                across = Array(f"dn_{u.value.name}")
+                residual = residual.substitute({normal: 1 / self.space.dimension, u.gradient: across})
+            name = "Dirichlet" if line.dirichlet else "Robin" if residual.depends_on(u.value) else "Neumann"
+            yield f"{name}, line {line.span.line}", f"{self.render.formula(residual)} = 0"
+
+    def _controls(self) -> Iterator[Row]:
+        optimal, start = self.results.get("optimal_control"), 0
+        for array in self.problem.variables("control"):
+            if optimal is None:
+                yield "optimal control", self._form("words", "no closed form: it is found numerically")
+                return
+            size = array.shape[0] if array.shape else 1
+            part = take(optimal, (start + 1, start + size) if array.shape else start + 1)
+            yield "optimal control", self.render.equation(self.render.name(array.name), part)
+            start += size

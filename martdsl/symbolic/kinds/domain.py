@@ -56,7 +56,7 @@ class Domain:
         size = sum(len(factor.lower) for factor in self.columns)
         count, random = 24 if size <= 30 else 8 if size <= 300 else 3, np.random.default_rng(0)
         points = scatter(self.columns, count, random)
-        found = []
+        found: list[Floats] = []
         if self.where.parts:
             # A cut may leave little but a corner or the middle, as a simplex does.
             tries = scatter(self.columns, min(_TRIES, 6 * count), random)

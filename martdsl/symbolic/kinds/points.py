@@ -35,7 +35,8 @@ def coordinates(problem: Problem, variable: Array, binding: Binding) -> Floats:
 
 def read_point(problem: Problem, domain: Domain, bindings: Sequence[Binding]) -> Floats:
     """As a row of points. A variable that is not named gets a value inside the domain, and time its end."""
-    point, spans = domain.probes.points[0].copy(), {}
+    point: Floats = domain.probes.points[0].copy()
+    spans = {}
     if domain.clock:
         point[-1] = domain.clock.upper[0]
     for binding in bindings:

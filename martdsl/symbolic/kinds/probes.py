@@ -52,7 +52,7 @@ class Probes:
     def sign(self, tensor: Tensor) -> int:
         """+1 or -1 if the scalar takes that sign and never the other; else 0."""
         values = self(tensor)
-        positive, negative = np.sum(values > 0), np.sum(values < 0)
+        positive, negative = int(np.sum(values > 0)), int(np.sum(values < 0))
         return 0 if positive and negative and self.inside else int(np.sign(positive - negative))
 
 
@@ -78,4 +78,4 @@ def _scatter(factor: Factor, count: int, random: np.random.Generator) -> Floats:
     far = normal * np.resize(_SCALES, count)[:, None]
     with np.errstate(invalid="ignore"):
         choices = [lower + (upper - lower) * random.uniform(0.01, 0.99, far.shape), lower + abs(far), upper - abs(far)]
-    return np.select([np.isfinite(upper - lower), np.isfinite(lower), np.isfinite(upper)], choices, far)
+    return np.asarray(np.select([np.isfinite(upper - lower), np.isfinite(lower), np.isfinite(upper)], choices, far))

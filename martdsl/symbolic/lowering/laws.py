@@ -9,6 +9,7 @@ import sympy
 from martdsl.errors import MartError
 from martdsl.symbolic import linalg
 from martdsl.symbolic.calculus import partial
+from martdsl.symbolic.constants import constant
 from martdsl.symbolic.indexing import all_of, compare, reduce_entries
 from martdsl.symbolic.leaves import Array, Expr, Index, whole
 from martdsl.symbolic.lowering.placeholders import closed, loop_indices
@@ -70,8 +71,10 @@ def density(component: Component, point: Tensor) -> Tensor:
     full = second.rank == 2
     standard = linalg.inv(second) @ (point - first) if full else (point - first) / second
     log_scale = reduce_entries("sum", (linalg.diag(second) if full else second).map(sympy.log))
-    exponent = -linalg.dot(standard, standard) / 2 - log_scale - point.shape[0] * sympy.log(2 * sympy.pi) / 2
-    return exponent.map(sympy.exp)
+    log_scale += point.shape[0] * sympy.log(2 * sympy.pi) / 2
+    if log_scale.is_constant and log_scale.is_closed:
+        log_scale = constant("log_normaliser", log_scale)  # or SymPy would take it out of the exponential
+    return Tensor.of(sympy.exp((-linalg.dot(standard, standard) / 2 - log_scale).body))
 
 
 def mixture(total: Tensor, components: Mapping[Array, Component]) -> tuple[Law, float] | None:

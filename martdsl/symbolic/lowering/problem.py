@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,6 +29,8 @@ class Problem:
         self.constants: dict[syntax.Statement, Tensor] = {}  # shared by all readings, so that each has one symbol
         self.read: set[syntax.Statement] = set()  # the definitions that some reading has met
         self.dt = Array("dt", (), "by call")
+        eigenvalue = declared.one("eigenvalue")
+        self.eigenvalue = Array(eigenvalue.name if eigenvalue else "eigenvalue", (), "by call")
         self._done: dict[Hashable, Any] = {}
         self._begun: set[Hashable] = set()
         self.lowering = Lowering(self)
@@ -68,7 +71,8 @@ class Problem:
 
         if ("set", statement) in self._begun:
             raise MartError(f"a set must be constant, but this depends on `{statement.name}`", remedy="use `where`")
-        return self.once(statement, create)
+        array: Array = self.once(statement, create)
+        return array
 
     def variables(self, word: str) -> list[Array]:
         return [self.variable(statement) for statement in self.declared.all(word)]
@@ -92,24 +96,19 @@ class Problem:
         statement = self.declared.one("unknown")
         return statement.name if statement else "u"
 
-    @property
+    @cached_property
     def unknown(self) -> Unknown:
         """As the equation has it: a scalar."""
-        return self.once("unknown", lambda: self.space.unknown(self.unknown_name))
+        return self.space.unknown(self.unknown_name)
 
-    @property
-    def eigenvalue(self) -> Array:
-        statement = self.declared.one("eigenvalue")
-        return self.once("eigenvalue", lambda: Array(statement.name if statement else "eigenvalue", (), "by call"))
-
-    @property
+    @cached_property
     def normal(self) -> Array:
-        return self.once("normal", lambda: Array("normal", (self.space.width,)))
+        return Array("normal", (self.space.width,))
 
-    @property
+    @cached_property
     def log_density(self) -> Unknown:
         """Stands for the logarithm of the density in the equation, where its scale is to cancel."""
-        return self.once("log_density", lambda: self.space.unknown("log_density"))
+        return self.space.unknown("log_density")
 
     def samples_call(self) -> syntax.Call | None:
         statement = self.declared.one("density")

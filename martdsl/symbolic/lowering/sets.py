@@ -106,6 +106,9 @@ def _dimension(lowering: Lowering, node: syntax.Node) -> Expr:
     with blame(node.span):
         size = integer(lowering.constant(node, "a dimension"), "a dimension")
         if whole(size) < 1:
-            raise MartError(f"a dimension must be a whole number of at least 1, not {whole(size)}")
+            raise MartError(f"a dimension must be a whole number of at least 1, not {whole(size)}", remedy="raise it")
+    # The place to mend a dimension that is too large is the `param` that gives it.
+    definition = lowering.problem.declared.by_name.get(node.text) if isinstance(node, syntax.Name) else None
+    with blame((definition.value if definition else node).span):
         check_length(whole(size), "a dimension")
-        return size
+    return size
