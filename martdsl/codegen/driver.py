@@ -37,7 +37,7 @@ def build_host(model: Model) -> ModuleType:
 
 def build_expression(model: Model, text: str, backend: Backend) -> tuple[Quantity, Callable[..., Array]]:
     quantity, function = read_expression(model, text)
-    source = print_module(replace(model.module, functions=(function,), params=()), backend.dialect)
+    source = print_module(replace(model.derived, functions=(function,), params=()), backend.dialect)
     return quantity, getattr(load_module(source, backend), function.name)
 
 

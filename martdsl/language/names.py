@@ -173,7 +173,7 @@ def _without_repeats(statements: Sequence[Statement], errors: list[MartError]) -
         if repeated := next((claim for claim in claims if claim in first), None):
             span = statement.names[0].span if statement.names else statement.span
             message = f"{repeated} is already given on line {first[repeated].span.line}"
-            errors.append(MartError(message, span, "remove one of the two, or rename it"))
+            errors.append(MartError(message, span, "remove one of the two" + ", or rename it" * ("name" in repeated)))
         elif len(set(statement.parameters)) < len(statement.parameters):
             errors.append(MartError("a parameter is named twice", statement.span, "give each its own name"))
             kept.append(statement)

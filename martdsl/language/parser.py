@@ -5,7 +5,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from lark import Lark, Token, Tree
+from lark import Lark, Token, Tree, lexer
 from lark.exceptions import UnexpectedToken
 from lark.lark import PostLex
 
@@ -28,15 +28,20 @@ class _KeepUnparsedTokens(PostLex):
 @cache
 def grammar(strict: bool = False) -> Lark:
     text = files("martdsl.grammars").joinpath("mart.lark").read_text(encoding="utf-8")
-    return Lark(
-        text,
-        start=["statement", "expression"],
-        parser="lalr",
-        lexer="basic",
-        postlex=_KeepUnparsedTokens(),
-        propagate_positions=True,
-        strict=strict,
-    )
+    # Wherever interegular is installed, Lark compares all pairs of terminals, which doubles the time to start.
+    compares, lexer.has_interegular = lexer.has_interegular, lexer.has_interegular and strict
+    try:
+        return Lark(
+            text,
+            start=["statement", "expression"],
+            parser="lalr",
+            lexer="basic",
+            postlex=_KeepUnparsedTokens(),
+            propagate_positions=True,
+            strict=strict,
+        )
+    finally:
+        lexer.has_interegular = compares
 
 
 def parse(text: str, file: str) -> tuple[list[Statement], list[MartError], set[str]]:

@@ -42,12 +42,13 @@ def checked_setting(key: str, value: object, span: Span | None = None) -> str | 
             raise MartError(f"there is no {key} named `{value}`", span, remedy)
         return word
     number = float(value) if isinstance(value, Real) else math.nan
+    shown = f"{number:.12g}" if isinstance(value, Real) else value
     if key in _POSITIVE:
         if not 0 < number < math.inf:
-            raise MartError(f"`{key}` must be a positive number, not {value}", span, "give one, or leave it out")
+            raise MartError(f"`{key}` must be a positive number, not {shown}", span, "give one, or leave it out")
         return number
     least, most = _WHOLE[key]
     if not (least <= number <= most and number.is_integer()):
-        message = f"`{key}` must be a whole number of at least {least} and at most {most:,}, not {value}"
+        message = f"`{key}` must be a whole number of at least {least} and at most {most:,}, not {shown}"
         raise MartError(message, span, "give one, or leave it out")
     return int(number)

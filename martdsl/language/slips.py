@@ -81,10 +81,13 @@ def explain(tokens: Sequence[Token], found: Token, is_statement: bool, source: S
         return MartError(
             f"an operator is missing between `{before}` and `{found}`",
             source.span(before, found),
-            f"multiplication is written out: {before}*{found}",
+            f"multiplication is written out: {before}*{found}" if "(" not in found else "put * before the bracket",
         )
     if found in RESERVED and place == 1 and is_statement and tokens[2:3] in (["="], ["in"]):
         return MartError(f"`{found}` is a reserved word", source.span(found), "choose another name")
+    if found == "," and before.type == "NUMBER" and tokens[place + 1 :] and tokens[place + 1].type == "NUMBER":
+        remedy = "a decimal has a point, as in 1.5; a vector or an interval has square brackets, as in [1, 5]"
+        return MartError("a comma is not expected here", source.span(found), remedy)
     if found == "]" and before == "[":
         return MartError("the brackets are empty", source.span(before, found), "put at least one entry in them")
     return MartError(f"`{found}` is not expected here", source.span(found), form)

@@ -21,7 +21,10 @@ def diff(function: Tensor, *variables: Tensor) -> Tensor:
     for variable in variables:
         array = entry_parts(variable.body)[0]
         if not isinstance(array, Array) or array.column is None:
-            raise MartError("a derivative must be by a domain variable, one of its entries, or time")
+            raise MartError(
+                "a derivative must be by a domain variable, one of its entries, or time",
+                remedy="write diff(f, x), diff(f, x[i]) or diff(f, t)",
+            )
         function = _by(function, variable, chain=True)
     return function
 
@@ -116,7 +119,10 @@ class Space:
         if self.is_scalar and not field.shape:
             return self.grad(field)
         if field.sizes[-1:] != (whole(self.dimension),):
-            raise MartError(f"div needs a vector of length {whole(self.dimension)}, not {field.describe()}")
+            raise MartError(
+                f"div needs a vector of length {whole(self.dimension)}, not {field.describe()}",
+                remedy="give one entry for each coordinate",
+            )
 
         def entry(*outer: Expr) -> Expr:
             terms = []
@@ -233,7 +239,9 @@ def _outer_slope(expr: Expr, place: int) -> Expr:
     if isinstance(expr, nodes.Angle):
         return (-args[0] if place else args[1]) / (args[0] ** 2 + args[1] ** 2)
     if isinstance(expr, nodes.LogAddExp):
-        return sympy.exp(args[place] - expr)
+        return nodes.Logistic(args[place] - args[1 - place])
+    if isinstance(expr, nodes.Logistic):
+        return expr * nodes.Logistic(-args[0])
     return expr.fdiff(place + 1)
 
 

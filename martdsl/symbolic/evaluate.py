@@ -34,28 +34,37 @@ _ENTRYWISE: dict[type, Callable[..., Any]] = {
     nodes.Modulo: np.mod,
     nodes.Angle: np.arctan2,
     nodes.LogAddExp: np.logaddexp,
+    nodes.Logistic: lambda value: 1 / (1 + np.exp(-value)),
 }
 _REDUCTIONS = {nodes.Sum: np.add, nodes.Product: np.multiply, nodes.Least: np.minimum, nodes.Greatest: np.maximum}
 
 
-def evaluate_over(expr: Expr, indices: Sequence[Index], given: Mapping[Array, ArrayLike] | None = None) -> Values:
-    """An array with an axis for each index. `given` holds the value of each array that is not constant."""
+def evaluate_over(
+    expr: Expr, indices: Sequence[Index], given: Mapping[Array, ArrayLike] | None = None, rows: Index | None = None
+) -> Values:
+    """An array with an axis for each index. `given` holds the value of each array that is not constant.
+
+    If `rows` is one of the indices, each given value has one more, leading, axis that it runs over.
+    """
     _check_size(indices)
     with np.errstate(all="ignore"):
-        values = _Frame(tuple(indices), given or {}).value(expr)
+        values = _Frame(tuple(indices), given or {}, rows).value(expr)
     return np.array(np.broadcast_to(values, [max(whole(index.size), 0) for index in indices]))
 
 
 def _check_size(indices: Sequence[Index] | frozenset[Index]) -> None:
     if (entries := math.prod(whole(index.size) for index in indices)) > MAX_ENTRIES:
-        raise UnsupportedError(f"an array of {entries:,} entries is too large: the limit is {MAX_ENTRIES:,}")
+        raise UnsupportedError(
+            f"an array of {entries:,} entries is too large: the limit is {MAX_ENTRIES:,}",
+            remedy="lower the dimension, or state the problem with vectors",
+        )
 
 
 class _Frame:
     """Each index has an axis, counted from the last, so that the values of outer frames broadcast."""
 
-    def __init__(self, indices: tuple[Index, ...], given: Mapping[Array, ArrayLike]) -> None:
-        self.indices, self.given = indices, given
+    def __init__(self, indices: tuple[Index, ...], given: Mapping[Array, ArrayLike], rows: Index | None) -> None:
+        self.indices, self.given, self.rows = indices, given, rows
         self.known: dict[Expr, Values] = {}
 
     def value(self, expr: Expr) -> Values:
@@ -71,6 +80,8 @@ class _Frame:
             return np.arange(1.0, whole(expr.size) + 1).reshape(-1, *[1] * later)
         if isinstance(expr, Array | nodes.Entry):
             array, positions = nodes.entry_parts(expr)
+            if self.rows is not None and array in self.given:
+                return self._array(array)[self._places((self.rows, *positions), (self.rows.size, *array.shape))]
             return self._array(array)[self._places(positions, array.shape)]
         if not expr.args and is_number(expr):
             return number(expr)
@@ -110,7 +121,7 @@ class _Frame:
 
     def _reduction(self, expr: Expr) -> Values:
         index, body = expr.opened()
-        inner = _Frame((index, *self.indices), self.given)
+        inner = _Frame((index, *self.indices), self.given, self.rows)
         plain_product = body.is_Mul and not split_indicators(body)[0]
         if isinstance(expr, nodes.Sum) and plain_product and len(free_indices(body)) > 2:
             factors = [np.moveaxis(inner._full(inner.value(factor), [index.size]), 0, -1) for factor in body.args]
@@ -124,7 +135,7 @@ class _Frame:
         while isinstance(body, nodes.Table):
             index, body = body.opened()
             own.append(index)
-        inner, sizes = _Frame((*own, *self.indices), self.given), [index.size for index in own]
+        inner, sizes = _Frame((*own, *self.indices), self.given, self.rows), [index.size for index in own]
         _check_size(free_indices(body) | set(own))
         table = np.moveaxis(inner._full(inner.value(body), sizes), range(len(own)), range(-len(own), 0))
         outer = np.indices(table.shape[: -len(own)], sparse=True)

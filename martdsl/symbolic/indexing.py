@@ -69,12 +69,12 @@ def integer(value: Operand, role: str = "an index", given: Tensor = TRUE) -> Exp
     """The expression of a constant whole scalar, such as a size. `role` names it in the error."""
     tensor = Tensor.of(value)
     if tensor.shape or not tensor.is_constant:
-        raise MartError(f"{role} must be a constant whole number")
+        raise MartError(f"{role} must be a constant whole number", remedy="use numbers, `param`s and loop variables")
     if extremes(tensor.body) is not None:
         return tensor.body
     values = _values(tensor.body, given)
     if (wrong := ~(np.abs(values - np.rint(values)) < 1e-9)).any():
-        raise MartError(f"{role} must be a whole number (an integer), not {values[wrong][0]:g}")
+        raise MartError(f"{role} must be a whole number (an integer), not {values[wrong][0]:g}", remedy="round it")
     return tensor.body if free_indices(tensor.body) or not values.size else S(round(values.item(0)))
 
 
@@ -93,7 +93,7 @@ def take(tensor: Tensor, *selectors: "Operand | tuple[Operand, Operand]", given:
     `given` is what the enclosing loops and conditionals assure, so that `x[i+1] if i < d else 0` is in range.
     """
     if len(selectors) > tensor.rank:
-        raise MartError(f"too many indices for {tensor.describe()}")
+        raise MartError(f"too many indices for {tensor.describe()}", remedy="give one for each axis")
     positions, kept = [], []
     for selector, size in zip(selectors, tensor.shape, strict=False):
         if isinstance(selector, tuple):
@@ -134,7 +134,7 @@ class Loop:
 def comprehension(item: Tensor, loop: Loop) -> Tensor:
     """`[item for ...]`."""
     if Mask(loop.condition.body) != 1:
-        raise MartError("a list must have a fixed length of at least 1")
+        raise MartError("a list must have a fixed length of at least 1", remedy="check the ends of its range")
     rest = [fresh(size) for size in item.shape]
     return Tensor.over([loop.index, *rest], item.at(*rest))
 
@@ -143,7 +143,7 @@ def reduce_loops(name: str, item: Tensor, loops: Sequence[Loop], condition: Tens
     """`name(item for ... for ... if condition)`, for a name in `REDUCTIONS`. The item may have any shape."""
     kind, kept = REDUCTIONS[name], all_of(condition, *(loop.condition for loop in loops))
     if name in ("mean", "min", "max") and Mask(kept.body) == 0:
-        raise MartError(f"{name} of an empty range")
+        raise MartError(f"{name} of an empty range", remedy="check the ends of the range")
     masked = conditional(kept, item, kind.neutral)
     result = masked.map(lambda body: reduce(lambda inner, loop: bind(kind, loop.index, inner), reversed(loops), body))
     return result / reduce_loops("sum", Tensor.of(1), loops, condition) if name == "mean" else result

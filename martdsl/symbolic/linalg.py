@@ -17,7 +17,7 @@ from martdsl.symbolic.tensor import Operand, Tensor, as_row
 
 def _require(name: str, tensor: Tensor, wanted: str, holds: bool) -> None:
     if not holds:
-        raise MartError(f"{name} needs {wanted}, not {tensor.describe()}")
+        raise MartError(f"{name} needs {wanted}, not {tensor.describe()}", remedy=f"give it {wanted}")
 
 
 def _require_square(name: str, matrix: Tensor) -> None:
@@ -27,7 +27,10 @@ def _require_square(name: str, matrix: Tensor) -> None:
 def dot(left: Tensor, right: Tensor) -> Tensor:
     """The sum of the products of all entries, so also `A : B`."""
     if left.sizes != right.sizes:
-        raise MartError(f"dot needs equal shapes, not {left.describe()} and {right.describe()}")
+        raise MartError(
+            f"dot needs equal shapes, not {left.describe()} and {right.describe()}",
+            remedy="give it two vectors of one length",
+        )
     return reduce_entries("sum", left * right)
 
 
@@ -64,7 +67,7 @@ def trace(matrix: Tensor) -> Tensor:
 def filled(value: Expr, *sizes: Operand) -> Tensor:
     shape = tuple(integer(size, "a size") for size in sizes)
     if any(free_indices(size) or whole(size) < 1 for size in shape):
-        raise MartError("a size must be fixed, and at least 1")
+        raise MartError("a size must be fixed, and at least 1", remedy="give a positive whole number")
     return Tensor(shape, S(value))
 
 
@@ -114,7 +117,7 @@ def inv(matrix: Tensor) -> Tensor:
     diagonal, table = diagonal_of(matrix), _table(matrix)
     inverse = diag(1 / diagonal) if diagonal else Tensor.build(matrix.shape, lambda i, j: nodes.Inverse(table, i, j))
     if _is_known(matrix) and not np.isfinite((1 / diagonal if diagonal else inverse).evaluate()).all():
-        raise MartError("inv needs an invertible matrix, and this one is singular")
+        raise MartError("inv needs an invertible matrix, and this one is singular", remedy="check its entries")
     return inverse
 
 
@@ -136,5 +139,8 @@ def cholesky(matrix: Tensor) -> Tensor:
         values = (diagonal or matrix).evaluate()
         symmetric = np.abs(values - values.T).max() <= 1e-9 * np.abs(values).max()
         if not (symmetric and (np.isfinite(factor.evaluate()) if factor else values > 0).all()):
-            raise MartError("this matrix has no Cholesky factor: it must be symmetric and positive definite")
+            raise MartError(
+                "this matrix has no Cholesky factor: it must be symmetric and positive definite",
+                remedy="check its entries: no correlation may reach ±1",
+            )
     return factor or diag(diag(matrix).map(sympy.sqrt))

@@ -220,7 +220,10 @@ def stack(parts: Sequence[Operand]) -> Tensor:
     tensors = [Tensor.of(part) for part in parts]
     for tensor in tensors:
         if tensor.sizes != tensors[0].sizes:
-            raise MartError(f"the items' shapes differ: {tensors[0].describe()} and {tensor.describe()}")
+            raise MartError(
+                f"the items' shapes differ: {tensors[0].describe()} and {tensor.describe()}",
+                remedy="give each row the same length",
+            )
     return concatenate([as_row(tensor) for tensor in tensors])
 
 

@@ -1,19 +1,16 @@
 """Runs the stages that make a model. Each is tried whatever became of the others, so that all errors are found."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
 from martdsl.errors import MartError, Span
 from martdsl.language import syntax, words
 from martdsl.language.names import DEFINITIONS
-from martdsl.symbolic.features import pick_channels, pick_features
-from martdsl.symbolic.jets import with_derivatives
 from martdsl.symbolic.kinds.bellman import add_control
 from martdsl.symbolic.kinds.boundary import add_boundaries, read_condition
 from martdsl.symbolic.kinds.density import add_density
 from martdsl.symbolic.kinds.domain import read_domain
-from martdsl.symbolic.kinds.draft import Differentiated, Draft
+from martdsl.symbolic.kinds.draft import Draft
 from martdsl.symbolic.kinds.equation import read_modes
 from martdsl.symbolic.kinds.evolution import add_start, add_time_data, read_time_data
 from martdsl.symbolic.kinds.filtering import add_observation, add_state
@@ -25,7 +22,7 @@ from martdsl.symbolic.lowering.guards import ErrorList
 from martdsl.symbolic.lowering.meanings import check_role, declared_value
 from martdsl.symbolic.lowering.problem import Problem
 from martdsl.symbolic.model import Model
-from martdsl.symbolic.module import Function, Module, points
+from martdsl.symbolic.module import Module
 from martdsl.symbolic.outline import Kind, Outline
 
 _NEED_A_DOMAIN = (*words.CALCULUS, *words.AVERAGES, *words.LAWS, "column")
@@ -126,12 +123,12 @@ def _finish(draft: Draft, reporter: Reporter, errors: ErrorList, whole_file: Spa
     name = PurePath(whole_file.file).name
     params = tuple(problem.constants[statement] for statement in declared.all("param"))
     definitions = {**problem.lowering.definitions, **draft.definitions}
-    functions = (*draft.functions, *_network_inputs(draft), *integrands, *(function for _, function in finished))
+    functions = (*draft.functions, *integrands, *(function for _, function in finished))
     module = Module(f"The {draft.outline.kind} problem in {name}.", functions, params, definitions)
     known = tuple(function for pair in answers for _, function in pair)
     pairs = tuple((found[0], answer[0]) for found, answer in answers)
     exact_module = replace(module, title=f"The known answers in {name}.", functions=known)
-    return Model(draft.outline, dict(problem.files), pairs, module, exact_module, reporter)
+    return Model(draft.outline, dict(problem.files), pairs, module, exact_module, reporter, draft)
 
 
 def _normalization(draft: Draft, reporter: Reporter, statement: syntax.Statement) -> Request:
@@ -141,20 +138,3 @@ def _normalization(draft: Draft, reporter: Reporter, statement: syntax.Statement
         message = "the equation and its boundary conditions leave no scale or constant to fix"
         raise MartError(message, remedy="remove `normalize`")
     return request
-
-
-def _network_inputs(draft: Draft) -> Sequence[Function]:
-    outline, space, cuts = draft.outline, draft.space, draft.domain.cuts
-    differentiated = [*draft.differentiated, Differentiated("cuts", cuts, "The levels of `where`, positive inside.")]
-    functions: list[Function] = []
-    if outline.equation:
-        ingredients = [*draft.ingredients, *cuts]
-        features = pick_features(ingredients, space, outline.factors, outline.time)
-        differentiated.append(Differentiated("features", features, "Expressions that the solution may depend on."))
-        if channels := pick_channels(ingredients, space, outline.factors):
-            summary = "The vectors whose entries the problem passes through a function and sums."
-            functions.append(Function("channels", (points(space),), channels, summary))
-    form = outline.equation.diffusion if outline.equation else "scalar"
-    for item in differentiated:
-        functions += with_derivatives(item.name, item.columns, space, form, item.summary, item.span)
-    return functions

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from martdsl.errors import MartError, Span
 from martdsl.language.syntax import Statement
 from martdsl.symbolic.calculus import Space
 from martdsl.symbolic.kinds.probes import Probes, scatter, split
-from martdsl.symbolic.leaves import Array
 from martdsl.symbolic.lowering.guards import blame
 from martdsl.symbolic.lowering.meanings import require_only
 from martdsl.symbolic.lowering.problem import Problem
@@ -20,7 +20,7 @@ from martdsl.symbolic.smoothness import is_smooth
 from martdsl.symbolic.tensor import Tensor
 
 _ROUNDING = 1e-9
-_TRIES = 160
+_TRIES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,16 +56,15 @@ class Domain:
         size = sum(len(factor.lower) for factor in self.columns)
         count, random = 24 if size <= 30 else 8 if size <= 300 else 3, np.random.default_rng(0)
         points = scatter(self.columns, count, random)
-        found: list[Floats] = []
-        if self.where.parts:
-            # A cut may leave little but a corner or the middle, as a simplex does.
-            tries = scatter(self.columns, min(_TRIES, 6 * count), random)
-            corner = np.concatenate([np.where(np.isfinite(f.lower), f.lower, 0) for f in self.columns])
-            cornered = all(factor.shape != "ball" and np.isfinite(factor.lower).all() for factor in self.factors)
-            for point in (*tries, *(corner + (points - corner) / size if cornered else ())):
-                if len(found) < count and _holds(self.where, split(self.space, point), {}):
-                    found.append(point)
-        return Probes(self.space, np.array(found) if found else points, inside=bool(found or not self.where.parts))
+        if not self.where.parts:
+            return Probes(self.space, points)
+        tries = [scatter(self.columns, count, random) for _ in range(_TRIES)]
+        if all(factor.shape != "ball" and np.isfinite(factor.lower).all() for factor in self.factors):
+            corner = np.concatenate([factor.lower for factor in self.columns])
+            tries.append(corner + (points - corner) / size)  # a simplex leaves little of its box but a corner
+        candidates = Probes(self.space, np.vstack(tries))
+        found = candidates.points[_holds(self.where, candidates, {})][:count]
+        return Probes(self.space, found if len(found) else points, inside=len(found) > 0)
 
     def time(self, data_at_end: bool = False) -> Time | None:
         clock = self.clock
@@ -92,7 +91,7 @@ class Domain:
                 raise MartError(f"this point is outside the {what}: {fault}", spans[factor.name], "move it inside")
         if self.where.parts and all(factor.name in spans for factor in self.factors):
             slack = {test: _ROUNDING * np.nanmedian(np.abs(self.probes(test.level))) for test in self.where.tests()}
-            if not _holds(self.where, values, slack):
+            if not _holds(self.where, Probes(self.space, point[None]), slack)[0]:
                 message = "this point is outside the domain: it does not meet the condition after `where`"
                 raise MartError(message, spans[self.factors[0].name], "move it inside")
 
@@ -154,8 +153,9 @@ def _region(node: Junction | Test, next_column: list[int]) -> Region:
     return parts[0] if len(parts) == 1 and isinstance(parts[0], Region) else Region(node.join, tuple(parts))
 
 
-def _holds(node: Junction | Test, values: dict[Array, Floats], slack: dict[Test, float]) -> bool:
-    combine = all if node.join == "and" else any
+def _holds(node: Junction | Test, probes: Probes, slack: dict[Test, float]) -> NDArray[np.bool_]:
     if isinstance(node, Test):
-        return combine(np.atleast_1d(node.level.evaluate(values) >= -slack.get(node, 0)))
-    return combine(_holds(part, values, slack) for part in node.parts)
+        tests = (probes(node.level) >= -slack.get(node, 0)).reshape(len(probes.points), -1).T
+    else:
+        tests = np.array([_holds(part, probes, slack) for part in node.parts])
+    return np.asarray(tests.all(axis=0) if node.join == "and" else tests.any(axis=0))

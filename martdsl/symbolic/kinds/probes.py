@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from martdsl.symbolic.calculus import Space
-from martdsl.symbolic.leaves import Array, whole
+from martdsl.symbolic.evaluate import evaluate_over
+from martdsl.symbolic.leaves import Array, fresh, whole
 from martdsl.symbolic.outline import Factor, Floats
 from martdsl.symbolic.tensor import Tensor
 
@@ -33,11 +34,11 @@ class Probes:
         for array in sorted(free, key=lambda array: array.serial):
             if array not in self._free:
                 self.fix(array, self._random.uniform(0.1, 0.9, (len(self.points), *map(whole, array.shape))))
-        rows = [
-            tensor.evaluate({**split(self.space, point), **{a: self._free[a][row] for a in free}, **(given or {})})
-            for row, point in enumerate(self.points)
-        ]
-        return np.array(rows, float)
+        values = {**split(self.space, self.points), **{array: self._free[array] for array in free}}
+        for array, value in (given or {}).items():
+            values[array] = np.broadcast_to(np.asarray(value, float), (len(self.points), *map(whole, array.shape)))
+        rows = fresh(len(self.points))
+        return np.asarray(evaluate_over(tensor.body, (rows, *tensor.axes), values, rows), float)
 
     def agree(self, first: Tensor, second: Tensor) -> bool:
         if (first - second).is_zero:
@@ -56,11 +57,11 @@ class Probes:
         return 0 if positive and negative and self.inside else int(np.sign(positive - negative))
 
 
-def split(space: Space, point: Floats) -> dict[Array, Floats]:
-    """The variables of one row of points."""
+def split(space: Space, points: Floats) -> dict[Array, Floats]:
+    """The variables of one point, or of rows of points."""
     starts = [whole(array.column) for array in space.columns]
     return {
-        array: point[start : start + whole(array.shape[0])] if array.shape else point[start]
+        array: points[..., start : start + whole(array.shape[0])] if array.shape else points[..., start]
         for array, start in zip(space.columns, starts, strict=True)
     }
 

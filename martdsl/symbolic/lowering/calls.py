@@ -120,7 +120,10 @@ def _calculus(lowering: Lowering, name: str, arguments: list[Tensor]) -> Tensor:
             return calculus.laplacian(function, variable)
         case "div", [variable]:
             if function.sizes != variable.sizes:
-                raise MartError(f"div by {variable.describe()} needs the same shape, not {function.describe()}")
+                raise MartError(
+                    f"div by {variable.describe()} needs the same shape, not {function.describe()}",
+                    remedy="give one entry for each of its coordinates",
+                )
             return trace(calculus.diff(function, variable))
     return {"grad": space.grad, "div": space.div, "laplacian": space.laplacian, "hessian": space.hessian}[name](
         function

@@ -59,7 +59,7 @@ def _set(lowering: Lowering, node: syntax.Node) -> Set:
         case syntax.Name(text="R"):
             return Set("box", (), Tensor.of(-sympy.oo), Tensor.of(sympy.oo))
         case syntax.Vector(items=(first, last)):
-            interval = _between("box", lowering.constant(first, "a bound"), lowering.constant(last, "a bound"))
+            interval = _between("box", _bound(lowering, first), _bound(lowering, last))
             if interval.shape:
                 raise MartError("the ends of an interval must be scalars", remedy="write box(lo, hi) for two vectors")
             return interval
@@ -72,13 +72,20 @@ def _set(lowering: Lowering, node: syntax.Node) -> Set:
             return replace(side, shape=(_dimension(lowering, exponent),))
         case syntax.Call(function=syntax.Name(text="box" | "periodic" as name)):
             ends = arrange_arguments(node, ("lo", "hi"))
-            lower, upper = (lowering.constant(ends[end], "a bound") for end in ("lo", "hi"))
+            lower, upper = (_bound(lowering, ends[end]) for end in ("lo", "hi"))
             return _between("box" if name == "box" else "periodic", lower, upper)
         case syntax.Call(function=syntax.Name(text="ball")):
             return _ball(lowering, node)
         case syntax.Arithmetic(operators=("*", *_)):
             raise MartError("a product of sets is not written with *", remedy="write one line for each, or box(lo, hi)")
     raise MartError(f"`{node.source}` is not a set", node.span, f"write one of: {_FORMS}")
+
+
+def _bound(lowering: Lowering, node: syntax.Node) -> Tensor:
+    bound = lowering.value(node)
+    if not bound.is_constant:
+        raise MartError("the bounds of a set must be constant", node.span, "take a larger set, and cut it with `where`")
+    return bound
 
 
 def _between(kind: Literal["box", "periodic"], lower: Tensor, upper: Tensor) -> Set:

@@ -10,7 +10,7 @@ import sympy
 
 from martdsl.errors import MartError
 from martdsl.language import syntax
-from martdsl.symbolic.leaves import Expr, Shape, free_indices
+from martdsl.symbolic.leaves import Expr, Shape, free_indices, is_constant
 from martdsl.symbolic.lowering.guards import blame
 from martdsl.symbolic.nodes import Mask, negate
 from martdsl.symbolic.tensor import Tensor
@@ -82,4 +82,7 @@ def _tree(body: Expr, condition: Tensor, negated: bool) -> Junction | Test:
     level = body.rhs - body.lhs if "<" in body.rel_op else body.lhs - body.rhs
     shape: Shape = condition.shape if free_indices(level) else ()
     every = body.rel_op == "!=" or (body.rel_op != "==" and not negated)
+    if is_constant(level):
+        values = Tensor(shape, body).evaluate()
+        return ALWAYS if (values.all() if every else values.any()) else NEVER
     return Test(Tensor(shape, level), body.rel_op.replace("<", ">"), "and" if every else "or")
