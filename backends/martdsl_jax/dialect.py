@@ -12,5 +12,5 @@ DIALECT = Dialect(
         '    jax.config.update("jax_enable_x64", True)',
     ),
     prefix="jnp",
-    spellings={"erf": "jax.lax.erf({0})", "erfc": "jax.lax.erfc({0})"},
+    spellings={"erf": "jax.lax.erf({0})", "erfc": "jax.lax.erfc({0})", "logistic": "jax.nn.sigmoid({0})"},
 )

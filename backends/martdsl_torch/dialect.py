@@ -26,6 +26,7 @@ DIALECT = Dialect(
         "product_before": "torch.nn.functional.pad({0}[..., :-1], (1, 0), value=1.0).cumprod(dim=-1)",
         "at_least": "torch.clamp({0}, min={1})",
         "at_most": "torch.clamp({0}, max={1})",
+        "logistic": "torch.sigmoid({0})",
         "inv": "torch.linalg.inv_ex({0}).inverse",
         "cholesky": "torch.linalg.cholesky_ex({0}).L",
     },

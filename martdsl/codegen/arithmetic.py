@@ -8,14 +8,15 @@ import sympy
 from sympy import Add, Mul, S
 
 from martdsl.codegen.axes import Arranger, Value, common_axes
-from martdsl.codegen.graph import Binding, Code, Graph
+from martdsl.codegen.graph import VAGUE_HINTS, Binding, Code, Graph, hint_from
 from martdsl.codegen.literals import is_python_integer
 from martdsl.symbolic.leaves import Expr, free_indices, is_constant, is_number
 from martdsl.symbolic.nodes import Delta, Mask, Step, negate
 from martdsl.symbolic.sums import breaks, position_in, reindex, split_indicators, stretches
-from martdsl.symbolic.terms import as_fraction, common_factors, divides, is_subtracted, sides
+from martdsl.symbolic.terms import as_fraction, common_factors, divides, is_subtracted, sides, tidy_factors
 
-_NOUNS = {"+": "total", "-": "difference", "*": "product", "/": "ratio", "**": "power", "%": "remainder"}
+_MOST_BY_SQUARING = 64
+_NOUNS = {"+": "total", "-": "total", "*": "product", "/": "ratio", "**": "power", "%": "remainder"}
 
 
 class Arithmetic(ABC):
@@ -34,10 +35,7 @@ class Arithmetic(ABC):
 
     def binary(self, left: Value, symbol: str, right: Value, hint: str = "") -> Value:
         axes = common_axes([left, right])
-        if not hint:
-            subjects = {side.code.hint for side in (left, right) if not side.python}
-            noun = _NOUNS.get(symbol, "holds")
-            hint = f"{subjects.pop()}_{noun}".lstrip("_") if len(subjects) == 1 and symbol == "-" else noun
+        hint = hint or _hint(left, symbol, right)
         first, second = (self.arranger.aligned(side, axes) for side in (left, right))
         code = self.graph.binary(first, symbol, second, costly=len(axes) > 1, hint=hint)
         return Value(code, axes, left.python and right.python)
@@ -62,7 +60,12 @@ class Arithmetic(ABC):
                 return Value(self.graph.code("math.sqrt({0})", value.code), python=True)
             hint = value.code.hint
             return self.call("sqrt", value, hint=hint.removesuffix("_squared") if hint.startswith("norm") else None)
-        hint = f"{value.code.hint}_squared".lstrip("_") if exponent == 2 else ""
+        if exponent.is_Integer and 3 < exponent <= _MOST_BY_SQUARING and free_indices(base) and not value.code.constant:
+            # An eager framework's general power is many times slower than these few products.
+            if exponent % 2:
+                return self.binary(self.power(base, exponent - 1), "*", value, "power")
+            return self.binary(self.power(base, exponent // 2), "**", self.number(2), "power")
+        hint = hint_from("", value.code, "squared") if exponent == 2 else ""
         return self.binary(value, "**", self.value(exponent), hint)
 
     def terms(self, expr: Expr) -> Value:
@@ -70,8 +73,8 @@ class Arithmetic(ABC):
             return self._factors(factors)
         chosen, terms = self._alternatives(expr.args)
         constants, varying = sympy.sift(terms, is_constant, binary=True)
-        if varying and not all(map(is_number, constants)):
-            terms = [*varying, Add(*constants)]  # to be hoisted as one
+        if varying and constants:
+            terms = [*varying, Add(*constants)]  # one operation on the arrays, and one constant to hoist
         terms.sort(key=lambda term: (-len(free_indices(term)), is_constant(term), term.is_Number, is_subtracted(term)))
         if not chosen:
             first = next((term for term in terms if not is_subtracted(term)), terms[0])
@@ -123,13 +126,9 @@ class Arithmetic(ABC):
 
     def _factors(self, factors: Sequence[Expr]) -> Value:
         """From the smallest arrays to the largest, so that only the last products are of full size."""
-        weight = Mul(*(factor for factor in factors if factor.is_Rational or factor.is_Float))
-        above, below = [], []
-        for factor in factors:
-            if divides(factor):
-                below.append(self.value(factor.base**-factor.exp))
-            elif not (factor.is_Rational or factor.is_Float):
-                above.append(self.value(factor))
+        weight, symbolic = tidy_factors(factors)
+        above = [self.value(factor) for factor in symbolic if not divides(factor)]
+        below = [self.value(factor.base**-factor.exp) for factor in symbolic if divides(factor)]
         top, bottom = as_fraction(weight)
         below += [self.number(bottom)] if bottom != 1 else []
         above, below = (sorted(side, key=_size) for side in (above, below))
@@ -143,11 +142,7 @@ class Arithmetic(ABC):
             while rest and (result.python or _size(rest[0]) <= _size(divisor)):
                 result = self.binary(result, "*", rest.pop(0))
             result = self.binary(result, "/", divisor)
-        for factor in rest:
-            result = self.binary(
-                result, "*", factor, (factor.code.hint and result.python and f"scaled_{factor.code.hint}") or ""
-            )
-        return result
+        return reduce(lambda left, right: self.binary(left, "*", right), rest, result)
 
     def condition(self, expr: Expr) -> Value:
         if expr in (S.true, S.false):
@@ -162,6 +157,15 @@ class Arithmetic(ABC):
             return reduce(lambda left, right: self.binary(left, symbol, right), map(self.value, expr.args))
         left, right = sides(expr)
         return self.binary(self.value(left), expr.rel_op, self.value(right))
+
+
+def _hint(left: Value, symbol: str, right: Value) -> str:
+    subjects = [side.code for side in (left, right) if not side.python]
+    if len(subjects) == 1 and subjects[0].hint not in VAGUE_HINTS and symbol in ("+", "-", "*"):
+        return hint_from("scaled" if symbol == "*" else "shifted", subjects[0])
+    if symbol == "-" and len(subjects) == 2 and left.code.hint not in VAGUE_HINTS:
+        return hint_from("", left.code, "difference") if left.code.hint == right.code.hint else "difference"
+    return _NOUNS.get(symbol, "holds")
 
 
 def _size(value: Value) -> tuple[bool, bool, int]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from string import ascii_lowercase
 
-from martdsl.codegen.graph import Code, Graph
+from martdsl.codegen.graph import VAGUE_HINTS, Code, Graph
 from martdsl.symbolic.leaves import Expr, Index, is_number, limits, whole
 from martdsl.symbolic.sums import solve_for
 
@@ -144,7 +144,8 @@ class Arranger:
         if len(others) == 1 and len(right.axes) <= 2 and set(left.axes) & set(right.axes) == {index}:
             rows, columns = (tuple(axis for axis in side.axes if axis != index) for side in (left, right))
             operands = self.aligned(left, (*rows, index)), self.aligned(right, (index, *columns))
-            hint = f"{right.code.hint}_{left.code.hint}" if left.code.hint and right.code.hint else "product"
+            vague = not VAGUE_HINTS.isdisjoint([left.code.hint, right.code.hint])
+            hint = "product" if vague else f"{right.code.hint}_{left.code.hint}"
             return Value(self.graph.binary(operands[0], "@", operands[1], costly=True, hint=hint), rows + columns)
         return self._einsum(factors, tuple(axis for axis in common_axes(factors) if axis != index))
 

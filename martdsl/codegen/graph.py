@@ -17,21 +17,25 @@ class Binding(IntEnum):
     OR = 2
     AND = 3
     SUM = 4
-    PRODUCT = 5
-    SIGN = 6
-    POWER = 7
-    ATOM = 8
+    MATRIX_PRODUCT = 5  # Python ranks it with the product, which is easy to misread
+    PRODUCT = 6
+    SIGN = 7
+    POWER = 8
+    ATOM = 9
 
 
 _OPERATORS = {
     **dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), Binding.COMPARISON),
-    **dict.fromkeys(("*", "/", "@", "%"), Binding.PRODUCT),
+    **dict.fromkeys(("*", "/", "%"), Binding.PRODUCT),
+    "@": Binding.MATRIX_PRODUCT,
     "|": Binding.OR,
     "&": Binding.AND,
     "+": Binding.SUM,
     "-": Binding.SUM,
     "**": Binding.POWER,
 }
+_NEEDS = {"**": (Binding.ATOM, Binding.ATOM), "@": (Binding.SIGN, Binding.SIGN)}
+VAGUE_HINTS = frozenset(["", "total", "product", "ratio", "power", "block", "chosen", "numbers", "uniform", "level"])
 _VARIADIC = {"stack": "[{}]", "concatenate": "[{}]", "einsum": "{}"}
 _LONGEST_HINT = 24
 
@@ -96,19 +100,24 @@ class Graph:
             fields = [_VARIADIC[name].format(", ".join(fields))]
         template = self._spellings[name].format(*fields, xp=self._prefix, **options)
         used = [operand for place, operand in enumerate(operands) if f"{{{place}}}" in template]
-        hint = f"{name}_{operands[0].hint}".rstrip("_") if hint is None else hint
+        hint = hint_from(name, operands[0]) if hint is None else hint
         return self.code(template, *operands[: len(used)], costly=True, hint=hint)
 
     def binary(self, left: Code, symbol: str, right: Code, costly: bool = False, hint: str = "") -> Code:
         binding = _OPERATORS[symbol]
-        needs = (Binding.ATOM, Binding.ATOM) if symbol == "**" else (binding + (binding == 1), binding + 1)
+        needs = _NEEDS.get(symbol, (binding, binding + 1))
         template = "{0}**{1}" if symbol == "**" else f"{{0}} {symbol} {{1}}"
         costly = costly or not (left.constant and right.constant)
         return self.code(template, left, right, needs=needs, binding=binding, costly=costly, hint=hint)
 
     def negative(self, operand: Code) -> Code:
-        costly, hint = not operand.constant, operand.hint and f"minus_{operand.hint}"
+        costly, hint = not operand.constant, hint_from("minus", operand) if operand.hint not in VAGUE_HINTS else ""
         return self.code("-{0}", operand, needs=[Binding.POWER], binding=Binding.SIGN, costly=costly, hint=hint)
+
+
+def hint_from(before: str, subject: Code, after: str = "") -> str:
+    """A name such as `sin_x` or `x_squared`. A subject whose own name says nothing is left out."""
+    return "_".join(part for part in (before, "" if subject.hint in VAGUE_HINTS else subject.hint, after) if part)
 
 
 def in_order(roots: Sequence[Code], stop: frozenset[Code] = frozenset()) -> list[Code]:

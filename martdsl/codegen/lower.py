@@ -9,7 +9,7 @@ from sympy import Mul
 from martdsl.codegen import literals
 from martdsl.codegen.arithmetic import Arithmetic
 from martdsl.codegen.axes import POINTS, Value, offset_of
-from martdsl.codegen.graph import Code, Graph
+from martdsl.codegen.graph import Code, Graph, hint_from
 from martdsl.codegen.prepare import Guard, guarded, outermost
 from martdsl.symbolic import nodes
 from martdsl.symbolic.leaves import (
@@ -37,6 +37,7 @@ _SPELLINGS = {
     nodes.Smaller: "minimum",
     nodes.Angle: "atan2",
     nodes.LogAddExp: "logaddexp",
+    nodes.Logistic: "logistic",
     nodes.Product: "prod",
     nodes.Least: "min",
     nodes.Greatest: "max",
@@ -49,6 +50,7 @@ _IN_PYTHON = {
     "sign": "(({0} > 0) - ({0} < 0))",
     "maximum": "max({0}, {1})",
     "minimum": "min({0}, {1})",
+    "logistic": "(0.5 + math.tanh(0.5 * ({0})) / 2)",
     "atan2": "math.atan2({0}, {1})",
     "logaddexp": "(max({0}, {1}) + math.log1p(math.exp(min({0}, {1}) - max({0}, {1}))))",
 }
@@ -167,7 +169,7 @@ class Lowering(Arithmetic):
         if len(groups) > 1:
             return self.arranger.contracted([self.value(group) for group in groups], index)
         value = self.value(body)
-        hint = f"norm_{value.code.hint}" if body.is_Pow and body.exp == 2 else None
+        hint = hint_from("norm", self.value(body.base).code, "squared") if body.is_Pow and body.exp == 2 else None
         return self.arranger.reduced("sum", value, index, hint)
 
     def _pieces(self, expr: Expr) -> Value:

@@ -10,7 +10,7 @@ from sympy import S
 
 from martdsl.backend import Dialect
 from martdsl.codegen.axes import POINTS, Value
-from martdsl.codegen.graph import Code, Graph, in_order
+from martdsl.codegen.graph import VAGUE_HINTS, Code, Graph, in_order
 from martdsl.codegen.lower import Lowering
 from martdsl.codegen.names import CONTRACT, PYTHON, Scope, identifier, quoted
 from martdsl.codegen.prepare import guarded
@@ -59,7 +59,8 @@ def _lower(function: Function, lowering: Lowering, definitions: Definitions) -> 
     for argument in function.arguments:
         if isinstance(argument, Columns) and len(argument.arrays) == 1 and argument.arrays[0].shape:
             argument = argument.arrays[0]
-        arguments.append(lowering.graph.argument(argument.name))
+        clash = isinstance(argument, Columns) and any(array.name == argument.name for array in argument.arrays)
+        arguments.append(lowering.graph.argument(f"{argument.name}_columns" if clash else argument.name))
         if isinstance(argument, Columns):
             arrays |= _unpacked(argument, arguments[-1], lowering)
         else:
@@ -82,6 +83,8 @@ def _formula(function: Function, definitions: Definitions) -> str:
     """Empty if it would be harder to read than the code."""
     first = function.arguments[0]
     renderer = Renderer(first.space if isinstance(first, Columns) and first.space else Space(()), definitions)
+    if not all(map(renderer.can_show, _results(function))):
+        return ""
     text = "; ".join(renderer.equation(function.name, part) for part in _results(function))
     return text if len(text) <= _LONGEST_FORMULA else ""
 
@@ -107,6 +110,11 @@ def _constants(params: Sequence[Code], functions: Sequence[_Lowered], scope: Sco
             costly.add(code)
     used = [operand for code in order if not code.constant for operand in code.operands]
     hoisted = [code for code in (*used, *(lowered.result for lowered in functions)) if code.constant and code in costly]
+
+    for lowered in functions:
+        for code in in_order([lowered.result]):
+            if code.hint in VAGUE_HINTS and code in hoisted:
+                code.hint = f"{lowered.function.name}_constant"
 
     local_names = {identifier(code.name) for code in order if code.name and not code.constant}
     local_names |= {identifier(code.name) for lowered in functions for code in lowered.arguments}
@@ -135,5 +143,9 @@ def _docstring(function: Function, formula: str) -> list[str]:
         details.append(f"{PurePath(span.file).name}, line {span.line}" + (f": {span.text[:400]}" if span.text else ""))
     if not details:
         return [f'"""{quoted(function.summary)}"""']
-    lines = [quoted(line) for detail in details for line in textwrap.wrap(detail, 108, subsequent_indent="    ")]
+    lines = [
+        line
+        for detail in details
+        for line in textwrap.wrap(quoted(detail), 108, subsequent_indent="    ", break_long_words=False)
+    ]
     return [f'"""{quoted(function.summary)}', "", *lines, '"""']

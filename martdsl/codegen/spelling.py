@@ -11,6 +11,7 @@ NUMPY = {
     **{name: f"{{xp}}.{name}({{0}}, axis={{axis}})" for name in ("sum", "prod", "min", "max", "stack", "concatenate")},
     **{name: f"{{xp}}.linalg.{name}({{0}})" for name in ("inv", "det", "cholesky", "diagonal")},
     "where": "{xp}.where({0}, {1}, {2})",
+    "logistic": "{xp}.exp(-{xp}.logaddexp(0.0, -({0})))",
     "einsum": '{xp}.einsum("{subscripts}", {0})',
     "array": "{xp}.asarray({0}, dtype=float)",  # from a number, nested lists or a memoryview
     "count": "{xp}.arange({0}, {1}, dtype=float)",

@@ -1,12 +1,14 @@
 """From a graph of expressions to lines: what gets a name, and what stays inline."""
 
+import builtins
+import re
 from collections import Counter
 from collections.abc import Sequence
 
 from martdsl.codegen.graph import Binding, Code, in_order
 from martdsl.codegen.names import Scope
 
-_WIDTH = 100
+_WIDTH = 96  # of an expression
 _WORTH_A_NAME = 28  # characters
 
 
@@ -40,7 +42,7 @@ class Block:
 
     def _fitted(self, code: Code) -> str:
         """Names the longest operands until the text fits on a line."""
-        while len(text := self._formatted(code)) > _WIDTH - 12:
+        while len(text := self._formatted(code)) > _WIDTH:
             longest = max(self._nameable(code), key=lambda part: len(self._inline[part]), default=None)
             if longest is None or len(self._inline[longest]) < _WORTH_A_NAME:
                 break
@@ -65,7 +67,8 @@ class Block:
         return self._inline[code] if code.binding >= needs else f"({self._inline[code]})"
 
     def _assign(self, code: Code, name: str = "", owner: Code | None = None) -> None:
-        self.names[code] = name or self._scope.claim(code.hint or "term", numbered=True)
+        hint = f"{code.hint}_value" if hasattr(builtins, code.hint) else code.hint or "term"
+        self.names[code] = name or self._scope.claim(hint, numbered=True)
         lines = wrapped(f"{self.names[code]} = {self._inline[code]}")
         if owner and owner.span:
             lines[-1] += f"  # line {owner.span.line}"
@@ -73,10 +76,10 @@ class Block:
 
 
 def wrapped(statement: str) -> list[str]:
-    """Broken after commas, which are always inside brackets."""
+    """Broken after commas, which are always inside brackets, but not within a subscript."""
     lines = [""]
-    for piece in statement.split(", "):
-        if lines[-1] and len(lines[-1]) + len(piece) > _WIDTH + 12:
+    for piece in re.split(r"(?<!:), (?!None|:)", statement):
+        if lines[-1] and len(lines[-1]) + len(piece) > _WIDTH + 16:
             lines[-1:] = [lines[-1].rstrip(), "    "]
         lines[-1] += f"{piece}, "
     return [*lines[:-1], lines[-1][:-2]]

@@ -21,7 +21,7 @@ from martdsl.symbolic.tensor import Tensor
 MAX_FEATURES = 12
 MAX_CHANNELS = 4
 _MAX_NODES = 200  # a larger candidate would cost more to differentiate than it is likely to give
-_SOFTNESS = (8, 32)  # the powers of the means that stand in for a minimum or maximum
+_SOFTNESS = (6, 16)  # the powers of the means that stand in for a minimum; higher ones overflow in the curvature
 
 
 def pick_features(
@@ -79,7 +79,8 @@ def _values(bodies: Sequence[Expr]) -> Iterator[Expr]:
         if node not in seen and isinstance(node, sympy.Expr) and not isinstance(node, nodes.Indicator):
             seen.add(node)
             yield node
-            pending += node.args
+            # The parts of a mixture say no more than its logarithm and its shares.
+            pending += () if isinstance(node, nodes.LogAddExp | nodes.Logistic) else node.args
 
 
 def _is_spatial(expr: Expr, space: Space) -> bool:
@@ -139,7 +140,7 @@ def _products(bodies: Sequence[Expr], space: Space) -> Iterator[Expr]:
     for node in _values(bodies):
         if node.is_Mul:
             factors = [f for f in node.args if not free_indices(f) and _is_spatial(f, space)]
-            if len(factors) > 1:
+            if len(factors) > 1 and not any(factor.is_Add for factor in factors):
                 yield Mul(*factors)
 
 

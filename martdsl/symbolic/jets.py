@@ -7,7 +7,7 @@ from typing import Literal
 import sympy
 
 from martdsl.errors import Span
-from martdsl.symbolic.calculus import Space, diff
+from martdsl.symbolic.calculus import Space, diff, side_by_side
 from martdsl.symbolic.leaves import Array, Expr, fresh
 from martdsl.symbolic.module import Function, points
 from martdsl.symbolic.nodes import Entry, Larger
@@ -26,8 +26,10 @@ def with_derivatives(
         return ()
     diffusion = Array("diffusion", (space.dimension,) * ("scalar", "diagonal", "full").index(form))
     diffusion.shared = True
-    slopes = [space.gradient(column, with_time=True).map(_finite_at_cusps) for column in columns]
+    slopes = [space.gradient(column).map(_finite_at_cusps) for column in columns]
     gradients = concatenate([slope if slope.rank > 1 else as_row(slope) for slope in slopes])
+    if space.time is not None:
+        gradients = side_by_side([gradients, diff(join(columns), Tensor.of(space.time)).map(_finite_at_cusps)], 1)
     curvatures = join([_curvature(column, space, diffusion).map(_finite_at_cusps) for column in columns])
     curvatures = curvatures if diffusion.shape else curvatures * diffusion
     x = points(space)

@@ -55,7 +55,11 @@ def _candidates(node: Expr, array: Array) -> Iterator[tuple[Expr, ...]]:
     if not array.shape:
         yield ()
     elif node.func == array.definition.body.func or node.func == _core(array.definition.body).func:
-        yield from ((index,) for index in sorted(free_indices(node), key=str) if index.size == array.shape[0])
+        # Where the definition reads a whole vector entry by entry, any valid position of that one is valid here.
+        entries = [part.args for part in subexpressions(array.definition.body) if isinstance(part, Entry)]
+        entrywise = any(args[1:] == array.definition.axes and args[0].shape == array.shape for args in entries)
+        indices = sorted(free_indices(node), key=str)
+        yield from ((index,) for index in indices if entrywise or index.size == array.shape[0])
 
 
 def _replaced(node: Expr, definition: Expr, name: Expr) -> Expr:

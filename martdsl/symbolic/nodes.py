@@ -226,6 +226,16 @@ class LogAddExp(Node):
         return sympy.log(sum(map(sympy.exp, args))) if all(arg.is_comparable for arg in args) else None
 
 
+class Logistic(Node):
+    """`1 / (1 + exp(-z))`: a component's share of a mixture."""
+
+    is_positive = True
+
+    @classmethod
+    def simplified(cls, *args: Expr) -> Expr:
+        return 1 / (1 + sympy.exp(-args[0])) if args[0].is_comparable else None
+
+
 class Binder(Node):
     """`Binder(index, body)`. The index is named by how deeply binders nest in the body, so equal ones compare equal.
 

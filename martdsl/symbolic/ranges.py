@@ -27,6 +27,7 @@ _RISING = {
     nodes.Larger: max,
     nodes.Smaller: min,
     nodes.LogAddExp: np.logaddexp,
+    nodes.Logistic: lambda value: 1 / (1 + np.exp(-value)),
 }
 
 
@@ -36,6 +37,8 @@ def ranges_of(space: Space, factors: Sequence[Factor], time: Time | None = None,
     for array, factor in zip(space.variables, factors, strict=True):
         low, high = float(factor.lower.min()), float(factor.upper.max())
         margin = 1e-9 * min(high - low, 1) if interior else 0
+        if interior and math.isfinite(low):
+            high = min(high, low + 1e9 * max(abs(low), 1))  # so that its reciprocal is positive too
         ranges[array] = low + margin, high - margin
     if space.time is not None and time is not None:
         ranges[space.time] = time.start, time.end

@@ -24,13 +24,14 @@ from martdsl.symbolic.leaves import (
 )
 from martdsl.symbolic.naming import Definitions
 from martdsl.symbolic.notation import LATEX, PLAIN
-from martdsl.symbolic.sums import position_in, reindex, stretches, subexpressions
+from martdsl.symbolic.sums import breaks, position_in, reindex, stretches, subexpressions
 from martdsl.symbolic.tensor import Tensor
-from martdsl.symbolic.terms import as_fraction, common_factors, divides, is_subtracted, sides
+from martdsl.symbolic.terms import as_fraction, common_factors, divides, is_subtracted, sides, tidy_factors
 
 Text = tuple[str, int]  # and how tightly it binds
 _SUM, _REDUCTION, _PRODUCT, _POWER, _ATOM = range(5)
 _MAX_NODES = 3000
+_LONGEST_RUN = 6  # equal entries that a list spells out
 _FUNCTIONS = {
     "Larger": "max",
     "Smaller": "min",
@@ -53,6 +54,10 @@ class Renderer:
     def name(self, name: str) -> str:
         return self._write.name(name)
 
+    @staticmethod
+    def can_show(tensor: Tensor) -> bool:
+        return _tree_size(tensor.body) <= _MAX_NODES
+
     def formula(self, tensor: Tensor) -> str:
         """A vector or matrix that cannot be written whole is written as its general entry, with free i and j."""
         return self._formula(tensor)[0]
@@ -63,7 +68,7 @@ class Renderer:
         return f"{self._write('entry', name, ', '.join(letters)) if letters else name} = {text}"
 
     def _formula(self, tensor: Tensor, defined: str = "") -> tuple[str, list[str]]:
-        if _tree_size(tensor.body) > _MAX_NODES:
+        if not self.can_show(tensor):
             return self._write("too long"), []
         named = self._definitions.restore(tensor)
         array = nodes.entry_parts(named.body)[0]
@@ -83,13 +88,14 @@ class Renderer:
         first, *rest = indices
         if first not in free_indices(expr) and first.size == 1:
             return self._whole(expr, rest)
-        if isinstance(expr, nodes.Pieces) and expr.args[0] in indices:
-            cut, items = expr.args[0], []
-            for part, start in stretches(cut, list(expr.ends)):
-                inner = [part if index == cut else index for index in indices if index != cut or part.size != 1]
-                items.append(self._whole(reindex(expr, {cut: position_in(part, start)}), inner))
-            return None if None in items or cut != first else self._write("list", ", ".join(map(str, items)))
-        return self._text(expr)[0] if not rest and self._is_vector(expr, first) else None
+        if len(parts := stretches(first, breaks(first, expr, (nodes.Pieces,)))) == 1:
+            return self._text(expr)[0] if not rest and self._is_vector(expr, first) else None
+        items = []
+        for part, start in parts:
+            piece = reindex(expr, {first: position_in(part, start)})
+            repeated = part.size.is_Integer and part.size <= _LONGEST_RUN and part not in free_indices(piece)
+            items += [self._whole(piece, rest)] * int(part.size) if repeated else [self._whole(piece, [part, *rest])]
+        return None if None in items else self._write("list", ", ".join(map(str, items)))
 
     def _is_vector(self, expr: Expr, index: Index) -> bool:
         """The index only picks the entries of whole vectors, and rows of matrices that multiply them."""
@@ -228,9 +234,9 @@ class Renderer:
         return " ".join([self._text(terms[0])[0], *rest]), _SUM
 
     def _factors(self, factors: Sequence[Expr]) -> Text:
-        numeric, symbolic = sympy.sift(factors, lambda factor: bool(factor.is_Rational or factor.is_Float), binary=True)
-        top, bottom = as_fraction(Mul(*numeric))
-        symbolic.sort(key=lambda factor: (not is_constant(factor), _order(factor), not factor.is_Symbol))
+        weight, symbolic = tidy_factors(factors)
+        top, bottom = as_fraction(weight)
+        symbolic.sort(key=lambda factor: (not is_constant(factor), _order(factor), _tree_size(factor)))
         inverted, upright = sympy.sift(symbolic, divides, binary=True)
         above = [self._text(factor) for factor in upright]
         below = [self._text(factor.base**-factor.exp) for factor in inverted]

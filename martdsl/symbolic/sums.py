@@ -86,9 +86,21 @@ def total(index: Index, body: Expr) -> Expr:
 
 
 def _total_of_term(index: Index, term: Expr) -> Expr:
-    inside = [factor for factor in Mul.make_args(term) if index in free_indices(factor)]
-    outside = Mul(*(factor for factor in Mul.make_args(term) if factor not in inside))
-    return outside * (_total_of_factors(index, inside) if inside else index.size)
+    inside, outside = sympy.sift(Mul.make_args(term), lambda factor: index in free_indices(factor), binary=True)
+    if not inside:
+        return term * index.size
+    weights, cores = zip(*map(_primitive, inside), strict=True)
+    return Mul(*outside, *weights, _total_of_factors(index, list(Mul.make_args(Mul(*cores)))))
+
+
+def _primitive(factor: Expr) -> tuple[Expr, Expr]:
+    """Takes out the number that SymPy multiplies into a bracket, so that (a - b)*(2*b - 2*a) becomes a square."""
+    base, exponent = factor.as_base_exp()
+    if not (base.is_Add and exponent.is_Integer):
+        return S.One, factor
+    sizes = {abs(term.as_coeff_Mul()[0]) for term in base.args}
+    weight = (sizes.pop() if len(sizes) == 1 else S.One) * (-1 if base.could_extract_minus_sign() else 1)
+    return weight**exponent, (base / weight) ** exponent
 
 
 def _total_of_factors(index: Index, factors: list[Expr]) -> Expr:

@@ -36,6 +36,18 @@ def sides(relation: Expr) -> tuple[Expr, Expr]:
     return relation.lhs, relation.rhs
 
 
+def tidy_factors(factors: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
+    """The number in a product, with those that SymPy multiplied into its brackets, and the other factors."""
+    weight, rest = S.One, []
+    for factor in factors:
+        for part in (factor.is_Add and common_factors(factor.args)) or [factor]:
+            if part.is_Rational or part.is_Float:
+                weight *= part
+            else:
+                rest.append(part)
+    return weight, rest
+
+
 def common_factors(terms: Sequence[Expr]) -> list[Expr] | None:
     """A sum as the factors that all its terms share, and last the sum without them; None if they share none."""
     weights = [term.as_coeff_Mul()[0] for term in terms]

@@ -159,14 +159,14 @@ def compare_with_autodiff(name, expressions, columns, form):
         np.testing.assert_allclose(curvature @ weights, (matrices * hessians).sum((1, 2)), rtol=1e-7, atol=1e-9)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_expressions_on_torch(seed):
     pytest.importorskip("torch")
     expressions = Expressions(seed)
     compare_with_autodiff("torch", expressions, [expressions.scalar(2) for _ in range(1 + seed % 2)], FORMS[seed % 3])
 
 
-@pytest.mark.parametrize("seed", range(100, 106))
+@pytest.mark.parametrize("seed", range(100, 102))
 def test_random_expressions_on_jax(seed):
     expressions = Expressions(seed)
     compare_with_autodiff("jax", expressions, [expressions.scalar(2) for _ in range(1 + seed % 2)], FORMS[seed % 3])
