@@ -9,29 +9,23 @@ from contextlib import suppress
 from io import TextIOWrapper
 from typing import NoReturn, cast
 
-import typer
+import click
 
 from martdsl.cli import catalogue, reading, runs, solving
 from martdsl.cli.common import BAD_INPUT, OTHER_FAILURE, say
 from martdsl.errors import MartError
 
-app = typer.Typer(
-    help="Write a differential equation as on paper; get an answer with an error bar.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+
+@click.group(
+    commands=[
+        *(solving.solve, reading.check, reading.inspect, reading.compile_module),
+        *(runs.evaluate, runs.plot, catalogue.examples, catalogue.backends),
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.callback()(catalogue.version_option)
-app.command("solve")(solving.solve)
-app.command("check")(reading.check)
-app.command("inspect")(reading.inspect)
-app.command("compile")(reading.compile_module)
-app.command("eval")(runs.evaluate)
-app.command("plot")(runs.plot)
-app.command("examples")(catalogue.examples)
-app.command("backends")(catalogue.backends)
+@click.version_option(package_name="martdsl", message="%(prog)s %(version)s")
+def app() -> None:
+    """Write a differential equation as on paper; get an answer with an error bar."""
 
 
 def run(arguments: Sequence[str]) -> int:

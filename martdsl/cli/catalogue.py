@@ -3,19 +3,18 @@
 import shutil
 from filecmp import cmp
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Exit, Option
+import click
 
 import martdsl
-from martdsl.cli.common import bundled
+from martdsl.cli.common import PATH, bundled
 from martdsl.errors import MartError
 
 
-def examples(
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="Print this one.")] = None,
-    copy: Annotated[Path | None, Option("--copy", metavar="FOLDER", help="Copy it there, with its data.")] = None,
-) -> None:
+@click.command()
+@click.argument("name", required=False)
+@click.option("--copy", type=PATH, metavar="FOLDER", help="Copy the example there, with its data.")
+def examples(name: str | None, copy: Path | None) -> None:
     """List the bundled problems, or print one."""
     paths = bundled()
     if name is None and copy is None:
@@ -42,6 +41,7 @@ def _copy(originals: list[Path], folder: Path) -> None:
         print(shutil.copyfile(original, folder / original.name))
 
 
+@click.command()
 def backends() -> None:
     """List the backends, with their versions and devices."""
     from martdsl.backend import backend_names, load_backend
@@ -52,17 +52,3 @@ def backends() -> None:
             print(f"{name:8} {backend.version():14} {', '.join(backend.devices())}")
         except MartError as error:
             print(f"{name:8} {error.message}: {error.remedy}")
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"martdsl {version('martdsl')}")
-        raise Exit
-
-
-def version_option(
-    version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version.")] = False,
-) -> None:
-    """Its callback does the work, before any command is looked for."""

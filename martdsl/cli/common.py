@@ -1,21 +1,21 @@
 """What the commands share: exit statuses, options, and finding a problem's file."""
 
 import sys
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option
+import click
 
 from martdsl.errors import MartError
 
 OTHER_FAILURE, BAD_INPUT, UNCONVERGED = 1, 2, 3
 
-File = Annotated[Path, Argument(metavar="FILE", help="A .mart file, or the name of a bundled example.")]
-Run = Annotated[Path, Argument(metavar="RUN", help="A folder made by `solve --out`.")]
-BackendName = Annotated[str, Option("--backend", metavar="NAME", help="jax, torch, or an installed plug-in.")]
-Device = Annotated[str | None, Option("--device", metavar="cpu|cuda", help="Default: the best there is.")]
-Assignments = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Replace a `param`.")]
+PATH = click.Path(path_type=Path)
+
+backend_option = click.option("--backend", default="jax", metavar="NAME", help="jax (default), torch, or a plug-in.")
+device_option = click.option("--device", metavar="cpu|cuda", help="Default: the best there is.")
+set_option = click.option("--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Replace a `param`.")
 
 
 def say(message: str) -> None:
@@ -30,10 +30,10 @@ def locate(file: Path) -> Path:
     return file if file.is_file() else bundled().get(str(file), file)
 
 
-def parse_assignments(assignments: list[str] | None, option: str = "--set") -> dict[str, list[str]]:
+def parse_assignments(assignments: Sequence[str], option: str = "--set") -> dict[str, list[str]]:
     """`d=10,20` gives d two values. Commas inside brackets or quotes do not separate."""
     values: dict[str, list[str]] = {}
-    for assignment in assignments or []:
+    for assignment in assignments:
         name, _, text = map(str.strip, assignment.partition("="))
         parts = _split_at_commas(text)
         if not name.isidentifier() or not all(parts):
@@ -44,7 +44,7 @@ def parse_assignments(assignments: list[str] | None, option: str = "--set") -> d
     return values
 
 
-def single_values(assignments: list[str] | None, option: str = "--set") -> dict[str, str]:
+def single_values(assignments: Sequence[str], option: str = "--set") -> dict[str, str]:
     values = parse_assignments(assignments, option)
     if several := [name for name, parts in values.items() if len(parts) > 1]:
         raise MartError(f"{option} gives {several[0]} several values", remedy="only `solve --set` takes a list")

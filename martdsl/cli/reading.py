@@ -1,15 +1,19 @@
 """The commands that read a problem without solving it. None imports a framework."""
 
+import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Exit, Option
+import click
 
 import martdsl
-from martdsl.cli.common import BAD_INPUT, Assignments, BackendName, File, locate, say, single_values
+from martdsl.cli.common import BAD_INPUT, PATH, backend_option, locate, say, set_option, single_values
 
 
-def check(files: Annotated[list[Path], Argument(metavar="FILE...")], assignments: Assignments = None) -> None:
+@click.command()
+@click.argument("files", nargs=-1, required=True, type=PATH)
+@set_option
+def check(files: Sequence[Path], assignments: Sequence[str]) -> None:
     """List every error in the files."""
     params, status = single_values(assignments), 0
     for file in files:
@@ -18,24 +22,24 @@ def check(files: Annotated[list[Path], Argument(metavar="FILE...")], assignments
         except martdsl.MartError as error:
             say(str(error))
             status = BAD_INPUT
-    raise Exit(status)
+    sys.exit(status)
 
 
-def inspect(
-    file: File,
-    assignments: Assignments = None,
-    latex: Annotated[bool, Option("--latex", help="Write LaTeX.")] = False,
-) -> None:
+@click.command()
+@click.argument("file", type=PATH)
+@set_option
+@click.option("--latex", is_flag=True, help="Write LaTeX.")
+def inspect(file: Path, assignments: Sequence[str], latex: bool) -> None:
     """Show the kind of problem and the derived mathematics."""
     print(martdsl.load(locate(file), **single_values(assignments)).inspect(latex).rstrip("\n"))
 
 
-def compile_module(
-    file: File,
-    backend: BackendName = "jax",
-    assignments: Assignments = None,
-    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE.py", help="Default: stdout.")] = None,
-) -> None:
+@click.command("compile")
+@click.argument("file", type=PATH)
+@backend_option
+@set_option
+@click.option("--output", "-o", type=PATH, metavar="FILE.py", help="Default: stdout.")
+def compile_module(file: Path, backend: str, assignments: Sequence[str], output: Path | None) -> None:
     """Write the module that `solve` runs."""
     if output and output.suffix != ".py":
         raise martdsl.MartError(f"{output} is not the name of a Python module", remedy="end the name in .py")

@@ -2,27 +2,24 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option
+import click
 
 import martdsl
-from martdsl.cli.common import BackendName, Device, Run
+from martdsl.cli.common import PATH, backend_option, device_option
 
 
-def evaluate(
-    run: Run,
-    points: Annotated[Path, Argument(metavar="POINTS.csv", help="A column for each coordinate.")],
-    expr: Annotated[
-        str | None,
-        Option(
-            "--expr", metavar="EXPR", help="Such as grad(u), or `scores` for classes. Default: the unknown or label."
-        ),
-    ] = None,
-    backend: BackendName = "jax",
-    device: Device = None,
-) -> None:
-    """Evaluate a saved solution at new points, as CSV."""
+@click.command("eval")
+@click.argument("run", type=PATH)
+@click.argument("points", type=PATH)
+@click.option("--expr", metavar="EXPR", help="Such as grad(u), or `scores` for classes. Default: the unknown or label.")
+@backend_option
+@device_option
+def evaluate(run: Path, points: Path, expr: str | None, backend: str, device: str | None) -> None:
+    """Evaluate a saved solution at new points.
+
+    RUN is a folder made by `solve --out`. POINTS is a CSV file with a column for each coordinate.
+    """
     from martdsl.solution.csv_output import csv_text, entry_names
     from martdsl.tables import read_table
 
@@ -38,15 +35,13 @@ def evaluate(
     sys.stdout.writelines(csv_text(header, values.reshape(len(table), -1)))
 
 
-def plot(
-    run: Run,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="A .png, .pdf or .svg file. Default: RUN/plot.png.")
-    ] = None,
-    backend: BackendName = "jax",
-    device: Device = None,
-) -> None:
-    """Draw pictures suited to the kind of problem."""
+@click.command()
+@click.argument("run", type=PATH)
+@click.option("--output", "-o", type=PATH, metavar="FILE", help="A .png, .pdf or .svg file. Default: RUN/plot.png.")
+@backend_option
+@device_option
+def plot(run: Path, output: Path | None, backend: str, device: str | None) -> None:
+    """Draw a saved solution."""
     path = output or run / "plot.png"
     martdsl.load_solution(run, backend, device).plot(path)
     print(path)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Exit, Option
+import click
 
 import martdsl
 from martdsl.cli import common
-from martdsl.cli.common import Assignments, BackendName, Device, File, say
+from martdsl.cli.common import PATH, say
 
 if TYPE_CHECKING:
     from martdsl.results import Listener
@@ -21,23 +21,37 @@ if TYPE_CHECKING:
 EXIT_STATUS = {"converged": 0, "unconverged": common.UNCONVERGED, "failed": common.OTHER_FAILURE}
 
 
+@click.command()
+@click.argument("file", type=PATH)
+@common.backend_option
+@common.device_option
+@common.set_option
+@click.option("--method", metavar="M", help="Default: the best for the kind.")
+@click.option("--tol", type=float, metavar="T", help="The relative tolerance. Default: 1e-3.")
+@click.option("--max-time", type=float, metavar="S", help="In seconds. Default: 300.")
+@click.option("--seed", type=int, metavar="N", help="Default: 0.")
+@click.option("--precision", metavar="float32|float64", help="Of the training.")
+@click.option("--solver", multiple=True, metavar="KEY=VALUE", help="Any other setting.")
+@click.option("--out", type=PATH, metavar="RUN", help="Save the run in this folder as it goes.")
+@click.option("--resume", is_flag=True, help="Go on from the checkpoint in --out.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object; in a sweep, one a line.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print the results as CSV.")
 def solve(
-    file: File,
-    backend: BackendName = "jax",
-    device: Device = None,
-    assignments: Assignments = None,
-    method: Annotated[str | None, Option("--method", metavar="M", help="Default: the best for the kind.")] = None,
-    tol: Annotated[float | None, Option("--tol", metavar="T", help="Relative tolerance. Default: 1e-3.")] = None,
-    max_time: Annotated[float | None, Option("--max-time", metavar="S", help="Seconds. Default: 300.")] = None,
-    seed: Annotated[int | None, Option("--seed", metavar="N", help="Default: 0.")] = None,
-    precision: Annotated[str | None, Option("--precision", metavar="float32|float64", help="Of the training.")] = None,
-    solver: Annotated[list[str] | None, Option("--solver", metavar="KEY=VALUE", help="Any other setting.")] = None,
-    out: Annotated[Path | None, Option("--out", metavar="RUN", help="Save the run in this folder as it goes.")] = None,
-    resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint in --out.")] = False,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object; a line each in a sweep.")] = False,
-    as_csv: Annotated[bool, Option("--csv", help="Print the results as CSV.")] = False,
+    file: Path,
+    backend: str,
+    device: str | None,
+    assignments: Sequence[str],
+    solver: Sequence[str],
+    out: Path | None,
+    resume: bool,
+    as_json: bool,
+    as_csv: bool,
+    **named: object,
 ) -> None:
-    """Solve until the results are within the tolerance, or time is up. `--set d=10,20,50` makes a sweep."""
+    """Solve to the tolerance, or until time is up.
+
+    FILE is a .mart file or the name of a bundled example. `--set d=10,20,50` makes a sweep.
+    """
     from martdsl import api
 
     solutions: list[martdsl.Solution] = []
@@ -47,7 +61,6 @@ def solve(
             raise martdsl.MartError("--json and --csv exclude each other")
         values = common.parse_assignments(assignments)
         sweeping = any(len(parts) > 1 for parts in values.values())
-        named = {"method": method, "tol": tol, "max_time": max_time, "seed": seed, "precision": precision}
         settings = _solver_settings(solver) | {key: value for key, value in named.items() if value is not None}
         for problem, run in api.plan_sweep(common.locate(file), values, out, in_subfolders=sweeping):
             with _display(f"{file.stem} {_describe_params(problem.source.params)}".strip()) as listener:
@@ -70,10 +83,10 @@ def solve(
     statuses = {EXIT_STATUS[solution.status] for solution in solutions}
     if stopped or (out and not all(solution.run for solution in solutions)):
         statuses.add(common.OTHER_FAILURE)
-    raise Exit(min(statuses - {0}, default=0))
+    sys.exit(min(statuses - {0}, default=0))
 
 
-def _solver_settings(assignments: list[str] | None) -> dict[str, Any]:
+def _solver_settings(assignments: Sequence[str]) -> dict[str, Any]:
     def parsed(text: str) -> Any:
         try:
             return int(text) if text.isdecimal() else float(text)

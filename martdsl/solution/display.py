@@ -29,8 +29,10 @@ def entries(name: str, estimate: Estimate) -> list[Entry]:
 
 def with_error(value: float, error: float | None) -> str:
     """The error to two digits, and the value to the same place."""
-    if error is None or not 0 < error < math.inf or not math.isfinite(value):
+    if error is None or not math.isfinite(value):
         return f"{value:.7g}"
+    if not 0 < error < math.inf:
+        return f"{value:.7g} ± {error:g}"
     size = math.floor(math.log10(max(abs(value), error)))
     place = max(math.floor(math.log10(error)) - 1, size - 15)
     if -4 <= size < 7 and place <= 0:
