@@ -1,0 +1,54 @@
+"""The points of a training round, and the weights that make their residuals comparable and free of units."""
+
+import numpy as np
+
+from martdsl.martingale.boundaries import SLACK, UNREACHED, lines_at
+from martdsl.martingale.jets import Calculus
+from martdsl.martingale.model import Model
+from martdsl.martingale.optimiser import Batch, Edge
+from martdsl.martingale.region import Region
+from martdsl.symbolic.outline import Floats
+
+EDGE_SHARE = 4  # one row in this many is on the boundary, if any of it is left to training
+EDGE_WEIGHT = 4.0  # a mismatch on the boundary reaches further than a residual that changes sign
+
+
+def interior(model: Model, x: Floats, weights: Floats, mix: Floats | None = None) -> Batch:
+    """Near a wall in the log form, and near an inner corner, a residual does harm in proportion to the distance."""
+    design, length = model.design, model.design.length[: model.domain.dimension].min()
+    if design.form == "log" and design.built_in.any():
+        weights = weights * np.minimum(model.domain.faces(x).gaps[:, design.built_in].min(axis=1) / (0.3 * length), 1)
+    for _, _, distance in model.host.network.reader.corners(x, Calculus(model.host.metric(x))):
+        weights = weights * np.minimum(distance.value[:, 0], 1) ** (1.5 if design.form == "log" else 1)
+    return Batch(x, weights * design.time_unit / design.unit / np.sqrt(len(x)), mix, None)
+
+
+def boundary(model: Model, theta: Floats, region: Region, count: int, rng: np.random.Generator) -> Batch:
+    design, host, edge = model.design, model.host, region.edge
+    assert edge is not None
+    rows = rng.choice(np.flatnonzero(((design.face_line != UNREACHED) & ~design.built_in)[edge.face]), count)
+    x, normal, length = edge.x[rows], edge.normal[rows], design.length[: model.domain.dimension]
+    lines, (value, gradient, _) = lines_at(host.place, x, SLACK * length.min()), model.outputs(theta, x, 1)
+    assert gradient is not None
+    found = host.boundary(x, value[:, 0], gradient[:, 0], normal, lines)
+    stiffness = np.abs(found.by_value) + 2 * np.linalg.norm(found.by_gradient / length, axis=1)
+    weights = np.where(stiffness > 0, EDGE_WEIGHT / (stiffness * design.unit * np.sqrt(count)), 0.0)
+    mix = np.eye(design.outputs)[np.arange(count) % design.outputs] if design.form == "modes" else None
+    return Batch(x, weights, mix, Edge(normal, lines, np.zeros(count)))
+
+
+def pins(model: Model, x: Floats, target: Floats, weights: Floats, mix: Floats | None = None) -> Batch:
+    """Rows that ask for `u = target`."""
+    lines = np.zeros((len(x), len(model.program.outline.boundaries) + 1))
+    return Batch(x, weights, mix, Edge(np.zeros((len(x), model.domain.dimension)), lines, target))
+
+
+def joined(batches: list[Batch]) -> Batch:
+    """The first is the interior."""
+    edges = [batch.edge for batch in batches if batch.edge]
+    return Batch(
+        np.concatenate([batch.x for batch in batches]),
+        np.concatenate([batch.weights for batch in batches]),
+        np.concatenate(mixes) if (mixes := [batch.mix for batch in batches if batch.mix is not None]) else None,
+        Edge(*map(np.concatenate, zip(*edges, strict=True))) if edges else None,
+    )

@@ -1,0 +1,79 @@
+"""Which condition holds on which face, found by trying the `where` of each line on points of the boundary."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from martdsl.backend import Array
+from martdsl.errors import MartError
+from martdsl.process.domain import Domain
+from martdsl.process.metric import Metric
+from martdsl.process.place import Place
+from martdsl.process.sampling import Surface
+from martdsl.symbolic.outline import Floats
+
+# A face has the index of its line, or one of these. Index L, one past the last line, is the zero flux of a density.
+MIXED, UNREACHED = -1, -2
+SLACK = 1e-6
+
+
+class Condition(NamedTuple):
+    """A boundary residual, and its derivatives by u and by grad(u)."""
+
+    residual: Array
+    by_value: Array
+    by_gradient: Array
+
+
+def lines_at(place: Place, x: Array, slack: float) -> Array:
+    """(n, L + 1): marks the first line that holds at each boundary point, or the last column if none does."""
+    xp, rest = place.xp, place.xp.ones_like(x[:, :1])
+    if not place.outline.boundaries:
+        return rest
+    matches = xp.concat([xp.astype(place.module.boundary_selected(x, slack), x.dtype), rest], axis=1)
+    return xp.where(xp.cumulative_sum(matches, axis=1) == 1, matches, 0.0)
+
+
+def condition(place: Place, x: Array, u: Array, du: Array, normal: Array, lines: Array, metric: Metric) -> Condition:
+    xp, module, dimension = place.xp, place.module, metric.space
+    conormal = metric.times(normal[:, None])[:, 0]
+    conormal = lines[:, -1:] * conormal / (xp.sum(conormal * normal[:, :dimension], axis=1, keepdims=True) + 1e-300)
+    no_flux = Condition(xp.sum(conormal * du[:, :dimension], axis=1), xp.zeros_like(u), conormal)
+    if not place.outline.boundaries:
+        return no_flux
+    chosen, arguments = lines[:, :-1] > 0, (x, u, du, normal[:, :dimension])
+    slopes = module.boundary_by_gradient(*arguments)[:, :, :dimension]
+    return Condition(
+        no_flux.residual + xp.sum(xp.where(chosen, module.boundary_residual(*arguments), 0.0), axis=1),
+        xp.sum(xp.where(chosen, module.boundary_by_value(*arguments), 0.0), axis=1),
+        conormal + xp.sum(xp.where(chosen[:, :, None], slopes, 0.0), axis=1),
+    )
+
+
+def assign_faces(place: Place, domain: Domain, edge: Surface, crossing: Floats, length: Floats) -> NDArray[np.intp]:
+    """`crossing` is the share of the usual noise that points across the boundary at each point of `edge`."""
+    outline, slack = place.outline, SLACK * float(length.min())
+    line = np.argmax(lines_at(place, edge.x, slack), axis=1)
+    if outline.density is None:
+        uncovered = line == len(outline.boundaries)
+        if np.any(reachable := uncovered & (crossing > 1e-9)):
+            point = np.round(edge.x[np.argmax(reachable), : min(domain.dimension, 6)] / length.min(), 3) * length.min()
+            raise MartError(
+                f"part of the boundary has no condition, for instance near {np.array2string(point, separator=', ')}",
+                outline.boundaries[-1].span if outline.boundaries else outline.factors[0].span,
+                "add a `boundary` line without `where` to cover the rest",
+            )
+        line[uncovered] = UNREACHED
+    if outline.boundaries:
+        for unused in np.flatnonzero(~place.module.boundary_selected(edge.x, slack).any(axis=0)):
+            raise MartError(
+                "this line's `where` selects no part of the boundary, or too small a part to find",
+                outline.boundaries[unused].span,
+                "compare it with the domain; a single point cannot carry a condition",
+            )
+    face_line = np.full(len(domain.present), UNREACHED)
+    for face in np.unique(edge.face):
+        found = np.unique(line[edge.face == face])
+        face_line[face] = found[0] if len(found) == 1 else MIXED
+    return face_line

@@ -1,0 +1,62 @@
+"""What is settled about the network before training: its form, scales, inputs and built-in conditions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from martdsl.symbolic.outline import Floats
+
+Form = Literal["direct", "log", "modes"]  # the network gives u, log(u), or several eigenfunctions
+Symmetry = Literal["none", "permutation", "rotation", "joint rotation"]
+
+
+def _nothing() -> NDArray[Any]:
+    return np.zeros(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    form: Form
+    symmetry: Symmetry
+    centre: Floats  # of each column of x
+    length: Floats
+    time_unit: float  # how long the diffusion takes to cross the region
+    offset: float = 0.0  # u = offset + unit * network, besides what is built in
+    unit: float = 1.0
+    outputs: int = 1
+    free_constant: bool = False  # the equation holds up to a constant that is found with the solution
+
+    face_line: NDArray[np.intp] = field(default_factory=_nothing)  # see `boundaries.py`
+    built_in: NDArray[np.bool_] = field(default_factory=_nothing)  # faces on which the gates vanish
+    lift_line: int = -1  # the boundary line whose data is added to the network
+    lift_time_data: bool = False
+    cut_slopes: Floats = field(default_factory=_nothing)  # typical steepness of each level function
+    gate_sizes: Floats = field(default_factory=lambda: np.ones(1))
+
+    # The envelope: log(psi) is a log-sum-exp of wells, and log(u) = log(psi) + tilt. See `envelope.py`.
+    well_centres: Floats = field(default_factory=_nothing)  # (W, D)
+    well_stiffness: Floats = field(default_factory=_nothing)  # (W, D, D), or (W, D) if diagonal
+    tilt_slope: Floats = field(default_factory=_nothing)  # (D,)
+    tilt_stiffness: Floats = field(default_factory=_nothing)  # (1, D, D), or (1, D) if diagonal
+
+    channel_matrix: Floats = field(default_factory=_nothing)  # standardised channels are x @ matrix.T + shift
+    channel_shift: Floats = field(default_factory=_nothing)
+    channel_ends: NDArray[np.intp] = field(default_factory=_nothing)
+
+    kept: NDArray[np.intp] = field(default_factory=_nothing)  # the candidate features that the network is fed
+    feature_mean: Floats = field(default_factory=_nothing)
+    feature_spread: Floats = field(default_factory=_nothing)
+
+    def split(self) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
+        """Its arrays, and the rest as JSON."""
+        values = {entry.name: getattr(self, entry.name) for entry in fields(self)}
+        arrays = {f"design.{name}": np.ascontiguousarray(v) for name, v in values.items() if isinstance(v, np.ndarray)}
+        return arrays, {name: value for name, value in values.items() if not isinstance(value, np.ndarray)}
+
+    @staticmethod
+    def joined(arrays: Mapping[str, NDArray[Any]], notes: Mapping[str, Any]) -> "Design":
+        own = {name.removeprefix("design."): array for name, array in arrays.items() if name.startswith("design.")}
+        return Design(**own, **notes)  # type: ignore[arg-type]

@@ -1,0 +1,77 @@
+"""From a program to an outcome: find the region, design the network, train it."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from martdsl.codegen.program import Program
+from martdsl.errors import MartError, UnsupportedError
+from martdsl.martingale.design import Form
+from martdsl.martingale.field import Solved
+from martdsl.martingale.model import Model
+from martdsl.martingale.modes import ModesTask
+from martdsl.martingale.region import find_region
+from martdsl.martingale.scalar import ScalarTask
+from martdsl.martingale.survey import survey
+from martdsl.martingale.training import SIZES, Task, Training
+from martdsl.results import Listener, Outcome, Progress, Settings
+
+
+def solve(program: Program, settings: Settings, listener: Listener, resume: Outcome | None = None) -> Outcome:
+    deadline, rng = time.monotonic() + settings.max_time, np.random.default_rng(settings.seed)
+    listener(Progress("surveying"))
+    # Scans of scale, the far side of a `where` and lanes that have ended all overflow harmlessly; results are checked.
+    with np.errstate(all="ignore"):
+        form, precision = _form(program), _precision(program, settings)
+        region = find_region(program, form != "direct", rng)
+        if resume:
+            earlier = Solved.restored(program, resume, precision)
+            model = earlier.model
+        else:
+            design = replace(survey(program, region, form, rng), free_constant=_has_free_constant(program))
+            size = SIZES[0]._replace(width=int(settings.options.get("width", SIZES[0].width)))
+            model = Model(program, design, size, precision)
+        task: Task = (ModesTask if model.design.form == "modes" else ScalarTask)(model, region, rng)
+        theta = earlier.theta if resume else task.begin()
+        if settings.method == "deepmartnet":
+            from martdsl.martingale.deepmartnet import train_as_published
+
+            return train_as_published(task, theta, settings, listener, rng, deadline)
+        training = Training(task, theta, settings, listener, rng, deadline)
+        return (replace(training, flow=()) if resume or model.design.form == "modes" else training).run()
+
+
+def restore(program: Program, settings: Settings, outcome: Outcome) -> Solved:
+    return Solved.restored(program, outcome)
+
+
+def _form(program: Program) -> Form:
+    outline, equation = program.outline, program.outline.equation
+    if equation is None or outline.time or outline.kind == "control":
+        raise UnsupportedError(f"{outline.kind} problems are not solved yet", equation and equation.span)
+    if outline.eigenvalue:
+        if not equation.linear:
+            raise UnsupportedError(
+                "a nonlinear eigenvalue problem", equation.span, "make the equation linear in the unknown"
+            )
+        return "modes" if (outline.eigenvalue.modes or 1) > 1 else "log"
+    return "log" if equation.homogeneous and outline.normalization and not equation.shift_invariant else "direct"
+
+
+def _has_free_constant(program: Program) -> bool:
+    outline = program.outline
+    assert outline.equation is not None
+    return outline.kind == "poisson" or (
+        outline.equation.shift_invariant and not outline.eigenvalue and not outline.time
+    )
+
+
+def _precision(program: Program, settings: Settings) -> str:
+    """Of the hidden layers. The problem's own functions and the normal equations are always in float64."""
+    assert program.outline.equation is not None
+    single = program.backend.device == "cuda" and not program.outline.equation.quasilinear
+    precision = str(settings.options.get("precision") or ("float32" if single else "float64"))
+    if precision not in ("float32", "float64"):
+        raise MartError(f"there is no precision {precision!r}", remedy="choose float32 or float64")
+    return precision

@@ -1,0 +1,131 @@
+"""The martingale tested against the network's own tangents: the slow modes that paths of a fair length cannot see.
+
+With A the linearised operator and s the paths' extra discount, the error is `(s - A)⁻¹ r`, which they estimate, plus
+`((-A)⁻¹ - (s - A)⁻¹) r`, which only the lowest modes of A carry. That holds near and past resonance too.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from martdsl.martingale.boundaries import SLACK, UNREACHED, lines_at
+from martdsl.martingale.increments import Local
+from martdsl.martingale.jets import widen
+from martdsl.martingale.model import Model
+from martdsl.martingale.network import Functional
+from martdsl.process.sampling import Surface
+from martdsl.symbolic.outline import Floats
+
+DIRICHLET_STIFFNESS = 3e3  # a Dirichlet condition that is not built in counts as Robin's, with this rate a spread
+
+
+class Rule(NamedTuple):
+    """One independent quadrature rule for a measure under which the operator is about symmetric."""
+
+    x: Floats
+    weights: Floats
+    edge: Surface | None
+
+
+class Ritz(NamedTuple):
+    values: Floats  # of -A, rising
+    vectors: Floats  # (tangents, modes), orthonormal
+    loads: Floats  # (rules, modes): the residual tested against each mode
+    doubt: Floats  # the sampling error of each value
+
+
+class FaceTerms(NamedTuple):
+    """The boundary's part in the weak form: `stiffness * u * test` and `load * test`."""
+
+    stiffness: Floats
+    load: Floats
+
+
+def first_mode(model: Model, count: int) -> Floats | None:
+    return np.eye(1, model.design.outputs).repeat(count, axis=0) if model.design.form == "modes" else None
+
+
+def tangents(model: Model, local: Local, value: float = 1.0, gradient: Floats | None = None) -> Floats:
+    """The functions that the heads combine, or their derivatives along a vector. With modes, those of the first."""
+    zero = np.zeros(len(local.value))
+    functional = Functional(zero + value, 0 * local.gradient if gradient is None else gradient, zero)
+    return np.asarray(model.host.network.head_tangents(local.inputs, local.hidden, functional, None))
+
+
+def face_terms(model: Model, edge: Surface, value: Floats, gradient: Floats) -> FaceTerms:
+    design, host = model.design, model.host
+    length = design.length[: model.domain.dimension]
+    soft = ((design.face_line != UNREACHED) & ~design.built_in)[edge.face]
+    lines = lines_at(host.place, edge.x, SLACK * length.min()) * soft[:, None]
+    found = host.boundary(edge.x, value, gradient, edge.normal, lines)
+    flux = np.sum(found.by_gradient * edge.normal, axis=1)
+    flux = np.where(
+        flux != 0, flux, found.by_value * np.linalg.norm(edge.normal * length, axis=1) / DIRICHLET_STIFFNESS
+    )
+    across = host.metric(edge.x, value, gradient).inner(edge.normal[:, None], edge.normal[:, None])[:, 0]
+    share = np.where(flux != 0, edge.weight * across / np.where(flux != 0, flux, 1.0), 0.0)
+    return FaceTerms(share * found.by_value, -share * found.residual)
+
+
+def _energy_rows(model: Model, local: Local, rng: np.random.Generator) -> Iterator[Floats]:
+    """Rows whose squares add up to `grad . a grad`: exactly in three dimensions, else on average."""
+    count, size = len(local.value), model.domain.dimension
+    directions = (
+        np.eye(size)[:, None] + np.zeros((count, 1)) if size <= 3 else rng.choice([-1, 1], (3, count, size)) / 3**0.5
+    )
+    for direction in directions:
+        along = local.inputs.metric.shock(direction, np.linalg.cholesky) / 2**0.5
+        yield tangents(model, local, 0.0, widen(np, along, local.gradient.shape[1]))
+
+
+def ritz(model: Model, theta: Floats, rules: list[Rule], rng: np.random.Generator) -> Ritz:
+    """For modes the values are the eigenvalues themselves, under the equation's mass."""
+    modal, stiffnesses, mass, loads, scaled_rows = model.design.form == "modes", [], 0.0, [], []
+    for x, weights, edge in rules:
+        local = model.host.local(theta, x, mix=first_mode(model, len(x)))
+        rows, root = tangents(model, local), np.sqrt(weights)[:, None]
+        potential = local.potential - (local.mass * model.spectrum(theta)[0, 0] if modal else 0)
+        energy = np.concatenate([root * part for part in _energy_rows(model, local, rng)])
+        stiffness, load = energy.T @ energy, (weights * local.residual) @ rows
+        if np.any(potential):
+            stiffness -= (rows * (weights * potential)[:, None]).T @ rows
+        if edge is not None and len(edge.x):
+            outer = model.host.local(theta, edge.x, mix=first_mode(model, len(edge.x)))
+            terms, edge_rows = face_terms(model, edge, outer.value, outer.gradient), tangents(model, outer)
+            stiffness, load = (
+                stiffness + (edge_rows * terms.stiffness[:, None]).T @ edge_rows,
+                load + terms.load @ edge_rows,
+            )
+        scaled_rows.append(rows * root * (np.sqrt(local.mass)[:, None] if modal else 1))
+        stiffnesses.append(stiffness)
+        loads.append(load)
+    rows = np.concatenate(scaled_rows) / np.sqrt(len(rules))
+    mass = rows.T @ rows
+    scale = 1 / np.sqrt(np.diag(mass) + 1e-300)
+    sizes, axes = np.linalg.eigh(mass * scale * scale[:, None])
+    basis = scale[:, None] * (axes / np.sqrt(np.abs(sizes)))[:, sizes > 1e-10 * sizes[-1]]
+    values, vectors = np.linalg.eigh(basis.T @ np.mean(stiffnesses, axis=0) @ basis)
+    vectors = basis @ vectors
+    real = np.sum((rows @ vectors) ** 4, axis=0) < 0.05  # a mode that lives on a few points is an accident of sampling
+    values, vectors = values[real], vectors[:, real]
+    by_rule = [np.sum(vectors * (stiffness @ vectors), axis=0) for stiffness in stiffnesses]
+    return Ritz(values, vectors, np.array(loads) @ vectors, np.std(by_rule, axis=0) / np.sqrt(len(rules)))
+
+
+class SlowError:
+    """The part of the error that a discount hides from the paths, once for each rule."""
+
+    def __init__(self, model: Model, theta: Floats, modes: Ritz, shift: float) -> None:
+        self.model, self.theta = model, theta
+        values, vectors, loads, doubt = (part[..., int(model.ergodic) :] for part in modes)  # the constant is free
+        response = 1 / values - 1 / (values + shift)
+        self.weights = vectors @ (loads * response).T
+        self.energy = float(np.sum(np.abs(response) * loads.mean(axis=0) ** 2))
+        closeness = float(np.max(2 * doubt / np.abs(values) * (values < shift), initial=0.0))
+        self.doubt = 0.1 + closeness / max(1 - closeness, 0.01)  # relative
+
+    def at(self, x: Floats, group: Floats) -> Floats:
+        model = self.model
+        parts = (tangents(model, model.host.local(self.theta, x[rows])) @ self.weights for rows in model.chunks(len(x)))
+        return np.asarray(np.concatenate(list(parts))[np.arange(len(x)), group.astype(int)])

@@ -1,0 +1,192 @@
+"""What is built into the solution: `lift + sum(gate * network)` meets the chosen conditions for any weights."""
+
+from math import pi
+
+import numpy as np
+
+from martdsl.backend import Array
+from martdsl.martingale.design import Design
+from martdsl.martingale.jets import Calculus, Jet, generated, widen
+from martdsl.process.domain import Domain
+from martdsl.process.place import Place
+from martdsl.symbolic.outline import Region
+
+# Products of walls at several scales add up to the smooth minimum that a box needs in high dimension.
+LAYER_WIDTHS = (1.6, 0.8, 0.4, 0.15)  # in units of a coordinate's spread
+TAIL_RATES = (2.0, 0.7, 0.25)  # of the exponential tails that higher modes may have, in the same units
+TIME_POWERS = 4
+NEAREST = 1e-9  # the distance from a face below which rounding would spoil the curvature
+
+
+class Gates:
+    def __init__(self, place: Place, domain: Domain, design: Design) -> None:
+        self.place, self.domain, self.design, put = place, domain, design, place.put
+        dimension = domain.dimension
+        self.length, self.shortest = put(design.length[:dimension]), float(design.length[:dimension].min())
+        walls, balls, cuts = np.split(design.built_in, [domain.wall_count, domain.wall_count + len(domain.balls)])
+        self.has_walls, self.balls = bool(walls.any()), np.flatnonzero(balls)
+        self.cuts = [cut for cut, chosen in zip(domain.cuts, cuts, strict=True) if chosen]
+        if self.has_walls:
+            floor, ceiling = np.split(walls, 2)
+            self.floor, self.ceiling = put(1.0 * floor), put(1.0 * ceiling)
+            # The lowest Laplace mode of a side: a half wave between two walls, a quarter with one, none if open.
+            sides = (domain.upper - domain.lower) * np.where(floor & ceiling, 1, 2)
+            self.wave = put(np.where(domain.finite & (floor | ceiling), pi / sides, 0.0))
+            self.all_waves = bool(np.all(domain.finite[floor | ceiling]))
+        widths = LAYER_WIDTHS if design.form == "direct" or not len(design.well_centres) else LAYER_WIDTHS[:1]
+        self.widths, self.cut_slopes = put(np.array(widths)), put(design.cut_slopes)
+        self.sizes, self.centre = put(design.gate_sizes), put(design.centre[:dimension])
+        self.wells = put(design.well_centres), put(design.well_stiffness)
+        self.tilt = put(design.tilt_slope), put(design.tilt_stiffness)
+
+    def gates(self, x: Array, calculus: Calculus) -> Jet | None:
+        """None stands for the single gate 1."""
+        if self.design.form == "log":
+            return None
+        if self.place.outline.time:
+            return self._time_powers(x, calculus)
+        exponent = self._log_layers(x, calculus, self.widths)
+        if len(self.design.well_centres):
+            log_psi = self.log_envelope(x, calculus)
+            radius = self.envelope_radius(log_psi, calculus)
+            rates = [rate for rate in TAIL_RATES if 4 * rate >= self.domain.dimension**0.5]
+            tails = calculus.join([log_psi, *(radius.affine(-rate * self.domain.dimension**0.5) for rate in rates)])
+            tails = tails.plus(self._tilt(x, calculus))
+            exponent = tails.plus(exponent) if exponent else tails
+        return calculus.exp(exponent).affine(1 / self.sizes) if exponent else None
+
+    def lift(self, x: Array, calculus: Calculus) -> Jet | None:
+        design, module = self.design, self.place.module
+        if design.lift_time_data:
+            return generated(module, "time_data", x, calculus.metric)
+        if design.lift_line >= 0:
+            line = slice(design.lift_line, design.lift_line + 1)
+            return generated(module, "boundary_data", x, calculus.metric).columns(line)
+        if design.form != "log":
+            return None
+        parts = [calculus.log(level) for level in self._levels(x, calculus)]
+        if self.has_walls:
+            parts.append(self._log_waves(x, calculus))
+        if len(design.well_centres):
+            parts += [self.log_envelope(x, calculus), self._tilt(x, calculus)]
+        return calculus.total(calculus.join(parts)) if parts else None
+
+    def log_envelope(self, x: Array, calculus: Calculus) -> Jet:
+        centres, stiffness = self.wells
+        wells = [self._quadratic(x, centres[k], stiffness[k], calculus) for k in range(len(centres))]
+        return wells[0] if len(wells) == 1 else calculus.log_sum_exp(calculus.join(wells))
+
+    @staticmethod
+    def envelope_radius(log_psi: Jet, calculus: Calculus) -> Jet:
+        """Grows like the distance from the wells, in standard deviations."""
+        return calculus.power(log_psi.affine(-4.0, 9.0), 0.5)
+
+    def _tilt(self, x: Array, calculus: Calculus) -> Jet:
+        slope, stiffness = self.tilt
+        bowl = self._quadratic(x, self.centre, stiffness[0], calculus)
+        value = (x[:, : self.domain.dimension] - self.centre) @ slope
+        return Jet(bowl.value + value[:, None], bowl.gradient + slope, bowl.curvature)
+
+    def _quadratic(self, x: Array, centre: Array, stiffness: Array, calculus: Calculus) -> Jet:
+        xp, metric, offset = self.place.xp, calculus.metric, x[:, : self.domain.dimension] - centre
+        pull = offset @ stiffness if stiffness.ndim == 2 else offset * stiffness
+        if metric.full and stiffness.ndim == 2:
+            trace = xp.sum(metric.diffusion * stiffness, axis=(1, 2)) / 2
+        else:
+            trace = xp.sum(
+                metric.diagonal() * (xp.linalg.diagonal(stiffness) if stiffness.ndim == 2 else stiffness), axis=1
+            )
+        value = -xp.sum(offset * pull, axis=1, keepdims=True) / 2
+        return Jet(value, -pull[:, None], xp.zeros_like(value) - trace[:, None])
+
+    def _time_powers(self, x: Array, calculus: Calculus) -> Jet:
+        first = int(self.design.lift_time_data)
+        elapsed = self.elapsed(x)
+        value, zero = elapsed.value, elapsed.curvature
+        powers = range(first, first + TIME_POWERS)
+        return calculus.join([calculus.chain(elapsed, value**k, k * value ** max(k - 1, 0), zero) for k in powers])
+
+    def elapsed(self, x: Array) -> Jet:
+        """The distance in time from the data, as a share of the horizon."""
+        xp, time = self.place.xp, self.place.outline.time
+        assert time is not None
+        origin, span = (time.end, time.start - time.end) if time.data_at_end else (time.start, time.end - time.start)
+        value = (x[:, -1:] - origin) / span
+        gradient = xp.concat([xp.zeros_like(x[:, :-1]), xp.ones_like(value) / span], axis=1)
+        return Jet(value, gradient[:, None], xp.zeros_like(value))
+
+    def _wall_gaps(self, x: Array) -> tuple[Array, Array]:
+        space, xp = x[:, : self.domain.dimension], self.place.xp
+        below, above = (
+            xp.clip(gap / self.length, NEAREST, 1e6) for gap in (space - self.domain.floor, self.domain.ceiling - space)
+        )
+        return below, above
+
+    def _log_waves(self, x: Array, calculus: Calculus) -> Jet:
+        xp, (below, above) = self.place.xp, self._wall_gaps(x)
+        from_floor = (self.floor > 0) & ((below <= above) | (self.ceiling == 0))
+        phase = xp.where(self.wave > 0, self.wave * self.length * xp.where(from_floor, below, above), pi / 2)
+        sine = xp.sin(phase)
+        slope = xp.where(from_floor, self.wave, -self.wave) * xp.cos(phase) / sine
+        waves = calculus.pooled(xp.log(sine)[:, None], slope[:, None], -((self.wave / sine) ** 2)[:, None], x.shape[1])
+        if self.all_waves:
+            return waves
+        return waves.plus(self._log_walls(x, calculus, self.widths[:1], xp.where(self.wave > 0, 0.0, 1.0)))
+
+    def _log_walls(self, x: Array, calculus: Calculus, widths: Array, mask: Array = 1.0) -> Jet:
+        widths, parts = widths[:, None], []
+        for gap, present, sign in zip(self._wall_gaps(x), (self.floor, self.ceiling), (1, -1), strict=True):
+            step = self.place.xp.tanh(gap[:, None] / widths)
+            rate, share = sign / (widths * self.length), present * mask
+            parts.append(
+                (
+                    share * self.place.xp.log(step),
+                    share * rate * (1 / step - step),
+                    share * rate**2 * (step**2 - step**-2),
+                )
+            )
+        value, slope, bend = (low + high for low, high in zip(*parts, strict=True))
+        return calculus.pooled(value, slope, bend, x.shape[1])
+
+    def _log_layers(self, x: Array, calculus: Calculus, widths: Array) -> Jet | None:
+        total = self._log_walls(x, calculus, widths) if self.has_walls else None
+        for level in self._levels(x, calculus):
+            step = self.place.xp.tanh(level.value / widths)
+            layer = calculus.chain(
+                level, self.place.xp.log(step), (1 / step - step) / widths, (step**2 - step**-2) / widths**2
+            )
+            total = total.plus(layer) if total else layer
+        return total
+
+    def _levels(self, x: Array, calculus: Calculus) -> list[Jet]:
+        """For each built-in curved face, a smooth function that grows like the distance from it, in spreads."""
+        xp, levels = self.place.xp, []
+        for index in self.balls:
+            ball = self.domain.balls[index]
+            offset, scale = x[:, ball.columns] - self.domain.centres[index], ball.radius * self.shortest
+            gradient = self.domain.embed(-offset / scale, ball.columns, x.shape[1])[:, None]
+            value = (ball.radius**2 - xp.sum(offset**2, axis=1, keepdims=True)) / (2 * scale)
+            diagonal = xp.broadcast_to(calculus.metric.diagonal(), (x.shape[0], self.domain.dimension))
+            levels.append(Jet(value, gradient, -xp.sum(diagonal[:, ball.columns], axis=1, keepdims=True) / scale))
+        if self.cuts:
+            cuts = self.cut_levels(x, calculus)
+            levels += [joined_level(cut, cuts, calculus, []) for cut in self.cuts]
+        return [level._replace(value=xp.clip(level.value, NEAREST, None)) for level in levels]
+
+    def cut_levels(self, x: Array, calculus: Calculus) -> Jet:
+        cuts = generated(self.place.module, "cuts", x, calculus.metric).affine(1 / (self.cut_slopes * self.shortest))
+        return cuts._replace(gradient=widen(self.place.xp, cuts.gradient, x.shape[1]))
+
+
+def joined_level(region: Region | int, cuts: Jet, calculus: Calculus, corners: list[tuple[Jet, Jet, Jet]]) -> Jet:
+    """Rvachev's smooth `and` and `or` of level functions. Each pair joined goes to `corners`, with its distance."""
+    if isinstance(region, int):
+        return cuts.columns(slice(region, region + 1))
+    level = joined_level(region.parts[0], cuts, calculus, corners)
+    for part in region.parts[1:]:
+        other = joined_level(part, cuts, calculus, corners)
+        squares = calculus.times(level, level).plus(calculus.times(other, other))
+        distance = calculus.power(squares.affine(1.0, NEAREST**2), 0.5)
+        corners.append((level, other, distance))
+        level = level.plus(other).plus(distance.affine(1.0 if region.join == "or" else -1.0))
+    return level

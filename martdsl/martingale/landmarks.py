@@ -1,0 +1,42 @@
+"""Points that random sampling would miss: where the problem's own features are extreme."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from martdsl.process.domain import Domain
+from martdsl.process.place import Place
+from martdsl.symbolic.outline import Floats
+
+
+class Landmarks(NamedTuple):
+    points: Floats
+    singular: NDArray[np.bool_]  # for each function, whether its gradient blows up inside the domain
+
+
+def find_landmarks(place: Place, domain: Domain, name: str, points: Floats, length: Floats) -> Landmarks:
+    """Climbs and descends each column of a generated function from its most extreme samples."""
+    if not hasattr(place.module, name):
+        return Landmarks(points[:0], np.zeros(0, bool))
+    function, gradient = getattr(place.module, name), getattr(place.module, f"{name}_gradient")
+    points, size = points[:1024], domain.dimension
+    values = function(points)
+    count = values.shape[1]
+    column, sign, rows = np.tile(np.arange(count), 2), np.repeat([-1.0, 1.0], count), np.arange(2 * count)
+    x = points[np.argmax(np.nan_to_num(sign * values[:, column], nan=-np.inf), axis=0)]
+    best, step = sign * function(x)[rows, column], np.full(2 * count, 0.3)
+    for _ in range(70):
+        slope = gradient(x)[rows, column, :size] * length
+        steepness = np.linalg.norm(slope, axis=1)
+        trial = domain.moved(x, (sign * step / (steepness + 1e-300))[:, None] * slope * length)
+        value = sign * function(trial)[rows, column]
+        better = (value > best) & (domain.clearance(trial) > 0)
+        x, best = np.where(better[:, None], trial, x), np.where(better, value, best)
+        step = np.where(better, np.minimum(1.5 * step, 1e3), step / 3)
+    usual = np.quantile(np.linalg.norm(gradient(points[:128])[:, :, :size] * length, axis=2), 0.9, axis=0)
+    settled = step < 1e-3
+    # A narrow bump is steep too, but not at its top.
+    blown = settled & ~(steepness <= 100 * usual[column] + 10 * np.ptp(values, axis=0)[column])
+    interior = settled & (domain.clearance(x) > 1e-3 * length.min())
+    return Landmarks(x[interior], blown.reshape(2, -1).any(axis=0) | ~np.isfinite(values).all(axis=0))

@@ -1,0 +1,70 @@
+"""One network of one size, on the host and on the device, with the compiled loops that use it."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from martdsl.codegen.program import Program
+from martdsl.martingale.boundaries import UNREACHED
+from martdsl.martingale.design import Design
+from martdsl.martingale.increments import Increments
+from martdsl.martingale.network import Network, Size
+from martdsl.martingale.optimiser import Optimiser
+from martdsl.martingale.walk import Walker
+from martdsl.process.place import on_device, on_host
+from martdsl.results import Derivatives
+from martdsl.symbolic.outline import Floats
+
+WORTH_COMPILING = 2**18  # points
+
+
+class Model:
+    def __init__(self, program: Program, design: Design, size: Size, precision: str = "float64") -> None:
+        self.program, self.design, self.size, self.precision = program, design, size, precision
+        self.host = Increments(Network(on_host(program), design, size))
+        self.domain = self.host.network.reader.domain
+        self.ergodic = design.form == "log" or design.free_constant
+        self.soft_faces = bool(np.any((design.face_line != UNREACHED) & ~design.built_in))
+
+    @cached_property
+    def device(self) -> Increments:
+        return Increments(Network(on_device(self.program), self.design, self.size, self.precision))
+
+    @cached_property
+    def optimiser(self) -> Optimiser:
+        return Optimiser(self.device, self.program.backend)
+
+    @cached_property
+    def walker(self) -> Walker:
+        equation, diagonal = self.host.equation, self.host.metric(self.design.centre[None]).diagonal()
+        invertible = (equation.diffusion != "full" or equation.constant_diffusion) and bool(np.all(diagonal > 0))
+        adjusted = self.ergodic and invertible and not self.soft_faces and equation.linear
+        return Walker(self.device, self.program.backend, self.ergodic, adjusted)
+
+    def spectrum(self, theta: Floats) -> Floats:
+        return np.asarray(self.host.network.unpack(theta).spectrum / self.design.time_unit)
+
+    def chunks(self, count: int, cost: int = 1) -> Iterator[slice]:
+        """Batches that stay in the cache."""
+        rows = max(8, min(2048, 2**17 // self.domain.dimension) // cost)
+        return (slice(start, start + rows) for start in range(0, max(count, 1), rows))
+
+    def outputs(self, theta: Floats, x: Floats, order: int) -> Derivatives:
+        """What the network gives, with an axis for the modes: u, or log(u) in the log form."""
+        function = (
+            self._on_device(theta, order) if len(x) >= WORTH_COMPILING else lambda x: _jets(self.host, theta, x, order)
+        )
+        parts = [function(x[rows]) for rows in self.chunks(len(x), 2 * self.domain.dimension if order > 1 else 1)]
+        return Derivatives(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _on_device(self, theta: Floats, order: int) -> Callable[[Floats], list[Any]]:
+        backend, increments = self.program.backend, self.device
+        compiled, weights = backend.compile(lambda theta, x: _jets(increments, theta, x, order)), backend.asarray(theta)
+        return lambda x: [backend.to_numpy(part) for part in compiled(weights, backend.asarray(x))]
+
+
+def _jets(increments: Increments, theta: Any, x: Any, order: int) -> list[Any]:
+    parts = list(increments.jet(theta, x)[: min(max(order, 0), 1) + 1])
+    return [*parts, increments.hessian(theta, x)] if order > 1 else parts

@@ -1,0 +1,108 @@
+"""Where the solution matters: typical points, the boundary, and the rare places that training must not miss."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from martdsl.codegen.program import Program
+from martdsl.martingale.design import Symmetry
+from martdsl.martingale.envelope import Envelope, Well
+from martdsl.martingale.landmarks import find_landmarks
+from martdsl.martingale.pilot import pilot_paths
+from martdsl.martingale.symmetry import find_symmetry
+from martdsl.process.domain import Domain
+from martdsl.process.place import on_host
+from martdsl.process.sampling import Surface, on_every_face, surface, uniform
+from martdsl.symbolic.outline import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    domain: Domain
+    typical: Floats  # uniform on a bounded domain, else under the envelope, the density or the paths
+    anchors: Floats  # the points of the reports, and landmarks
+    edge: Surface | None
+    symmetry: Symmetry = "none"
+    wells: list[Well] = field(default_factory=list)
+    tilt: tuple[Floats, Floats] | None = None
+
+    @property
+    def bounded(self) -> bool:
+        return bool(self.domain.finite.all())
+
+    def spread_out(self, count: int, rng: np.random.Generator) -> Floats:
+        """Typical points, points on the way to the anchors, and points near the boundary."""
+        points = rng.choice(self.typical, count)
+        share = count // 4
+        targets = [(slice(0, share), self.anchors)]
+        targets += [(slice(share, 2 * share), self.edge.x)] if self.edge else []
+        for rows, ends in targets:
+            ends = rng.choice(ends, share)
+            left = rng.random((share, 1)) ** rng.choice([1, 3], (share, 1))
+            moved = ends + (1e-3 + 0.999 * left) * (points[rows] - ends)
+            points[rows] = np.where(self.domain.clearance(moved)[:, None] > 0, moved, points[rows])
+        return points
+
+
+def report_points(program: Program) -> Floats:
+    outline = program.outline
+    points = [
+        report.point for report in (*outline.reports, outline.normalization) if report and report.point is not None
+    ]
+    return np.unique(np.reshape(points, (-1, outline.dimension + bool(outline.time))), axis=0)
+
+
+def find_region(program: Program, principal: bool, rng: np.random.Generator) -> Region:
+    """`principal` says that the solution is an eigenfunction, so that an unbounded domain needs an envelope."""
+    host, outline = on_host(program), program.outline
+    domain, asked = Domain(host), report_points(program)
+    count = int(np.clip(2**19 // domain.dimension, 2048, 16384))
+    if principal and not domain.finite.all():
+        return _under_envelope(program, domain, asked, count, rng)
+    if outline.density is not None:
+        from martdsl.process.densities import sample_density
+
+        typical = sample_density(program, min(count, 4096), rng)
+    elif domain.finite.all() and not outline.time:
+        typical = uniform(
+            domain, count // (4 if domain.cuts and domain.dimension > 3 else 1), rng, outline.factors[0].span
+        )
+    else:
+        typical = pilot_paths(program, domain, asked, count, rng)
+    region = _around(program, domain, typical, asked, rng)
+    trials = np.concatenate([region.spread_out(512, rng), region.anchors])
+    return replace(region, symmetry=_symmetry(program, region, trials, rng))
+
+
+def _symmetry(program: Program, region: Region, trials: Floats, rng: np.random.Generator) -> Symmetry:
+    eigenvalue = program.outline.eigenvalue
+    if eigenvalue and (eigenvalue.modes or 1) > 1:
+        return "none"
+    return find_symmetry(on_host(program), region.domain, trials, region.edge, rng)
+
+
+def _around(program: Program, domain: Domain, typical: Floats, asked: Floats, rng: np.random.Generator) -> Region:
+    length = typical[:, : domain.dimension].std(axis=0)
+    landmarks = find_landmarks(on_host(program), domain, "features", typical, length).points
+    anchors = np.concatenate([asked, asked, landmarks, typical.mean(axis=0, keepdims=True)])
+    if not domain.has_faces:
+        return Region(domain, typical, anchors, None)
+    some = typical[: max(1024, len(typical) // 4)]
+    rays = surface(domain, some, np.ones(len(some)), 1.5 * length, rng)
+    starts = np.resize(typical, (max(len(some) // 2, 2 * len(domain.present)), typical.shape[1]))
+    edge = Surface(*map(np.concatenate, zip(rays, on_every_face(domain, starts, length, rng), strict=True)))
+    return Region(domain, typical, anchors, edge if len(edge.x) else None)
+
+
+def _under_envelope(program: Program, domain: Domain, asked: Floats, count: int, rng: np.random.Generator) -> Region:
+    envelope = Envelope(program, rng)
+    first = envelope.first_well(asked)
+    near = envelope.draw(first)
+    region = _around(program, domain, near[domain.clearance(near) > 0], asked, rng)
+    trials = np.concatenate([envelope.scatter(first)[:2048], region.anchors])
+    symmetry = _symmetry(program, region, trials, rng)
+    wells = envelope.wells(first, region.anchors, symmetry)
+    typical = rng.permutation(np.concatenate([envelope.draw(well) for well in wells]))
+    typical = typical[domain.clearance(typical) > 0][:count]
+    region = _around(program, domain, typical, asked, rng)
+    return replace(region, symmetry=symmetry, wells=wells, tilt=envelope.tilt(typical, typical.mean(axis=0), symmetry))

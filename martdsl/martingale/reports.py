@@ -1,0 +1,176 @@
+"""The reports of a solution, each group with its own quadrature, normalisation and correction."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from martdsl.martingale.field import Solved
+from martdsl.process.quadrature import Quadrature, effective_count
+from martdsl.process.quantities import Gauge, Nodes, evaluate, fix_gauge, integrate
+from martdsl.results import Derivatives
+from martdsl.symbolic.outline import Floats, Quantity
+
+AtPoints = Mapping[bytes, Derivatives]  # the network's outputs at the points of the reports, by their bytes
+
+
+class Sample(NamedTuple):
+    """Weighted points with the network's outputs there. A negative weight takes a point back out."""
+
+    x: Floats
+    log_weights: Floats
+    signs: Floats
+    outputs: Derivatives
+
+
+class Reading(NamedTuple):
+    values: dict[str, Floats]
+    gauge: Gauge
+    integrals: Floats | None
+
+
+def pointed(solved: Solved) -> dict[bytes, tuple[Floats, int]]:
+    """Each point at which the unknown is read, with the highest derivative read there."""
+    outline = solved.model.program.outline
+    found: dict[bytes, tuple[Floats, int]] = {}
+    for quantity in (*outline.reports, outline.normalization):
+        if quantity and quantity.point is not None and quantity.order >= 0:
+            key = quantity.point.tobytes()
+            found[key] = quantity.point, max(quantity.order, found[key][1] if key in found else 0)
+    return found
+
+
+def has_gauge(solved: Solved) -> bool:
+    return solved.model.design.form != "direct" or solved.model.design.free_constant
+
+
+def log_density(solved: Solved, x: Floats) -> Floats:
+    module = solved.model.program.host
+    return np.asarray(module.log_density(x)) if hasattr(module, "log_density") else np.zeros(len(x))
+
+
+def fitted_quadrature(
+    solved: Solved, points: Floats, log_target: Callable[[Floats], Floats], rng: np.random.Generator
+) -> Quadrature:
+    """Starts from the points, then bends the rule towards the target by its own weights."""
+    domain = solved.model.domain
+    rule = Quadrature(domain, points)
+    if domain.finite.all() and not domain.cuts and domain.dimension <= 3 and solved.model.design.form != "log":
+        return rule
+    rule.adapt(points)
+    for _ in range(2):
+        x, log_weights = rule.draw(4096, rng)
+        log_weights = np.nan_to_num(log_weights + log_target(x), nan=-np.inf, neginf=-np.inf)
+        weights = np.exp(log_weights - log_weights.max(initial=-np.inf))
+        if len(x) and effective_count(weights) > 1000:
+            rule.adapt(x, weights)
+    return rule
+
+
+def sampled(solved: Solved, rule: Quadrature, count: int, rng: np.random.Generator) -> Sample:
+    x, log_weights = rule.draw(count, rng)
+    if solved.model.design.form != "modes":
+        held = solved.reach.holds(solved.model, x)
+        x, log_weights = x[held], log_weights[held]
+    order = max(solved.model.program.outline.integrals.order, 0)
+    return Sample(x, log_weights, np.ones(len(x)), solved.model.outputs(solved.theta, x, order))
+
+
+def levelled(solved: Solved, sample: Sample) -> Solved:
+    """Sets the level of log(u) so that u² integrates to about 1, without overflow on the way."""
+    if solved.model.design.form != "log":
+        return solved
+    weights = sample.log_weights
+    if solved.model.program.outline.density:
+        weights = weights + log_density(solved, sample.x)
+        weights = weights - np.logaddexp.reduce(weights)
+    return replace(solved, level=float(np.logaddexp.reduce(weights + 2 * sample.outputs.value[:, 0]) / 2))
+
+
+def nodes_of(solved: Solved, sample: Sample) -> Nodes:
+    mass = sample.log_weights + log_density(solved, sample.x)
+    mass = sample.signs * np.exp(mass - mass.max())
+    return Nodes(
+        sample.x, solved.unknown(sample.x, sample.outputs), sample.signs * np.exp(sample.log_weights), mass / mass.sum()
+    )
+
+
+def read(solved: Solved, at_points: AtPoints, nodes: Nodes | None, eigenvalue: Floats | None) -> Reading:
+    """Without nodes, the gauge and the integrals are those that `solved` already has."""
+    program = solved.model.program
+
+    def unknown(quantity: Quantity) -> Derivatives | None:
+        if quantity.point is None or quantity.order < 0:
+            return None
+        return solved.unknown(quantity.point[None], at_points[quantity.point.tobytes()])
+
+    gauge, integrals = solved.gauge, solved.integrals
+    if nodes:
+        condition = program.outline.normalization
+        gauge = _gauge(solved, nodes, condition and unknown(condition), eigenvalue) if has_gauge(solved) else Gauge()
+        integrals = integrate(program, nodes._replace(unknown=gauge.apply(nodes.unknown)), eigenvalue)
+    values = {
+        report.name: evaluate(program, report, (found := unknown(report)) and gauge.apply(found), eigenvalue, integrals)
+        for report in program.outline.reports
+    }
+    return Reading(values, gauge, integrals)
+
+
+def _gauge(solved: Solved, nodes: Nodes, at_point: Derivatives | None, eigenvalue: Floats | None) -> Gauge:
+    program, design, u = solved.model.program, solved.model.design, nodes.unknown.value
+    normalised = program.outline.normalization is not None
+    if design.free_constant:
+        mean = float(nodes.mass @ u)
+        if not normalised:
+            return Gauge(shift=-mean)
+        return fix_gauge(program, nodes, at_point, eigenvalue, lambda shift: Gauge(shift=shift - mean), design.unit)
+    scale = 1 / np.sqrt((nodes.mass if program.outline.density else nodes.volume) @ u**2)
+    if not normalised:
+        return Gauge(scale)
+    return fix_gauge(program, nodes, at_point, eigenvalue, lambda factor: Gauge(factor * scale), 1.0)
+
+
+def typical_sizes(solved: Solved, nodes: Nodes | None) -> dict[str, float]:
+    """A report's root mean square over typical points, or its value with every integrand made positive."""
+    program, x, sizes = solved.model.program, solved.typical[:128], {}
+    for report in program.outline.reports:
+        unknown = solved.gauge.apply(solved.unknown(x, solved.model.outputs(solved.theta, x, report.order)))
+        integrals = solved.integrals
+        if nodes and report.uses_integrals:
+            integrands = program.host.integrands(
+                nodes.x, *solved.gauge.apply(nodes.unknown), solved.eigenvalue, integrals
+            )
+            weights = np.where(program.outline.integrals.under_density, nodes.mass[:, None], nodes.volume[:, None])
+            integrals = np.sum(weights * np.abs(integrands), axis=0)
+        values = getattr(program.host, report.function)(x, *unknown, solved.eigenvalue, integrals)
+        sizes[report.name] = float(np.nan_to_num(np.median(np.abs(values).reshape(len(x), -1).max(axis=1)), posinf=0.0))
+    return sizes
+
+
+def shaken(outputs: Derivatives, sizes: tuple[float, float, float]) -> list[Derivatives]:
+    """The outputs with an error of the given size in the value, the gradient and the Hessian, one at a time."""
+    found = []
+    for index, (part, size) in enumerate(zip(outputs, sizes, strict=True)):
+        if part is not None and size:
+            # Both patterns, so that neither a sum nor a difference of entries escapes.
+            for pattern in (np.ones(part.shape), np.resize([1.0, -1.0], part.shape)):
+                found.append(Derivatives(*outputs[:index], part + size * pattern, *outputs[index + 1 :]))  # type: ignore[arg-type]
+    return found
+
+
+def sensitivity(
+    solved: Solved, at_points: AtPoints, sizes: Mapping[bytes, tuple[float, float, float]]
+) -> dict[str, Floats]:
+    """How far each report moves when the unknown is wrong by these sizes at the points."""
+    base = read(solved, at_points, None, solved.eigenvalue).values
+    moved = {name: np.zeros_like(value) for name, value in base.items()}
+    for key, outputs in at_points.items():
+        trials = [
+            read(solved, {**at_points, key: other}, None, solved.eigenvalue).values
+            for other in shaken(outputs, sizes[key])
+        ]
+        for first, second in zip(trials[::2], trials[1::2], strict=True):
+            for name, value in base.items():
+                moved[name] = moved[name] + np.maximum(np.abs(first[name] - value), np.abs(second[name] - value))
+    return moved

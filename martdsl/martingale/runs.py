@@ -1,0 +1,141 @@
+"""Runs of paths: their time grids, how long they go on, and the walkers that follow a stationary law."""
+
+from collections.abc import Callable
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+
+from martdsl.martingale.model import Model
+from martdsl.martingale.walk import Course, Lanes, Site
+from martdsl.process.domain import FAR
+from martdsl.process.place import map_arrays
+from martdsl.symbolic.outline import Floats
+
+STRETCH = 16  # steps between looks at the paths
+FIRST_STEP, LONGEST_STEP, GROWTH = 0.004, 0.08, 0.05  # in units of the design's time
+MOST_STEPS = 320
+
+
+class Totals(NamedTuple):
+    end: Floats
+    discounted: Floats  # (n, 2): the residual and the mass, integrated with the Feynman-Kac weight
+    plain: Floats
+    left: Floats  # the weight that was still alive at the end
+    unseen: Floats  # weight times |u| where the paths left the trained region or were cut short
+
+
+class Runs:
+    def __init__(self, model: Model, points: Floats, rng: np.random.Generator) -> None:
+        self.model, self.rng = model, rng
+        self.lanes = 1536 * (16 if model.program.backend.device == "cuda" else 1)
+        self.walkers = rng.choice(points, self.lanes)
+        self.visited: list[Floats] = []
+        self.shift, self.refinement, self.boldness = 0.0, 1.0, 1.0
+        self.lower, self.upper = np.full(points.shape[1], -FAR), np.full(points.shape[1], FAR)
+        self.fast = self.slow = 1 / model.design.time_unit
+
+    def trust(self, points: Floats) -> None:
+        """Keeps the paths, along unbounded axes, within the box that holds these points."""
+        unbounded = np.flatnonzero(~self.model.domain.finite)
+        lower, upper = points[:, unbounded].min(axis=0), points[:, unbounded].max(axis=0)
+        margin = 0.1 * (upper - lower) * (1 + np.log(len(unbounded) + 1))
+        self.lower[unbounded], self.upper[unbounded] = lower - margin, upper + margin
+
+    def stir(self, theta: Floats, stretches: int = 1) -> None:
+        """Moves the walkers on, and adapts their step."""
+        for _ in range(stretches):
+            self._time_scales(theta)
+            dt = self._ergodic_step()
+            lanes = self._go(theta, self.walkers, None, lambda s: (dt * s, dt + 0 * s), lambda steps, _: True)
+            self.walkers = lanes.site.x
+            if self.model.walker.adjusted:
+                self.boldness *= float(np.clip(0.1 / (np.mean(lanes.refused) / STRETCH + 1e-3), 0.2, 3) ** 0.6)
+                self.boldness = min(self.boldness, 8.0)
+
+    def _time_scales(self, theta: Floats) -> None:
+        """The fastest and slowest rates at which the walkers forget, were their law normal."""
+        x = self.walkers[:256]
+        local = self.model.host.local(theta, x)
+        a = (local.inputs.metric.diagonal() + 0 * x).mean(axis=0) + 1e-300
+        scaled = (self.walkers - self.walkers.mean(axis=0)) / np.sqrt(a)
+        spreads = np.linalg.eigvalsh(scaled.T @ scaled / len(scaled)) if len(a) <= 50 else scaled.var(axis=0)
+        pull = np.quantile(2 * np.median(local.drift**2, axis=0) / a, 0.9)
+        self.fast, self.slow = float(max(1 / spreads.min(), pull)), float(1 / spreads.max())
+
+    def _ergodic_step(self) -> float:
+        return 0.03 * self.boldness / self.fast / self.refinement
+
+    def run(self, theta: Floats, starts: Floats, partner: Floats | None = None, coarse: bool = False) -> Totals:
+        """`coarse` doubles the step, to measure its bias."""
+        parts = []
+        for first in range(0, len(starts), self.lanes):
+            rows = np.minimum(np.arange(first, first + self.lanes), len(starts) - 1)
+            partners = None if partner is None else partner[rows] - first
+            lanes = (self._ergodic if self.model.ergodic else self._killed)(theta, starts[rows], partners, 1 + coarse)
+            unseen = lanes.escaped + (0 if self.model.domain.finite.all() else lanes.weight * np.abs(lanes.site.value))
+            totals = Totals(
+                lanes.site.x, lanes.discounted, lanes.plain, lanes.weight, unseen * (not self.model.ergodic)
+            )
+            parts.append([part[: len(starts) - first] for part in totals])
+        return Totals(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _ergodic(self, theta: Floats, starts: Floats, partner: Floats | None, stride: int) -> Lanes:
+        """The discount ends the sums; what it cuts off is slow, and is left to `galerkin.py`."""
+        dt = self._ergodic_step()
+        count = STRETCH * 2 * ceil(np.clip(4.5 / (self.slow * dt), 64, 160 * self.refinement) / (2 * STRETCH))
+        self.shift, dt = 4.5 / (count * dt), dt * stride
+        return self._go(
+            theta, starts, partner, lambda s: (dt * s, dt + 0 * s), lambda steps, _: steps * stride >= count
+        )
+
+    def _killed(self, theta: Floats, starts: Floats, partner: Floats | None, stride: int) -> Lanes:
+        """The steps grow from short ones, which see the start's neighbourhood, to a limit."""
+        unit = min(self.model.design.time_unit, 1 / self.shift if self.shift else np.inf)
+        pace, ratio = stride / self.refinement, FIRST_STEP / LONGEST_STEP
+
+        def clock(s: Floats) -> tuple[Floats, Floats]:
+            grown = ratio * np.exp(GROWTH * pace * s)
+            rate = LONGEST_STEP * unit * pace * grown / (1 - ratio + grown)
+            return LONGEST_STEP * unit / GROWTH * np.log(1 - ratio + grown), rate
+
+        def finished(steps: int, lanes: Lanes) -> bool:
+            left = np.mean(lanes.weight)
+            if not self.model.domain.finite.all():
+                noise = np.std(lanes.discounted[:, 0]) / np.sqrt(self.lanes)
+                left = max(left, 0.005 * np.mean(lanes.weight * np.abs(lanes.site.value)) / (noise + 1e-300))
+            return not left > 0.005 or steps * pace >= MOST_STEPS
+
+        return self._go(theta, starts, partner, clock, finished)
+
+    def _go(
+        self,
+        theta: Floats,
+        starts: Floats,
+        partner: Floats | None,
+        clock: Callable[[Floats], tuple[Floats, Floats]],
+        finished: Callable[[int, Lanes], bool],
+    ) -> Lanes:
+        """`clock` maps a count of steps to the time and its rate. A random phase makes the sums unbiased in time."""
+        backend, count = self.model.program.backend, len(starts)
+        partner = np.arange(count) if partner is None else partner.astype(int)
+        phase = self.rng.random(count)[partner]
+        fixed = map_arrays(backend.asarray, (partner, np.float64(self.shift), self.lower, self.upper))
+        weights, on_device, steps = backend.asarray(theta), map_arrays(backend.asarray, self._fresh(starts)), 0
+        while True:
+            marks = np.arange(steps - 2, steps + STRETCH - 1)[:, None] + phase
+            times, rates = clock(np.maximum(marks, 0))
+            grid = map_arrays(backend.asarray, (np.diff(times, axis=0), (rates * (marks >= 0))[1:]))
+            key = backend.key(int(self.rng.integers(2**31)))
+            on_device = self.model.walker.advance(weights, on_device, Course(*grid, *fixed), key)
+            lanes: Lanes = map_arrays(backend.to_numpy, on_device)
+            self.visited = [*self.visited[-15:], lanes.site.x]
+            steps += STRETCH
+            if finished(steps, lanes):
+                return lanes
+
+    def _fresh(self, x: Floats) -> Lanes:
+        zero, pair = np.zeros(len(x)), np.zeros((len(x), 2))
+        own_slope = np.zeros_like(x) if self.model.walker.uses_own_slope else zero
+        site = Site(x, zero, pair, zero, np.zeros_like(x), self.model.host.metric(x).diffusion, own_slope)
+        return Lanes(site, zero + 1, pair, pair, zero, zero)

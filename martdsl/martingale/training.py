@@ -1,0 +1,160 @@
+"""The one training loop: train, check the answer on fresh paths, and then stop, train on, or grow the network."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from martdsl.martingale.field import Solved
+from martdsl.martingale.model import Model
+from martdsl.martingale.network import Size
+from martdsl.martingale.optimiser import Batch
+from martdsl.martingale.verdict import Verdict
+from martdsl.process.place import map_arrays
+from martdsl.results import DEFAULT_TOLERANCE, Listener, Outcome, Progress, Settings, Status
+from martdsl.symbolic.outline import Floats
+
+SIZES = (Size(14, 3), Size(26, 6), Size(40, 10))
+FLOW = (1.0, 0.1)  # the inertia of the first rounds, per unit of time
+PATIENCE = 5  # rounds in which the loss must halve
+CHECKPOINT_SECONDS = 10.0
+
+
+class Task(Protocol):
+    """What differs between the kinds of problem."""
+
+    model: Model
+
+    def begin(self) -> Floats: ...
+
+    def adopt(self, model: Model) -> None: ...
+
+    def batch(self, theta: Floats, count: int) -> tuple[Floats, Batch]:
+        """The weights, rearranged if need be, and the next round's points."""
+
+    def first_target(self, theta: Floats, tol: float) -> float: ...
+
+    def solved(self, theta: Floats) -> Solved: ...
+
+    def verdicts(self, theta: Floats, tol: float) -> Iterator[tuple[Solved, Verdict]]: ...
+
+    def refine(self) -> None:
+        """Shortens the time step of the paths."""
+
+
+@dataclass
+class Training:
+    task: Task
+    theta: Floats
+    settings: Settings
+    listener: Listener
+    rng: np.random.Generator
+    deadline: float
+    flow: tuple[float, ...] = FLOW
+    damping: float = 1e-3
+    losses: list[float] = field(default_factory=list)  # since the network last grew, on points not yet trained on
+    best: tuple[Solved, Verdict] | None = None
+    check_seconds: float = 0.0
+
+    def run(self) -> Outcome:
+        """Every choice but the deadline rests on counts, so that a seed fixes the numbers."""
+        tol = self.settings.tol or DEFAULT_TOLERANCE
+        target, checked_at, saved_at = np.inf, 0, time.monotonic()
+        while True:
+            residual = self._round()
+            if time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+                self.listener(Progress("training", residual, self.outcome("it was stopped while training")))
+                saved_at = time.monotonic()
+            target = target if self.best else self.task.first_target(self.theta, tol)
+            late, since = time.monotonic() + self.check_seconds > self.deadline, len(self.losses) - checked_at
+            larger = next((size for size in SIZES if size.width > self.task.model.size.width), None)
+            stalled = self._stalled(PATIENCE) and since >= (PATIENCE if larger else max(PATIENCE, checked_at // 2))
+            ready = residual < target and not self.flow and since > 1
+            if not (ready or stalled or late):
+                continue
+            if late or ready or not larger or residual < 5 * target:
+                verdict = self._check(tol, 1.5 if ready else 3.0 if larger else 6.0)
+                if verdict.excess <= 1:
+                    return self.outcome()
+                if late or time.monotonic() > self.deadline:
+                    return self.outcome("time ran out", "raise --max-time, or loosen --tol")
+                target = residual * min(0.7, 0.8 / verdict.excess) if np.isfinite(verdict.excess) else residual / 10
+            checked_at = len(self.losses)
+            if stalled and larger:
+                self._grow(larger)
+                checked_at = 0
+            elif stalled and checked_at > 60 and self._stalled(checked_at // 2, 0.8):
+                return self.outcome(
+                    "the largest network has stopped improving", "loosen --tol, or smooth any kinks and corners"
+                )
+
+    def _stalled(self, rounds: int, factor: float = 0.5) -> bool:
+        recent, earlier = self.losses[-rounds:], self.losses[len(FLOW) : -rounds]
+        return len(earlier) > 1 and not np.median(recent[-3:]) < factor * np.median(earlier[-3:])
+
+    def _round(self) -> float:
+        model = self.task.model
+        backend, count = model.program.backend, 256 * int(np.clip(2.5 * len(self.theta) / 256 + 1, 4, 32))
+        self.theta, batch = self.task.batch(self.theta, count * (8 if backend.device == "cuda" else 1))
+        inertia, self.flow = (self.flow or (0.0,))[0] / model.design.time_unit, self.flow[1:]
+        arguments = map_arrays(backend.asarray, (self.theta, np.float64(self.damping), batch, np.float64(inertia)))
+        state = map_arrays(backend.to_numpy, model.optimiser.round(*arguments))
+        self.theta, self.damping = np.array(state.theta), float(state.damping)
+        self.losses.append(float(np.nan_to_num(state.first_loss, nan=np.inf)))
+        residual = float(np.sqrt(np.sqrt(self.losses[-1] * state.loss)))
+        self.listener(Progress("training", residual))
+        return residual
+
+    def _grow(self, size: Size) -> None:
+        old = self.task.model
+        model = Model(old.program, old.design, size, old.precision)
+        self.theta = model.host.network.inherited(old.host.network, self.theta, self.rng)
+        self.task.adopt(model)
+        self.losses = []
+
+    def _check(self, tol: float, reach: float) -> Verdict:
+        """Adds paths for as long as they can bring an excess below `reach` within the tolerance."""
+        self.listener(Progress("checking"))
+        started = time.monotonic()
+        for repeats, (solved, verdict) in enumerate(self.task.verdicts(self.theta, tol), 1):
+            self.check_seconds = (time.monotonic() - started) / repeats
+            if (
+                self.best is None
+                or not verdict.excess > self.best[1].excess
+                or repeats > 1
+                and self.best[0].theta is solved.theta
+            ):
+                self.best = solved, verdict
+            self.listener(Progress("checking", None, self.outcome("it was stopped while checking")))
+            needed = repeats * ((verdict.excess - verdict.floor) / max(1 - verdict.floor, 1e-9)) ** 2
+            if (
+                verdict.excess <= 1
+                or not needed <= reach**2 + 1
+                or time.monotonic() + self.check_seconds > self.deadline
+            ):
+                break
+        if verdict.excess > 1 and verdict.stepping > 0.5 * verdict.excess:
+            self.task.refine()
+        return verdict
+
+    def outcome(self, reason: str = "", remedy: str = "resume the run") -> Outcome:
+        solved, verdict = self.best or (self.task.solved(self.theta), None)
+        return outcome_of(solved, verdict, reason, remedy)
+
+
+def outcome_of(solved: Solved, verdict: Verdict | None, reason: str, remedy: str) -> Outcome:
+    arrays, notes = solved.saved()
+    if verdict is None:
+        return Outcome("unconverged", {}, None, arrays, notes, (f"No result yet: {reason}. To go on, {remedy}.",))
+    error = verdict.solution_error if np.isfinite(verdict.solution_error) else None
+    if verdict.excess <= 1:
+        return Outcome("converged", verdict.results, error, arrays, notes)
+    finite = all(np.all(np.isfinite(result.value)) for result in verdict.results.values())
+    status: Status = "unconverged" if finite else "failed"
+    short = (
+        f"is {verdict.excess:.2g} times what the tolerance allows" if np.isfinite(verdict.excess) else "has no bound"
+    )
+    warning = f"The error of {verdict.worst} {short}, and {reason}. To go on, {remedy}."
+    return Outcome(status, verdict.results, error, arrays, notes, (warning,))

@@ -1,0 +1,87 @@
+"""From independent repetitions to 95% intervals, and from those to whether the tolerance holds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from martdsl.results import Estimate
+from martdsl.symbolic.outline import Floats, Outline
+
+GROUPS = 16  # independent sets of paths or of quadrature points in a repetition
+
+
+@dataclass
+class Tally:
+    """All that is known of one result. `fine` and `coarse` have an entry for each group."""
+
+    fine: list[Floats] = field(default_factory=list)
+    coarse: list[Floats] = field(default_factory=list)  # with steps twice as long
+    allowances: list[Floats] = field(default_factory=list)  # for errors that more paths would not reduce
+    typical: float = 0.0
+
+    def measured(self) -> "Measured":
+        value, noise = _mean_and_noise(self.fine)
+        bias = np.zeros_like(noise)
+        if self.coarse:
+            other, other_noise = _mean_and_noise(self.coarse)
+            bias = np.maximum(np.abs(other - value) - np.hypot(noise, other_noise), 0)
+        student = 1.96 + 2.6 / (len(self.fine) - 1)
+        rest = np.mean(self.allowances, axis=0) + 1e-12 * np.abs(value)
+        return Measured(value, student * noise, bias, rest, self.typical)
+
+
+def _mean_and_noise(samples: list[Floats]) -> tuple[Floats, Floats]:
+    return np.mean(samples, axis=0), np.std(samples, axis=0, ddof=1) / np.sqrt(len(samples))
+
+
+class Measured(NamedTuple):
+    value: Floats
+    noise: Floats
+    bias: Floats  # of the time step
+    rest: Floats  # the linearisation's remainder, truncation and rounding
+    typical: float
+
+    @property
+    def error(self) -> Floats:
+        return np.nan_to_num(self.noise + self.bias + self.rest, nan=np.inf, posinf=np.inf)
+
+    @property
+    def scale(self) -> float:
+        """What the tolerance is relative to. A value is near zero if it is lost in its error or far below its kind."""
+        size = float(np.abs(self.value).max())
+        lost = size <= 2 * self.error.max() and size < 0.01 * self.typical
+        return self.typical if lost else max(size, 1e-3 * self.typical)
+
+    def estimate(self) -> Estimate:
+        def plain(array: Floats) -> float | Floats:
+            return array if np.ndim(array) else float(array)
+
+        return Estimate(plain(self.value), plain(self.error) if np.all(np.isfinite(self.error)) else None)
+
+
+class Verdict(NamedTuple):
+    results: Mapping[str, Estimate]
+    solution_error: float
+    excess: float  # the worst error over what is allowed
+    floor: float  # the same without the sampling noise, which more paths would remove
+    stepping: float  # and the time step's part of it
+    worst: str
+
+
+def judge(
+    outline: Outline, results: Mapping[str, Measured], solution_error: float, tol: float, bounded: bool
+) -> Verdict:
+    def share(errors: Floats, measured: Measured) -> float:
+        worst = float(np.nan_to_num(np.max(errors), nan=np.inf, posinf=np.inf))
+        return worst / (tol * measured.scale + 1e-300) if np.isfinite(measured.scale) else np.inf
+
+    rows = [(share(m.error, m), share(m.bias + m.rest, m), share(m.bias, m), name) for name, m in results.items()]
+    solution_error = float(np.nan_to_num(solution_error, nan=np.inf, posinf=np.inf))
+    if not results or (bounded and outline.kind in ("boundary-value", "parabolic")):
+        excess = solution_error / (tol * (5 if results else 1))
+        rows.append((excess, excess, 0.0, "the solution"))
+    excess, floor, stepping, _ = (max(column) for column in zip(*rows, strict=True))
+    estimates = {name: measured.estimate() for name, measured in results.items()}
+    return Verdict(estimates, solution_error, excess, floor, stepping, max(rows)[3])

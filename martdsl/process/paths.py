@@ -1,0 +1,32 @@
+"""One step of a diffusion near a boundary: how far each face pushes the path back, which is its local time."""
+
+from typing import NamedTuple
+
+from martdsl.backend import Array
+from martdsl.process.domain import Domain
+from martdsl.process.metric import Metric
+
+
+class Contact(NamedTuple):
+    end: Array  # where the path ends, reflected along the normals
+    local_time: Array  # (n,), as a length: L in `dX = drift dt + σ dW - normal dL`
+    chosen: Array  # (n, F): marks one touched face, drawn in proportion to its local time
+
+
+def reflect(domain: Domain, start: Array, free_end: Array, metric: Metric, dt: Array, uniforms: Array) -> Contact:
+    """Draws how far the Brownian bridge between the two ends strays beyond each face.
+
+    This is exact for a flat face and constant coefficients, and of first order otherwise; testing the end alone is
+    of order one half. `uniforms` is (n, F + 1).
+    """
+    xp = domain.xp
+    before, after = domain.faces(start), domain.faces(free_end)
+    spread = [xp.broadcast_to(metric.diagonal(), (start.shape[0], domain.dimension))] * 2 if domain.wall_count else []
+    variance = 2 * dt[:, None] * xp.abs(xp.concat([*spread, metric.inner(before.curved, before.curved)], axis=1))
+    reach = xp.sqrt((after.gaps - before.gaps) ** 2 - 2 * variance * xp.log1p(-uniforms[:, 1:]))
+    pushes = xp.clip((reach - before.gaps - after.gaps) / 2, 0.0, None)
+    running = xp.cumulative_sum(pushes, axis=1)
+    local_time = running[:, -1]
+    passed = xp.astype(running > uniforms[:, :1] * local_time[:, None], start.dtype)
+    chosen = xp.concat([passed[:, :1], passed[:, 1:] - passed[:, :-1]], axis=1)
+    return Contact(domain.moved(free_end, -domain.along_normals(after, pushes)), local_time, chosen)

@@ -1,0 +1,99 @@
+"""Integrals over a domain: scrambled Sobol points, bent by one histogram an axis towards where the integrand is."""
+
+from math import lgamma, log, pi
+
+import numpy as np
+
+from martdsl.process.domain import Domain
+from martdsl.symbolic.outline import Floats
+
+BINS = 32
+TAIL = 0.7  # scale of the logistic law on a whitened unbounded axis
+
+
+class Quadrature:
+    """Unbounded coordinates are whitened by the points' covariance; each ball takes one more axis, for its radius."""
+
+    def __init__(self, domain: Domain, points: Floats) -> None:
+        self.domain, self.open = domain, ~domain.finite
+        self.half_line = self.open & (np.isfinite(domain.lower) | np.isfinite(domain.upper))
+        self.free = self.open & ~self.half_line
+        self.wall = np.where(np.isfinite(domain.lower), domain.lower, domain.upper)[self.half_line]
+        self.depth = np.mean(points[:, self.half_line] - self.wall, axis=0)
+        self.mean = points[:, self.free].mean(axis=0)
+        spread = points[:, self.free] - self.mean
+        covariance = spread.T @ spread / len(points)
+        self.root = np.linalg.cholesky(covariance + 1e-6 * np.diag(np.diag(covariance)))
+        self.edges = np.tile(np.linspace(0, 1, BINS + 1), (domain.dimension + len(domain.balls), 1))
+
+    def adapt(self, points: Floats, weights: Floats | None = None) -> "Quadrature":
+        """Fits the histograms to weighted points, and keeps a share of the base law for the tails."""
+        cube = self._to_cube(points)
+        share = 0.5 / (1 + len(self.edges))
+        grid = np.linspace(0, 1, BINS + 1)
+        for axis in np.flatnonzero(~np.isnan(cube[0])):
+            order = np.argsort(cube[:, axis])
+            mass = np.cumsum(np.ones(len(cube)) if weights is None else weights[order])
+            knots = np.concatenate([[0], cube[order, axis], [1]])
+            cumulative = (1 - share) * np.concatenate([[0], mass / mass[-1], [1]]) + share * knots
+            self.edges[axis] = np.interp(grid, cumulative, knots)
+        return self
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """Points and the logarithms of their weights; those outside the cuts are dropped."""
+        position = sobol(count, len(self.edges), rng) * BINS
+        cell, axes = position.astype(int), np.arange(len(self.edges))
+        widths = np.diff(self.edges)[axes, cell]
+        cube = np.clip(self.edges[axes, cell] + widths * (position - cell), 1e-15, 1 - 1e-15)
+        points, log_weights = self._from_cube(cube)
+        log_weights += np.log(BINS * widths).sum(axis=1) - log(count)
+        inside = self.domain.clearance(points) > 0
+        return points[inside], log_weights[inside]
+
+    def _from_cube(self, cube: Floats) -> tuple[Floats, Floats]:
+        domain, axes = self.domain, cube[:, : self.domain.dimension]
+        points, boxed = np.empty_like(axes), domain.finite.copy()
+        for index, ball in enumerate(domain.balls):
+            from scipy.special import ndtri
+
+            size, direction = len(ball.centre), ndtri(axes[:, ball.columns])
+            radius = ball.radius * cube[:, domain.dimension + index, None] ** (1 / size)
+            points[:, ball.columns] = ball.centre + radius * direction / np.linalg.norm(direction, axis=1)[:, None]
+            boxed[ball.columns] = False
+        sides = (domain.upper - domain.lower)[boxed]
+        points[:, boxed] = domain.lower[boxed] + sides * axes[:, boxed]
+        free, half = axes[:, self.free], axes[:, self.half_line]
+        points[:, self.free] = self.mean + TAIL * np.log(free / (1 - free)) @ self.root.T
+        points[:, self.half_line] = self.wall - 1.5 * self.depth * np.log1p(-half)
+        scales = np.concatenate([sides, TAIL * np.diag(self.root), 1.5 * np.abs(self.depth)])
+        volume = np.log(scales).sum() + sum(_log_volume(len(ball.centre), ball.radius) for ball in domain.balls)
+        return points, volume - np.log(free * (1 - free)).sum(axis=1) - np.log1p(-half).sum(axis=1)
+
+    def _to_cube(self, points: Floats) -> Floats:
+        """NaN marks the axes of a ball's direction, which stay uniform."""
+        domain = self.domain
+        axes = (points - domain.lower) / (domain.upper - domain.lower)
+        whitened = np.linalg.solve(self.root, (points[:, self.free] - self.mean).T).T
+        axes[:, self.free] = 1 / (1 + np.exp(-whitened / TAIL))
+        axes[:, self.half_line] = -np.expm1(-(points[:, self.half_line] - self.wall) / (1.5 * self.depth))
+        radii = []
+        for ball in domain.balls:
+            axes[:, ball.columns] = np.nan
+            radii.append(
+                (np.linalg.norm(points[:, ball.columns] - ball.centre, axis=1) / ball.radius) ** len(ball.centre)
+            )
+        return np.clip(np.column_stack([axes, *radii]), 0, 1)
+
+
+def sobol(count: int, dimension: int, rng: np.random.Generator) -> Floats:
+    from scipy.stats import qmc
+
+    return np.asarray(qmc.Sobol(dimension, rng=rng).random_base2((count - 1).bit_length())[:count])
+
+
+def effective_count(weights: Floats) -> float:
+    return float(weights.sum() ** 2 / np.sum(weights**2))
+
+
+def _log_volume(dimension: int, radius: float) -> float:
+    return dimension * log(pi * radius**2) / 2 - lgamma(dimension / 2 + 1)
