@@ -1,0 +1,98 @@
+"""A basis in blocks, each with the roughness of its functions."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from martdsl.poisson.basis import Basis, Kernels, kernels_at, landmarks, merge, quadratic_directions
+from martdsl.poisson.frames import MOST_JOINT
+from martdsl.symbolic.outline import Floats
+
+COARSE = {1: 18, 2: 40, 3: 48}  # landmarks, by the frame's dimension
+FINE = {1: 40, 2: 120, 3: 160}
+RANDOM_RIDGES = 128
+
+
+class Block(NamedTuple):
+    columns: NDArray[np.int64]  # of the basis
+    widths: Floats
+    stiffness: float  # of a function that changes by 1 over a standard deviation
+    frame: Floats | None
+    spare: bool = False  # there to show what the other blocks miss
+
+    def penalty(self, strength: float, smoothness: float = 3.0) -> Floats:
+        """Like a Sobolev norm in a wavelet basis: the narrower a function, the more it costs."""
+        return np.asarray(strength * self.stiffness * self.widths**-smoothness)
+
+    def penalised(self, penalty: Floats, strength: float, smoothness: float = 3.0) -> Floats:
+        """The whole basis's penalty, with this block's part replaced."""
+        changed = penalty.copy()
+        changed[self.columns] = self.penalty(strength, smoothness)
+        return changed
+
+
+class Dictionary(NamedTuple):
+    """The linear functions come first, belong to no block and are never penalised."""
+
+    basis: Basis
+    blocks: list[Block]
+
+    @property
+    def size(self) -> int:
+        return int(self.basis.owners().max()) + 1
+
+    def linear_only(self) -> Floats:
+        return np.where(np.arange(self.size) < self.basis.linear.shape[1], 0, np.inf)
+
+    def relaxed(self, penalty: Floats, count: int) -> Floats:
+        """A much weaker penalty that leaves no block out."""
+        weaker = penalty / 30
+        for block in self.blocks:
+            ceiling = block.penalty((1 if block.spare else 0.03) / np.sqrt(count))
+            weaker[block.columns] = np.clip(weaker[block.columns], block.penalty(1e-9), ceiling)
+        return weaker
+
+
+def build_dictionary(
+    points: Floats,
+    whiten: Floats,
+    frames: Sequence[Floats],
+    sizes: dict[int, int],
+    quadratic: bool,
+    ridges: bool = False,
+) -> Dictionary:
+    """Blocks in order: quadratics, random ridges, then the frames by their dimension."""
+    squared = quadratic_directions(whiten) if quadratic else whiten[:, :0]
+    groups = [_random_ridges(whiten)] if ridges else []
+    described: list[tuple[Floats, Floats | None, bool]] = []
+    described += [(np.ones(squared.shape[1]), None, False)] if quadratic else []
+    described += [(np.ones(RANDOM_RIDGES), None, True)] if ridges else []
+    for frame in sorted(frames, key=lambda frame: frame.shape[1]):
+        centres, widths = landmarks(points[:20_000] @ frame, sizes[frame.shape[1]])
+        groups.append(kernels_at(frame, centres, widths))
+        described.append((widths, frame, False))
+    blocks, start = [], whiten.shape[1]
+    for widths, projection, spare in described:
+        stiffness = float(np.sum((whiten if projection is None else projection) ** 2, axis=0).min())
+        blocks.append(Block(start + np.arange(len(widths)), widths, stiffness, projection, spare))
+        start += len(widths)
+    return Dictionary(Basis(whiten, squared, merge(groups)), blocks)
+
+
+def complete_dictionary(points: Floats, whiten: Floats, frames: Sequence[Floats], quadratic: bool) -> Dictionary:
+    """Fine blocks on the frames, and a spare one that reaches every direction unless a frame does."""
+    rank = whiten.shape[1]
+    if rank > MOST_JOINT or any(frame.shape[1] == rank for frame in frames):
+        return build_dictionary(points, whiten, frames, FINE, quadratic, ridges=rank > MOST_JOINT)
+    basis, blocks = build_dictionary(points, whiten, [*frames, whiten], FINE, quadratic)
+    return Dictionary(basis, [*blocks[:-1], blocks[-1]._replace(spare=True)])
+
+
+def _random_ridges(whiten: Floats) -> Kernels:
+    """Kernels of one random projection each, to catch a little of whatever no frame holds."""
+    rng = np.random.default_rng(0)
+    directions = rng.normal(size=(whiten.shape[1], RANDOM_RIDGES))
+    directions = whiten @ (directions / np.linalg.norm(directions, axis=0))
+    return Kernels(directions[:, None], rng.uniform(-1.5, 1.5, (1, RANDOM_RIDGES)))

@@ -1,0 +1,132 @@
+"""The `graph` method: the weak form on kernels at landmarks, with every choice scored by held-out energy."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from martdsl.backend import Backend
+from martdsl.poisson.basis import Basis
+from martdsl.poisson.dictionary import COARSE, Block, Dictionary, build_dictionary, complete_dictionary
+from martdsl.poisson.frames import MOST_JOINT, candidate_frames, whitening
+from martdsl.poisson.marginal import fit_marginal
+from martdsl.poisson.scoring import Scorer, Trial, least
+from martdsl.poisson.weak_form import FOLDS, assemble
+from martdsl.symbolic.outline import Floats
+
+FRAMING_SAMPLES = 200_000
+SCREENING_SAMPLES = 40_000
+MOST_BLOCKS = 12
+STRENGTHS = 10.0 ** np.arange(1, -8, -1)
+SMOOTHNESSES = (3.0, 6.0)
+
+
+class GraphFit(NamedTuple):
+    """Coefficients come in rows, each fitted without one fold. The answer is the mean of `smooth`."""
+
+    basis: Basis
+    means: Floats  # (M,): of the functions
+    smooth: Floats  # (F, M)
+    rough: Floats  # (F, M): smoothed less, so that their bias is small beside their spread
+    unbridged: float  # the share of the energy that lies where there are no samples
+    unresolved: float  # the share that only random ridges could catch
+
+
+def fit_graph(backend: Backend, points: Floats, source: Floats) -> GraphFit:
+    """The points are centred and in random order."""
+    source = source - source.mean()
+    whiten = whitening(points[:FRAMING_SAMPLES])
+    frames = candidate_frames(points[:FRAMING_SAMPLES], whiten, source[:FRAMING_SAMPLES])
+    frames, quadratic = _screen(backend, points[:SCREENING_SAMPLES], source[:SCREENING_SAMPLES], whiten, frames)
+    dictionary = complete_dictionary(points, whiten, frames, quadratic)
+    form = assemble(backend, dictionary.basis, points, source[:, None])
+    scorer = Scorer(*form.training(), *form.held_out())
+    best = linear = scorer.trial(dictionary.linear_only())
+    trials, unresolved = [linear], 0.0
+    for block in sorted(dictionary.blocks, key=lambda block: block.spare):
+        path = _path(scorer, best, block)
+        trials += path
+        if not block.spare or least(path).beats(best, 1.5):
+            if block.spare and block.frame is None:
+                unresolved = (best.energy - least(path).energy) / abs(least(path).energy)
+            best = least([best, *path])
+    modelled = []
+    lines = [block for block in dictionary.blocks if block.frame is not None and block.frame.shape[1] == 1]
+    if len(lines) == 1:
+        for guess in _modelled(dictionary, lines[0], points, source):
+            modelled.append(scorer.trial(lines[0].penalised(best.penalty, 1e3), guess))
+            trials += _path(scorer, best, lines[0], guess)
+    # Held-out energies are noisy, so a model with few parameters stands until something clearly beats it.
+    simple = [linear, *sorted(modelled, key=lambda trial: trial.energy)]
+    chosen = next((one for one in simple if not any(trial.beats(one, 2.2) for trial in trials)), least(trials))
+    rough = scorer.trial(dictionary.relaxed(best.penalty, len(points))).coefficients
+    return GraphFit(dictionary.basis, form.means, chosen.coefficients, rough, form.unbridged(rough.mean(0)), unresolved)
+
+
+def _screen(
+    backend: Backend, points: Floats, source: Floats, whiten: Floats, frames: list[Floats]
+) -> tuple[list[Floats], bool]:
+    """Forward selection among coarse blocks: the frames to refine, and whether quadratics help."""
+    if len(frames) == 1:
+        return frames, False
+    dictionary = build_dictionary(points, whiten, frames, COARSE, quadratic=True)
+    form = assemble(backend, dictionary.basis, points, source[:, None])
+    scorer = Scorer(*form.training(), *form.held_out())
+    quadratics, *framed = dictionary.blocks
+    current, waiting, chosen = scorer.trial(dictionary.linear_only()), [*framed, quadratics], list[Block]()
+    while len(chosen) < MOST_BLOCKS:
+        tried = [
+            (block, least([scorer.trial(block.penalised(current.penalty, strength)) for strength in (1e-2, 1e-4)]))
+            for block in waiting
+        ]
+        useful = [(block, trial) for block, trial in tried if trial.beats(current, 1.0)]
+        if not useful:
+            break
+        # Of those that are about as good, the first is the simplest and its direction the best determined.
+        best = least([trial for _, trial in useful])
+        enough = best.energy + 0.3 * (current.energy - best.energy)
+        block, current = next(pair for pair in useful if pair[1].energy < enough and not best.beats(pair[1], 2.0))
+        waiting = [other for other, _ in useful if other is not block and not _holds(block, other, points)]
+        chosen.append(block)
+    kept = [block.frame for block in chosen if block.frame is not None]
+    return kept or frames[:1], len(kept) < len(chosen)
+
+
+def _holds(block: Block, other: Block, points: Floats) -> bool:
+    """Whether the block, once refined, spans what the other does."""
+    if block.frame is None or other.frame is None:
+        return block.frame is not None and block.frame.shape[1] == points.shape[1] <= MOST_JOINT
+    correlations = (points @ block.frame).T @ (points @ other.frame) / len(points)
+    return bool(np.all(np.sum(correlations**2, axis=0) > 0.95))
+
+
+def _path(scorer: Scorer, start: Trial, block: Block, guess: Floats | None = None) -> list[Trial]:
+    """Ever weaker penalties on one block, until they are clearly too weak."""
+    trials = []
+    for smoothness in SMOOTHNESSES if np.ptp(block.widths) else SMOOTHNESSES[:1]:
+        path: list[Trial] = []
+        for strength in STRENGTHS:
+            path.append(scorer.trial(block.penalised(start.penalty, strength, smoothness), guess))
+            if least(path).beats(path[-1], 2.0):
+                break
+        trials += path
+    return trials
+
+
+def _modelled(dictionary: Dictionary, block: Block, points: Floats, source: Floats) -> list[Floats]:
+    """For each model of the density along the block's line, the coefficients (F, M) that solve the equation on it."""
+    assert block.frame is not None
+    basis, line = dictionary.basis, block.frame[:, 0]
+    marginal = fit_marginal(points @ line, source)
+    values, slopes = basis.evaluate(np, np.outer(marginal.grid, line / (line @ line)))
+    # Kernels of one coordinate come first, so a slope has the index of its function.
+    values = np.column_stack([marginal.grid, values[:, block.columns]])
+    slopes = np.column_stack([np.ones_like(marginal.grid), slopes[:, block.columns] / block.widths])
+    penalty = np.diag(np.append(0, block.penalty(2e-7)))
+    guesses = []
+    for masses in marginal.models:
+        weighted = masses * (marginal.source - np.sum(masses * marginal.source, axis=1, keepdims=True))
+        stiffness = (line @ line) * (slopes.T * masses[:, None]) @ slopes
+        guess = np.zeros((FOLDS, dictionary.size))
+        guess[:, block.columns] = np.linalg.solve(stiffness + penalty, (weighted @ values)[..., None])[:, 1:, 0]
+        guesses.append(guess)
+    return guesses

@@ -1,0 +1,102 @@
+"""A table's rows as a sparse graph of nearest neighbours, and scores carried from its nodes to any point."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from martdsl.symbolic.outline import Floats
+
+Indices = NDArray[np.intp]
+NEIGHBORS = 10
+SHARPNESS = 4.0  # a weight falls to exp(-SHARPNESS) at the last neighbour
+
+
+class Kernel(NamedTuple):
+    """With a `power`, the slides' kernel: one bandwidth, and weights divided by that power of both degrees."""
+
+    neighbors: int = NEIGHBORS
+    power: float | None = None
+    epsilon: float | None = None
+
+
+class Scores(NamedTuple):
+    """A score for each class at each node."""
+
+    scale: Floats  # (D,): what the columns are divided by
+    nodes: Floats  # already divided
+    values: Floats  # (nodes, K)
+
+    def at(self, points: Floats) -> Floats:
+        """A weighted mean over the nearest nodes; at a node, its own."""
+        distances, rows = nearest(self.nodes, points / self.scale, min(NEIGHBORS, len(self.nodes)))
+        ratios = distances / (distances[:, -1:] + 1e-300)
+        weights = np.exp(-SHARPNESS * ratios**2) / (ratios**2 + 1e-12)
+        return np.asarray(np.einsum("nk,nkc->nc", weights / weights.sum(axis=1, keepdims=True), self.values[rows]))
+
+    def to_arrays(self) -> dict[str, Floats]:
+        return {f"score_{name}": part for name, part in self._asdict().items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Floats]) -> "Scores":
+        return cls(*(arrays[f"score_{name}"] for name in cls._fields))
+
+
+def column_scales(points: Floats) -> Floats:
+    """Standard deviations that ignore outliers, or one common scale if most columns span the same range, as pixels do.
+
+    A constant column gets an infinite scale, and so drops out.
+    """
+    ranges = np.ptp(points, axis=0)
+    varying, widest = ranges > 0, ranges.max()
+    if varying.sum() > 3 and np.mean(ranges[varying] > 0.75 * widest) > 0.5:
+        return np.where(varying, widest, np.inf)
+    rows = points[:: 1 + len(points) // 50_000]
+    low, high = np.quantile(rows, [0.02, 0.98], axis=0)
+    spread = np.clip(rows, 2 * low - high, 2 * high - low).std(axis=0)
+    return np.where(varying, np.where(high > low, spread, points.std(axis=0)), np.inf)
+
+
+def distinct_rows(points: Floats) -> tuple[Floats, Indices]:
+    """The nodes, and the node of each row."""
+    nodes, owners = np.unique(points, axis=0, return_inverse=True)
+    return nodes, owners.ravel()
+
+
+def nearest(nodes: Floats, points: Floats, count: int) -> tuple[Floats, Indices]:
+    if nodes.shape[1] <= 12:
+        from scipy.spatial import KDTree
+
+        distances, rows = KDTree(nodes).query(points, np.arange(1, count + 1), workers=-1)
+        return distances, rows
+    from sklearn.neighbors import NearestNeighbors
+
+    centre = nodes.mean(axis=0)
+    rows = NearestNeighbors(algorithm="brute").fit(nodes - centre).kneighbors(points - centre, count, False)
+    # The search's own distances come from a difference of squares, and are not 0 at a node.
+    return np.column_stack([np.linalg.norm(points - nodes[column], axis=1) for column in rows.T]), rows
+
+
+def weight_matrix(nodes: Floats, kernel: Kernel) -> Any:
+    """Symmetric and sparse. The nodes are distinct, and at least two."""
+    count = min(kernel.neighbors, len(nodes) - 1)
+    distances, rows = (part[:, 1:] for part in nearest(nodes, nodes, count + 1))
+    if kernel.power is None:
+        exponents = SHARPNESS * (distances / (distances[:, -1:] + 1e-300)) ** 2
+    else:
+        exponents = distances**2 / (4 * (kernel.epsilon or np.median(distances[:, -1]) ** 2 / 8))
+    starts = count * np.arange(len(nodes) + 1)
+    weights = sparse.csr_array((np.exp(-np.minimum(exponents, 30)).ravel(), rows.ravel(), starts), (len(nodes),) * 2)
+    if kernel.power is None:
+        return ((weights + weights.T) / 2).tocsr()
+    weights = weights.maximum(weights.T) + sparse.eye_array(len(nodes))
+    scales = sparse.diags_array(weights.sum(axis=1) ** -kernel.power)
+    return (scales @ weights @ scales).tocsr()
+
+
+def symmetric_walk(weights: Any) -> tuple[Any, Floats]:
+    """`D^-½ W D^-½`, and the roots of the degrees."""
+    roots = np.sqrt(weights.sum(axis=1))
+    return (sparse.diags_array(1 / roots) @ weights @ sparse.diags_array(1 / roots)).tocsr(), roots

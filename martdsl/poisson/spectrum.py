@@ -1,0 +1,99 @@
+"""The slowest modes of a density's weighted Laplacian, by Rayleigh and Ritz on the `graph` method's kernels."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from martdsl.backend import Backend
+from martdsl.errors import UnsupportedError
+from martdsl.poisson.basis import Basis
+from martdsl.poisson.cloud import Cloud
+from martdsl.poisson.dictionary import complete_dictionary
+from martdsl.poisson.frames import slow_frames, whitening
+from martdsl.poisson.graph import FRAMING_SAMPLES
+from martdsl.poisson.weak_form import FOLDS, WeakForm, assemble, jackknife_error
+from martdsl.symbolic.outline import Floats
+
+MOST_MODES = 24
+STRENGTHS = 10.0 ** np.arange(0, -8, -1)
+
+
+class Modes(NamedTuple):
+    """Without the constant one. Each fold's are fitted without it."""
+
+    vectors: Floats  # (F, M, K), of mean square 1
+    fitted: Floats  # (F, K): Rayleigh quotients on the training samples, which chance makes too low
+    held_out: Floats  # (K,): on the others, which it makes too high
+
+    @property
+    def rates(self) -> Floats:
+        return np.asarray((self.fitted + self.held_out) / 2)
+
+
+class Spectrum(NamedTuple):
+    basis: Basis
+    means: Floats
+    vectors: Floats  # (M, K)
+    errors: Floats  # (K,): of the mean of `smooth.rates`
+    smooth: Modes
+    rough: Modes
+    unbridged: float
+
+
+def fit_spectrum(backend: Backend, cloud: Cloud, count: int) -> Spectrum:
+    """The first `count` modes after the constant."""
+    if count >= MOST_MODES:
+        raise UnsupportedError(f"samples give at most {MOST_MODES} modes", cloud.span, "ask for fewer")
+    points = cloud.points
+    whiten = whitening(points[:FRAMING_SAMPLES])
+    dictionary = complete_dictionary(points, whiten, slow_frames(points[:FRAMING_SAMPLES], whiten), quadratic=True)
+    form = assemble(backend, dictionary.basis, points, None)
+
+    def modes_at(strength: float) -> Modes:
+        penalty = np.zeros(dictionary.size)
+        for block in dictionary.blocks:
+            penalty = block.penalised(
+                penalty, strength * (100 if block.spare else 1) if block.spare or block.frame is not None else 1e-8
+            )
+        return _modes(form, penalty, count)
+
+    path = [modes_at(STRENGTHS[0])]
+    scores = [np.log(path[0].held_out).sum()]
+    while len(path) < len(STRENGTHS) and np.argmin(scores) > len(path) - 3:
+        path.append(modes_at(STRENGTHS[len(path)]))
+        scores.append(np.log(path[-1].held_out).sum())
+    best = int(np.argmin(scores))
+    smooth, rough = path[best], path[min(best + 1, len(path) - 1)]
+    mass = form.load.sum(axis=0) / len(points)
+    vectors = smooth.vectors[0]
+    values = (dictionary.basis.evaluate(np, points[:2000])[0] - form.means) @ vectors
+    leaning = values.T @ (
+        points[:2000] @ whiten @ 0.3 ** np.arange(whiten.shape[1]) + np.sum((points[:2000] @ whiten) ** 2, axis=1) / 2
+    )
+    vectors = vectors * np.where(leaning < 0, -1, 1)
+    smooth, rough = (_aligned(modes, mass @ vectors) for modes in (smooth, rough))
+    vectors = smooth.vectors.mean(axis=0)
+    vectors = vectors @ np.linalg.inv(linalg.sqrtm(vectors.T @ mass @ vectors).real)
+    errors = jackknife_error(smooth.fitted) + np.abs(smooth.held_out - smooth.fitted.mean(axis=0)) / 2
+    errors += np.abs(smooth.rates - rough.rates).mean(axis=0)
+    unbridged = max(form.unbridged(vector) for vector in vectors.T)
+    return Spectrum(dictionary.basis, form.means, vectors, errors, smooth, rough, unbridged)
+
+
+def _modes(form: WeakForm, penalty: Floats, count: int) -> Modes:
+    (stiffness, mass), size = form.training(), len(penalty)
+    # The mass matrix is singular and the penalised stiffness is not, so the pencil is taken upside down.
+    wanted = (size - count, size - 1)
+    pencils = (linalg.eigh(mass[f], stiffness[f] + np.diag(penalty), subset_by_index=wanted) for f in range(FOLDS))
+    vectors = np.array([found[:, ::-1] / np.sqrt(np.abs(inverses[::-1])) for inverses, found in pencils])
+
+    def quadratic(matrices: Floats) -> Floats:
+        return np.asarray(np.sum(vectors * (matrices @ vectors), axis=1))
+
+    return Modes(vectors, quadratic(stiffness), quadratic(form.stiffness).sum(0) / quadratic(form.load).sum(0))
+
+
+def _aligned(modes: Modes, targets: Floats) -> Modes:
+    """With each fold's signs those of the targets."""
+    return modes._replace(vectors=modes.vectors * np.where(np.sum(modes.vectors * targets, axis=1) < 0, -1, 1)[:, None])

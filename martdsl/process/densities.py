@@ -1,0 +1,181 @@
+"""Sampling a density that is known up to a constant: tempering from a wide Gaussian, then Hamiltonian moves."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from martdsl.codegen.program import Program
+from martdsl.process.laws import draw
+from martdsl.process.quadrature import effective_count
+from martdsl.process.survey import Target, covering_law, refuse_mass
+from martdsl.symbolic.outline import Floats, Law, Normal
+
+WALKERS = 4096
+LEAPS = 5
+MOST_STAGES = 400
+MOST_SWEEPS = 60
+MEMORY = 0.05  # the correlation below which two states of a walker count as independent
+
+
+def sample_density(program: Program, count: int, rng: np.random.Generator) -> Floats:
+    """`count` nearly independent points of the domain, as rows."""
+    density = program.outline.density
+    assert density is not None
+    if density.samples is not None:
+        return rng.choice(density.samples, count, replace=count > len(density.samples))
+    if density.law is not None:
+        return draw(density.law, count, rng)
+    with np.errstate(all="ignore"):
+        target = Target(program)
+        reference, seeds = covering_law(target, rng)
+        walkers = _tempered(target, reference, seeds, rng)
+        sweeps = walkers.sweeps_to_forget()
+        batches = [walkers.y]
+        while len(batches) * WALKERS < count:
+            if sweeps is None:  # the walkers stay in their modes, so only a new population is independent
+                walkers = _tempered(target, reference, seeds, rng)
+            for _ in range(sweeps or 2):
+                walkers.sweep()
+            batches.append(walkers.y)
+        return rng.permutation(target.position(np.concatenate(batches)))[:count]
+
+
+class Mixture(NamedTuple):
+    """Gaussians fitted to the walkers. Jumps drawn from it cross between modes, and so mend their weights."""
+
+    weights: Floats
+    means: Floats  # (K, D)
+    roots: Floats  # (K, D, D): lower Cholesky factors
+    inverses: Floats
+
+    def log_parts(self, y: Floats) -> Floats:
+        white = (y - self.means[:, None]) @ self.inverses.mT
+        logs = np.log(self.weights) - np.log(np.diagonal(self.roots, axis1=1, axis2=2)).sum(axis=1)
+        return np.asarray(logs[:, None] - np.einsum("knd,knd->kn", white, white) / 2)
+
+    def log_density(self, y: Floats) -> Floats:
+        parts = self.log_parts(y)
+        top = parts.max(axis=0)
+        return np.asarray(top + np.log(np.exp(np.maximum(parts - top, -50)).sum(axis=0)))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        parts = tuple(Normal(mean, root) for mean, root in zip(self.means, self.roots, strict=True))
+        return draw(Law(self.weights, parts), count, rng)
+
+
+class Walkers:
+    """A population under `reference^(1 - heat) × density^heat`, in the target's free coordinates."""
+
+    def __init__(self, target: Target, reference: Normal, y: Floats, rng: np.random.Generator) -> None:
+        self.target, self.reference, self.y, self.rng = target, reference, y, rng
+        self.heat, self.step = 0.0, 0.7
+        self.jumps: Mixture | None = None
+        self.root = np.diag(reference.spread)
+
+    def log_reference(self, y: Floats) -> Floats:
+        return np.asarray(-np.sum(((y - self.reference.mean) / self.reference.spread) ** 2, axis=1) / 2)
+
+    def blend(self, y: Floats) -> tuple[Floats, Floats]:
+        """The tempered log-density and its gradient."""
+        logs, slopes = self.target(y)
+        if self.heat == 1:
+            return logs, slopes
+        pull = (self.reference.mean - y) / self.reference.spread**2
+        blended = np.where(np.isfinite(logs), self.heat * logs + (1 - self.heat) * self.log_reference(y), -np.inf)
+        return blended, self.heat * slopes + (1 - self.heat) * pull
+
+    def adapt(self) -> None:
+        """Gradients show the width of a mode, where the walkers' covariance shows the distance between modes."""
+        spread = self.y.std(axis=0) + 1e-300
+        slopes = self.blend(self.y)[1] * spread
+        sizes = np.linalg.norm(slopes, axis=1, keepdims=True)
+        slopes = slopes * np.minimum(1, 3 * np.quantile(sizes, 0.9) / (sizes + 1e-300))
+        correlation = np.atleast_2d(np.cov(self.y / spread, rowvar=False)) + 1e-12 * np.eye(len(spread))
+        precisions, axes = np.linalg.eigh((slopes.T @ slopes / WALKERS + np.linalg.inv(correlation)) / 2)
+        self.root = spread[:, None] * axes / np.sqrt(np.maximum(precisions, 1e-12))
+
+    def sweep(self, tune: bool = False) -> None:
+        y, rng = self.y, self.rng
+        logs, slopes = self.blend(y)
+        steps = self.step * np.exp(rng.uniform(-1.2, 0.4, (WALKERS, 1)))
+        momenta = rng.standard_normal(y.shape)
+        before = logs - np.sum(momenta**2, axis=1) / 2
+        for leap in range(LEAPS):
+            momenta = momenta + steps * (slopes @ self.root) * (1 if leap else 0.5)
+            y = y + steps * (momenta @ self.root.T)
+            moved_logs, slopes = self.blend(y)
+        momenta = momenta + steps * (slopes @ self.root) / 2
+        accepted = np.log(rng.random(WALKERS)) < moved_logs - np.sum(momenta**2, axis=1) / 2 - before
+        self.y, logs = np.where(accepted[:, None], y, self.y), np.where(accepted, moved_logs, logs)
+        if tune:
+            self.step = min(self.step * np.exp(2 * (accepted.mean() - 0.7)), 1.0)
+        if self.jumps:
+            y = self.jumps.draw(WALKERS, rng)
+            odds = self.blend(y)[0] - logs + self.jumps.log_density(self.y) - self.jumps.log_density(y)
+            self.y = np.where((np.log(rng.random(WALKERS)) < odds)[:, None], y, self.y)
+
+    def sweeps_to_forget(self, most: int = MOST_SWEEPS, memory: float = MEMORY) -> int | None:
+        """Sweeps until no coordinate's rank, nor the density's, recalls where it began. None if `most` do not do."""
+        start = self._ranks()
+        for sweeps in range(1, most + 1):
+            self.sweep(tune=most < MOST_SWEEPS)
+            if np.max(np.mean(start * self._ranks(), axis=0)) < memory:
+                return sweeps
+        return None
+
+    def _ranks(self) -> Floats:
+        """Which side of its median each is on."""
+        traits = np.column_stack([self.y, self.target(self.y)[0]])
+        centre = np.median(traits, axis=0)
+        return np.asarray(np.sign(traits - centre) * (np.abs(traits - centre) > 1e-12 * np.abs(centre)))
+
+
+def _tempered(target: Target, reference: Normal, seeds: Floats, rng: np.random.Generator) -> Walkers:
+    """Sequential Monte Carlo: each stage heats as far as keeps the weights even, resamples, and moves."""
+    y = reference.mean + reference.spread * rng.standard_normal((8 * WALKERS, len(reference.mean)))
+    inside = y[np.isfinite(target(y)[0])]
+    walkers = Walkers(target, reference, np.resize(inside if len(inside) > 100 else seeds, (WALKERS, y.shape[1])), rng)
+    for _ in range(1 if len(inside) >= WALKERS else 4):
+        walkers.adapt()
+        walkers.sweeps_to_forget(12, 0.2)
+    for _ in range(MOST_STAGES):
+        excess = target(walkers.y)[0] - walkers.log_reference(walkers.y)
+        excess, rise = excess - excess.max(), 1 - walkers.heat
+        while effective_count(np.exp(rise * excess)) < 0.7 * WALKERS:
+            rise *= 0.7
+        cumulative = np.cumsum(np.exp(rise * excess))
+        chosen = np.searchsorted(cumulative, (np.arange(WALKERS) + rng.random()) / WALKERS * cumulative[-1])
+        walkers.y, walkers.heat = walkers.y[chosen], 1.0 if rise == 1 - walkers.heat else walkers.heat + rise
+        walkers.adapt()
+        walkers.sweeps_to_forget(6, 0.5)
+        if walkers.heat == 1:
+            break
+    for _ in range(4):
+        walkers.adapt()
+        walkers.jumps = _fit_mixture(walkers.y, rng)
+        walkers.sweeps_to_forget(12)
+    growth = np.subtract(*np.quantile(walkers.y, [0.75, 0.25], axis=0)) / reference.spread
+    if walkers.heat < 1 or not np.all((growth < 300) & (growth > 1e-13)):
+        raise refuse_mass(target, "its mass keeps spreading, or gathers at a point")
+    return walkers
+
+
+def _fit_mixture(y: Floats, rng: np.random.Generator) -> Mixture:
+    """A few steps of expectation-maximisation from well-spread starts; each covariance leans on the pooled one."""
+    dimension, standard = y.shape[1], (y - y.mean(axis=0)) / (y.std(axis=0) + 1e-300)
+    distances = [np.sum((standard - rng.choice(standard)) ** 2, axis=1)]
+    for _ in range(min(11, WALKERS // (40 * dimension))):
+        nearest = np.min(distances, axis=0) + 1e-300
+        distances.append(np.sum((standard - rng.choice(standard, p=nearest / nearest.sum())) ** 2, axis=1))
+    shares = (distances == np.min(distances, axis=0)).astype(float)
+    for _ in range(6):
+        sizes = shares.sum(axis=1) + 1e-9
+        means = shares @ y / sizes[:, None]
+        offsets = y - means[:, None]
+        scatter = (offsets * shares[..., None]).mT @ offsets
+        pooled = scatter.sum(axis=0) / WALKERS
+        pooled += np.diag(1e-9 * np.diag(pooled) + 1e-300)
+        roots = np.linalg.cholesky((scatter + 2 * dimension * pooled) / (sizes + 2 * dimension)[:, None, None])
+        mixture = Mixture((sizes + 10) / (sizes + 10).sum(), means, roots, np.linalg.inv(roots))
+        shares = np.exp(np.maximum(mixture.log_parts(y) - mixture.log_density(y), -50))
+    return mixture
