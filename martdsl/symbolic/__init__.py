@@ -32,6 +32,7 @@ The algebra, each file using only those above it:
     smoothness  `is_smooth`: continuously differentiable
     jets        `with_derivatives`: NAME, NAME_gradient and NAME_curvature
     features    `pick_features` and `pick_channels`
+    control     a Hamiltonian's derivatives in the controls, and its minimiser
     naming      restores the user's `let`s in derived expressions
     render      `Renderer`: formulas as plain text or LaTeX, with `notation` and `terms`
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.symbolic import nodes
-from martdsl.symbolic.leaves import Array, Expr, Index, free_indices, is_number, number, whole
+from martdsl.symbolic.leaves import Array, Expr, Index, free_indices, is_constant, is_number, number, whole
 from martdsl.symbolic.sums import split_indicators
 
 Values = NDArray[Any]
@@ -85,10 +85,8 @@ class _Frame:
             return self._array(array)[self._places(positions, array.shape)]
         if not expr.args and is_number(expr):
             return number(expr)
-        if isinstance(expr, nodes.Reduction):
-            return self._reduction(expr)
-        if isinstance(expr, nodes.Lookup):
-            return self._lookup(expr)
+        if isinstance(expr, nodes.Reduction | nodes.Lookup):
+            return self._remembered(expr) if is_constant(expr) else self.bound(expr)
         if isinstance(expr, nodes.Indicator):
             return self.value(expr.condition) * 1.0
         if isinstance(expr, nodes.Pieces):
@@ -99,6 +97,16 @@ class _Frame:
             return reduce(lambda rest, mask: np.where(self.value(mask), rest, 0), split_indicators(expr)[0], product)
         function = nodes.RELATIONS[expr.rel_op] if expr.is_Relational else _ENTRYWISE.get(type(expr))
         return (function or getattr(np, type(expr).__name__))(*map(self.value, expr.args))
+
+    def bound(self, expr: Expr) -> Values:
+        return self._reduction(expr) if isinstance(expr, nodes.Reduction) else self._lookup(expr)
+
+    def _remembered(self, expr: Expr) -> Values:
+        """A constant matrix product or factor is worked out once, however many points it is needed at."""
+        own = [index for index in self.indices if index in free_indices(expr)]
+        renamed = tuple(Index(f"c{place}", index.size) for place, index in enumerate(own))
+        values = _constant(expr.xreplace(dict(zip(own, renamed, strict=True))), renamed)
+        return values[tuple(slice(None) if index in own else None for index in self.indices)]
 
     def _array(self, array: Array) -> Values:
         if array in self.given:
@@ -140,6 +148,11 @@ class _Frame:
         table = np.moveaxis(inner._full(inner.value(body), sizes), range(len(own)), range(-len(own), 0))
         outer = np.indices(table.shape[: -len(own)], sparse=True)
         return np.asarray(_LOOKUPS[type(expr)](table)[(*outer, *self._places(positions, sizes[: len(positions)]))])
+
+
+@lru_cache(maxsize=8)
+def _constant(expr: Expr, indices: tuple[Index, ...]) -> Values:
+    return np.broadcast_to(_Frame(indices, {}, None).bound(expr), [max(whole(index.size), 0) for index in indices])
 
 
 def _others(factors: Values) -> Values:

@@ -15,7 +15,7 @@ from martdsl.symbolic.linalg import dot
 from martdsl.symbolic.outline import Factor, Time
 from martdsl.symbolic.ranges import Ranges, bounds, ranges_of
 from martdsl.symbolic.smoothness import is_smooth, is_wide_norm
-from martdsl.symbolic.sums import subexpressions, total
+from martdsl.symbolic.sums import rewrite, subexpressions, total
 from martdsl.symbolic.tensor import Tensor
 
 MAX_FEATURES = 12
@@ -41,6 +41,7 @@ def pick_features(
         map(sympy.sqrt, under_root),
         _distances(space, factors),
         (node for node in reductions if node not in under_root),
+        (_with_cusps(node) for node in reductions if node not in under_root),
         chain.from_iterable(_softened(node, ranges) for node in reductions),
         (node for node in parts if not (node.is_Add or node.is_Mul or _is_affine(node) or node in under_root)),
         (term for term in _products(bodies, space) if not _is_affine(term)),
@@ -123,6 +124,16 @@ def _distances(space: Space, factors: Sequence[Factor]) -> Iterator[Expr]:
             uniform = (centre == centre[0]).all()
             offset = Tensor.of(array) - (float(centre[0]) if uniform else data(f"{array.name}_centre", centre))
             yield dot(offset, offset).body
+
+
+def _with_cusps(reduction: Expr) -> Expr:
+    """A sum of distances in place of a sum of their reciprocals, as in a Coulomb potential."""
+
+    def rule(node: Expr) -> Expr:
+        has_pole = _is_odd_root(node) and node.exp.is_negative and is_wide_norm(node.base)
+        return sympy.sqrt(node.base) if has_pole else None
+
+    return rewrite(reduction, rule)
 
 
 def _softened(reduction: Expr, ranges: Ranges) -> Iterator[Expr]:

@@ -89,17 +89,20 @@ def _total_of_term(index: Index, term: Expr) -> Expr:
     inside, outside = sympy.sift(Mul.make_args(term), lambda factor: index in free_indices(factor), binary=True)
     if not inside:
         return term * index.size
-    weights, cores = zip(*map(_primitive, inside), strict=True)
+    bases = [_primitive(factor, turn=True)[1].as_base_exp()[0] for factor in inside]
+    turned = [bases.count(base) > 1 for base in bases]  # else a bracket stays the way round that it was written
+    weights, cores = zip(*map(_primitive, inside, turned), strict=True)
     return Mul(*outside, *weights, _total_of_factors(index, list(Mul.make_args(Mul(*cores)))))
 
 
-def _primitive(factor: Expr) -> tuple[Expr, Expr]:
+def _primitive(factor: Expr, turn: bool) -> tuple[Expr, Expr]:
     """Takes out the number that SymPy multiplies into a bracket, so that (a - b)*(2*b - 2*a) becomes a square."""
     base, exponent = factor.as_base_exp()
     if not (base.is_Add and exponent.is_Integer):
         return S.One, factor
     sizes = {abs(term.as_coeff_Mul()[0]) for term in base.args}
-    weight = (sizes.pop() if len(sizes) == 1 else S.One) * (-1 if base.could_extract_minus_sign() else 1)
+    sign = -1 if (turn or exponent.is_even) and base.could_extract_minus_sign() else 1
+    weight = sign * (sizes.pop() if len(sizes) == 1 else S.One)
     return weight**exponent, (base / weight) ** exponent
 
 

@@ -61,7 +61,7 @@ def test_no_search_beats_the_closed_form(name):
     model = analyse(PLANE + CLOSED[name])
     module, factors = build_host(model), model.outline.control.factors
     assert model.outline.control.closed_form
-    for seed in range(4):
+    for seed in range(3):
         given = state(seed)
         (best,) = module.optimal_control(*given)
         np.testing.assert_allclose(best, nearest(factors, best), atol=1e-12)

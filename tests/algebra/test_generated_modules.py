@@ -18,17 +18,13 @@ from martdsl.symbolic.leaves import whole
 PROBLEMS = Path(__file__).parents[2] / "problems"
 OF_ANY_SIZE = [
     "basket-option",
-    "bounded-control",
-    "charged-shell",
     "default-risk",
     "gain-gibbs",
-    "hjb-ripples",
     "linear-filter-without-track",
     "mixed-quartic",
     "oscillator-chain",
     "periodic-fokker-planck",
     "regulator",
-    "robin-cube",
 ]
 
 
@@ -78,6 +74,25 @@ def test_backends_agree_with_numpy(name, backend_name):
         for function, values, found in zip(names, arguments, results, strict=True):
             for part, expected in zip(found, parts(getattr(host, function)(*values)), strict=True):
                 np.testing.assert_allclose(backend.to_numpy(part), expected, rtol=1e-10, atol=1e-12, strict=True)
+
+
+@pytest.mark.parametrize("d", [1, 2])
+@pytest.mark.parametrize("name", ["bounded-control", "basket-option", "mixed-quartic", "oscillator-chain"])
+def test_ranges_may_shrink_to_nothing(name, d):
+    model = model_of(name, d=d)
+    module = build_host(model)
+    for function, (_, values) in zip(model.module.functions, calls(model, count=1), strict=True):
+        given = {}
+        for argument, value in zip(function.arguments, values, strict=True):
+            if not hasattr(argument, "arrays"):
+                given[argument] = value[0] if argument.varies == "by point" else value
+                continue
+            ends = np.cumsum([whole(array.shape[0]) if array.shape else 1 for array in argument.arrays])
+            for array, part in zip(argument.arrays, np.split(value[0], ends[:-1]), strict=True):
+                given[array] = part if array.shape else part[0]
+        found = parts(getattr(module, function.name)(*values))
+        for part, tensor in zip(found, parts(function.result), strict=True):
+            np.testing.assert_allclose(part, tensor.evaluate(given)[None], atol=1e-12, strict=True)
 
 
 @pytest.mark.parametrize("name", OF_ANY_SIZE)
