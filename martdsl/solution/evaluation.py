@@ -9,6 +9,7 @@ import numpy as np
 from martdsl.backend import Array, Backend
 from martdsl.codegen.driver import Model, build, build_exact, build_expression
 from martdsl.codegen.program import Program
+from martdsl.errors import MartError
 from martdsl.results import Field
 from martdsl.solution.record import Record
 from martdsl.solution.solvers import solver_for
@@ -97,8 +98,13 @@ class Evaluator:
 
 def _in_blocks(function: Callable[[Floats], Floats], points: Floats, order: int) -> Floats:
     """The last block overlaps the one before: all have one shape, and so are compiled once."""
-    size = max(1, BLOCK_ENTRIES // points.shape[1] ** max(order, 1))
-    blocks = [function(points[start : start + size]) for start in range(0, max(1, len(points) - size + 1), size)]
-    if left := len(points) - sum(map(len, blocks)):
-        blocks.append(function(points[-size:])[-left:])
+    size = min(len(points), max(1, BLOCK_ENTRIES // points.shape[1] ** max(order, 1)))
+    blocks = []
+    for start in range(0, len(points), size):
+        first = min(start, len(points) - size)
+        try:
+            blocks.append(function(points[first : first + size])[start - first :])
+        except MartError as error:
+            error.message += f" (counting from point {first + 1})" if first else ""
+            raise
     return np.concatenate(blocks)

@@ -24,10 +24,11 @@ def history(record: Record) -> list[Panel]:
     series = {name: points for name, points in series.items() if points}
 
     def panel(axes: Axes) -> None:
-        styles = {"residual": "C0-", "stated relative error": "C1o-"}
+        styles = {"residual": "C0.-", "stated relative error": "C1o-"}
         lines = {name: axes.semilogy(*np.transpose(points), styles[name])[0] for name, points in series.items()}
         if record.settings.tol:
             lines["tolerance"] = axes.axhline(record.settings.tol, color="grey", linestyle="--")
+        axes.set_xlim(left=0)
         label(axes, "seconds", next(iter(lines)) if len(lines) == 1 else "", "error against time")
         legend(axes, list(lines.values()), list(lines))
 

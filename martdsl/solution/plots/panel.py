@@ -23,6 +23,7 @@ def literal(text: object) -> str:
 
 def label(axes: Axes, across: str, up: str, title: str = "") -> None:
     axes.set(xlabel=literal(across), ylabel=literal(up))
+    axes.locator_params(axis="x", nbins=6)
     axes.set_title(literal(title), fontsize="medium")
 
 

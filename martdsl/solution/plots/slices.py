@@ -18,7 +18,7 @@ from martdsl.symbolic.outline import Floats
 
 Function = Callable[[Floats], Floats]
 CLOUD, SLAB = 4000, 400  # typical points: in all, and nearest to one time
-LINE_POINTS, PLANE_SIDE = 241, 81
+LINE_POINTS, PLANE_SIDE = 241, 161
 
 
 class Window(NamedTuple):
