@@ -76,7 +76,8 @@ def _lex(text: str, file: str) -> tuple[Source, Iterator[Token]]:
             'keep large arrays in a table, and read it with load("FILE")',
         )
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    return Source(file, text.split("\n")), grammar().lex(text.translate(_PLAIN))
+    reader = grammar().parse_interactive(text.translate(_PLAIN), "statement")  # `Lark.lex` would build a new lexer
+    return Source(file, text.split("\n")), reader.lexer_thread.lex(reader.parser_state)
 
 
 def _parse(tokens: Sequence[Token], start: str, source: Source) -> Any:

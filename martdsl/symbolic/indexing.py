@@ -73,7 +73,7 @@ def integer(value: Operand, role: str = "an index", given: Tensor = TRUE) -> Exp
     if extremes(tensor.body) is not None:
         return tensor.body
     values = _values(tensor.body, given)
-    if (wrong := ~(np.abs(values - np.rint(values)) < 1e-9)).any():
+    if (wrong := ~(np.isfinite(values) & np.isclose(values, np.rint(values), rtol=0, atol=1e-9))).any():
         raise MartError(f"{role} must be a whole number (an integer), not {values[wrong][0]:g}", remedy="round it")
     return tensor.body if free_indices(tensor.body) or not values.size else S(round(values.item(0)))
 

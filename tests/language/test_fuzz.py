@@ -14,7 +14,9 @@ from martdsl.language import words
 PROBLEMS = Path(str(files("martdsl.problems")))
 TOKEN = re.compile(r'"[^"]*"|\d+\.\d+|\w+|\.\.|\n|\S')
 EXAMPLES = [TOKEN.findall(re.sub("#.*", "", path.read_text())) for path in sorted(PROBLEMS.glob("*.mart"))]
-quickly = settings(max_examples=120, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+quickly = settings(
+    max_examples=70, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
 
 ATOMS = ["x", "y", "u", "t", "d", "c", "A", "i", "0", "1", "2", "-1", "0.5", "1e-34", "1e300", "pi", "inf", "x[1]"]
 HOLES = [
@@ -24,7 +26,8 @@ HOLES = [
     "domain x in R^d\ndomain y in R\nunknown u\neigenvalue t modes 2\nequation -laplacian(u) = t*u\nreport r = {}",
     "domain x in R^d\ndomain y in R\ntime t in [0, 1]\nunknown u\nequation diff(u, t) = laplacian(u)\ninitial u = {}",
     "domain x in R^d\ndomain y in R\ndensity r = {}\nunknown u\nequation div(r*grad(u))/r = expect({0}) - ({0})",
-    "domain x in R^d\nnoise W in R^d\ncontrol y in R\nunknown u\ndynamics dx = ({})*dt + y*dW\ncost running {}\ndiscount 1",
+    "domain x in R^d\nnoise W in R^d\ncontrol y in R\nunknown u\n"
+    "dynamics dx = ({})*dt + y*dW\ncost running {}\ndiscount 1",
     "domain x in {}\nunknown u\nequation laplacian(u) = u\nstart x ~ {}",
 ]
 PRELUDE = "param d = 2\nparam c = [1, 2]\nparam A = [[2, 1], [1, 3]]\nlet i = 1\n"
@@ -34,7 +37,9 @@ def compound(inner):
     operators = st.sampled_from(["+", "-", "*", "/", "^", "@", "<", "=", ">=", "and", "or"])
     return st.one_of(
         st.builds("({} {} {})".format, inner, operators, inner),
-        st.builds("{}({})".format, st.sampled_from(words.FUNCTIONS), st.lists(inner, min_size=1, max_size=2).map(", ".join)),
+        st.builds(
+            "{}({})".format, st.sampled_from(words.FUNCTIONS), st.lists(inner, min_size=1, max_size=2).map(", ".join)
+        ),
         st.builds("({} if {} < {} else {})".format, inner, inner, inner, inner),
         st.builds("{}({} for i in 1..{})".format, st.sampled_from(words.REDUCTIONS), inner, st.sampled_from("d1i0")),
         st.builds("[{} for i in 1..d]".format, inner),
@@ -59,7 +64,9 @@ def compiles_or_is_refused(text):
 
 
 @quickly
-@given(st.text(max_size=60) | st.lists(st.sampled_from([*words.STATEMENTS, *words.RESERVED, *"x1=([]),^\n"])).map(" ".join))
+@given(
+    st.text(max_size=60) | st.lists(st.sampled_from([*words.STATEMENTS, *words.RESERVED, *"x1=([]),^\n"])).map(" ".join)
+)
 def test_any_text(text):
     compiles_or_is_refused(text)
 

@@ -13,7 +13,7 @@ from martdsl.symbolic.indexing import all_of, any_of, compare, reduce_entries, t
 from martdsl.symbolic.kinds.domain import Domain
 from martdsl.symbolic.kinds.draft import Differentiated, Draft
 from martdsl.symbolic.kinds.normal_form import is_linear
-from martdsl.symbolic.kinds.probes import Probes
+from martdsl.symbolic.kinds.probes import Probes, vanishes
 from martdsl.symbolic.leaves import Array, whole
 from martdsl.symbolic.linalg import filled
 from martdsl.symbolic.lowering.guards import blame
@@ -54,7 +54,7 @@ def read_condition(draft: Draft, statement: Statement) -> Condition:
                 require_only(test.level, space.columns, "the condition after `where`")
             _check_selects(draft.domain, where)
     line = BoundaryLine(dirichlet, data is not None, data is not None and data.is_constant, statement.span)
-    homogeneous = at_zero is not None and draft.domain.probes.agree(at_zero, Tensor.of(0))
+    homogeneous = at_zero is not None and vanishes(at_zero)
     return Condition(line, residual, data or Tensor.of(0), where, linear, homogeneous)
 
 

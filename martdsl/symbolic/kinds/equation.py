@@ -11,6 +11,7 @@ from martdsl.symbolic.indexing import integer, take
 from martdsl.symbolic.kinds.boundary import Condition
 from martdsl.symbolic.kinds.draft import Draft
 from martdsl.symbolic.kinds.normal_form import NormalForm, is_linear
+from martdsl.symbolic.kinds.probes import vanishes
 from martdsl.symbolic.leaves import Expr, whole
 from martdsl.symbolic.linalg import diag, dot, trace
 from martdsl.symbolic.lowering.guards import blame
@@ -42,7 +43,7 @@ def add_equation(draft: Draft, form: NormalForm, conditions: Sequence[Condition]
         draft.domain.check_defined(lower_order, "a term of the equation")
         source = lower_order.substitute(at_zero)
         draft.add("source", (), source, "The term without the unknown.", span)
-        unforced = probes.agree(source, Tensor.of(0))
+        unforced = vanishes(source)
     draft.ingredients += [diffusion, lower_order]
 
     equation = Equation(
@@ -55,7 +56,7 @@ def add_equation(draft: Draft, form: NormalForm, conditions: Sequence[Condition]
         and not any(
             part.depends_on(u.value) for part in (diffusion, lower_order, *(line.residual for line in conditions))
         ),
-        has_drift=not probes.agree(in_space, Tensor.of(0)),
+        has_drift=not vanishes(in_space),
         self_adjoint=linear
         and probes.agree(in_space, divergence / 2)
         and all(_is_flux(draft, diffusion, condition) for condition in conditions),

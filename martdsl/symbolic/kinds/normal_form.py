@@ -9,11 +9,11 @@ from martdsl.errors import MartError, UnsupportedError
 from martdsl.symbolic.calculus import partial
 from martdsl.symbolic.indexing import take
 from martdsl.symbolic.kinds.probes import Probes
-from martdsl.symbolic.leaves import Array, Expr, arrays_in
+from martdsl.symbolic.leaves import Array, Expr
+from martdsl.symbolic.lowering.guards import jumps
 from martdsl.symbolic.lowering.problem import Problem
-from martdsl.symbolic.nodes import Indicator, Sign, Step
+from martdsl.symbolic.nodes import Step
 from martdsl.symbolic.outline import Floats
-from martdsl.symbolic.sums import subexpressions
 from martdsl.symbolic.tensor import Tensor
 
 _EIGENVALUES_UP_TO = 300  # a larger diffusion matrix is tested along some directions only
@@ -30,8 +30,7 @@ class NormalForm:
 
 def is_linear(tensor: Tensor, *arrays: Array) -> bool:
     """Up to a term without these arrays."""
-    switches = (node for node in subexpressions(tensor.body) if isinstance(node, Indicator | Sign))
-    if any(not arrays_in(node).isdisjoint(arrays) for node in switches):
+    if not jumps(tensor).isdisjoint(arrays):
         return False
     return not any(partial(tensor, array).depends_on(*arrays) for array in arrays)
 

@@ -3,16 +3,20 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import sympy
 from numpy.typing import ArrayLike
 
 from martdsl.symbolic.calculus import Space
 from martdsl.symbolic.evaluate import evaluate_over
-from martdsl.symbolic.leaves import Array, fresh, whole
+from martdsl.symbolic.leaves import Array, Param, fresh, whole
+from martdsl.symbolic.lowering.guards import jumps
 from martdsl.symbolic.outline import Factor, Floats
+from martdsl.symbolic.sums import rewrite, subexpressions
 from martdsl.symbolic.tensor import Tensor
 
 # An open side does not tell its units, so it is probed on every scale.
 _SCALES = (1.0, 0.3, 3.0, 1.0, 10.0, 1e-2, 100.0, 1e-4, 1e-6, 1e-8, 1e-10, 1e4)
+_EXPANDED = 40  # a larger expression is not multiplied out
 
 
 class Probes:
@@ -41,20 +45,35 @@ class Probes:
         return np.asarray(evaluate_over(tensor.body, (rows, *tensor.axes), values, rows), float)
 
     def agree(self, first: Tensor, second: Tensor) -> bool:
-        if (first - second).is_zero:
+        """In doubt they do not: the probes could miss a difference that is confined to a small part of the domain."""
+        if vanishes(difference := first - second):
             return True
-        zero = 0 * (first - second)
+        if jumps(difference):
+            return False
+        zero = 0 * difference
         left, right = (values.reshape(len(values), -1) for values in (self(first + zero), self(second + zero)))
         with np.errstate(all="ignore"):
             gap, size = np.abs(left - right).max(1), (np.abs(left) + np.abs(right)).max(1)
         finite = np.isfinite(size)
-        return bool(finite.any() and (gap <= 1e-6 * size)[finite].all())
+        return bool(size[finite].any() and (gap <= 1e-6 * size)[finite].all())
 
     def sign(self, tensor: Tensor) -> int:
         """+1 or -1 if the scalar takes that sign and never the other; else 0."""
         values = self(tensor)
         positive, negative = int(np.sum(values > 0)), int(np.sum(values < 0))
         return 0 if positive and negative and self.inside else int(np.sign(positive - negative))
+
+
+def vanishes(tensor: Tensor) -> bool:
+    """Everywhere, at the parameters' values."""
+    if tensor.is_constant:
+        return not tensor.evaluate().any()
+    zeros = {param: sympy.S.Zero for param in tensor.body.atoms(Param) if param.value == 0}
+    tensor = tensor.map(lambda body: rewrite(body, zeros.get)) if zeros else tensor
+    empty = [array for array in tensor.arrays if array.values is not None and not array.values.any()]
+    body = tensor.substitute(dict.fromkeys(empty, 0)).body
+    small_sum = body.is_Add and sum(1 for _ in subexpressions(body)) < _EXPANDED
+    return bool((sympy.expand_mul(body) if small_sum else body) == 0)
 
 
 def split(space: Space, points: Floats) -> dict[Array, Floats]:

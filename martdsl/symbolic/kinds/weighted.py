@@ -27,9 +27,10 @@ def weighted_factor(draft: Draft, operator: Tensor) -> Tensor | None:
     if factor.shape or factor.is_zero:
         return None
     found, wanted = operator.substitute({u.hessian: 0}), factor * _score_term(draft)
-    if formula_of(problem) is not None:
-        found, wanted = with_formula(problem, found), with_formula(problem, wanted)
-    return factor if probes.agree(found, wanted) else None
+    if probes.agree(found, wanted):
+        return factor
+    spelt_out = formula_of(problem) and probes.agree(with_formula(problem, found), with_formula(problem, wanted))
+    return factor if spelt_out else None
 
 
 def weighted_sign(draft: Draft, residual: Tensor, conditions: Sequence[Condition]) -> int:

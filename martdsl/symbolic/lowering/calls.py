@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from martdsl.errors import MartError
+from martdsl.errors import MartError, UnsupportedError
 from martdsl.language import syntax, words
 from martdsl.symbolic import calculus, indexing
 from martdsl.symbolic.functions import FUNCTIONS
@@ -102,6 +102,10 @@ def _calculus(lowering: Lowering, name: str, arguments: list[Tensor]) -> Tensor:
     fewest, most = (2, None) if name == "diff" else (1, 1) if name in ("dn", "generator") else (1, 2)
     _check_count(name, len(arguments), fewest, most, "name the variable: diff(f, x)" if name == "diff" else "")
     function, *variables = arguments
+    if lowering.reads_equation and name != "dn":
+        _check_no_jump(lowering, name, function, _repeated(variables) if name == "diff" else variables)
+    if any(variable.rank > 1 for variable in variables):
+        raise MartError("a derivative cannot be by a matrix", remedy="name a domain variable, an entry of one, or time")
     match name, variables:
         case "diff", _:
             for variable in _repeated(variables):
@@ -128,6 +132,21 @@ def _calculus(lowering: Lowering, name: str, arguments: list[Tensor]) -> Tensor:
     return {"grad": space.grad, "div": space.div, "laplacian": space.laplacian, "hessian": space.hessian}[name](
         function
     )
+
+
+def _check_no_jump(lowering: Lowering, name: str, function: Tensor, variables: Sequence[Tensor]) -> None:
+    """The derivative of a jump is a term on an interface, which the calculus would drop without a word."""
+    space, u = lowering.problem.space, lowering.unknown
+    if not function.depends_on(u.value, u.gradient):
+        return
+    across = {u.value, u.gradient, *([a for variable in variables for a in variable.arrays] or space.variables)}
+    twice = name in ("laplacian", "hessian", "generator") or len(variables) > 1
+    slopes = [calculus.partial(function, array) for array in (*space.columns, u.value) if twice and array in across]
+    if any(guards.jumps(part) & across for part in (function, *slopes)):
+        raise UnsupportedError(
+            "the equation differentiates a coefficient that may jump, as at an interface between materials",
+            remedy="smooth the jump, as in a + (b - a)*(1 + tanh(x/w))/2; write a continuous one with max, min or abs",
+        )
 
 
 def _repeated(arguments: Sequence[Tensor]) -> list[Tensor]:

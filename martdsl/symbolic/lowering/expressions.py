@@ -63,6 +63,7 @@ class Lowering:
     ) -> None:
         """With `law_size`, each law is read as a placeholder for one of that dimension, and not as its density."""
         self.problem, self._unknown, self._eigenvalue = problem, unknown, eigenvalue
+        self.reads_equation = unknown is None
         self.opaque_density, self.law_size = opaque_density, law_size
         self.definitions: dict[str, Tensor] = {}  # those that are not constant
         self.averages: dict[Array, Average] = {}

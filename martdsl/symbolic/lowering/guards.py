@@ -10,7 +10,9 @@ import sympy
 
 from martdsl.errors import MartError, MartErrors, Span
 from martdsl.language import limits
-from martdsl.symbolic.leaves import INFINITY, Expr, is_number, number
+from martdsl.symbolic.leaves import INFINITY, Array, Expr, arrays_in, is_number, number
+from martdsl.symbolic.nodes import Indicator, Modulo, Sign
+from martdsl.symbolic.sums import subexpressions
 from martdsl.symbolic.tensor import Tensor
 
 Arguments = ParamSpec("Arguments")
@@ -98,6 +100,12 @@ def check_size(tensor: Tensor) -> None:
     if not math.isfinite(number(body)):
         remedy = "look for a division by zero, a root or log of a negative, or a number above 1e308"
         raise MartError("this has no finite real value", remedy=remedy)
+
+
+def jumps(tensor: Tensor) -> set[Array]:
+    """The varying arrays that a condition, a sign or a remainder in this tensor depends on."""
+    switches = (node for node in subexpressions(tensor.body) if isinstance(node, Indicator | Sign | Modulo))
+    return {array for node in switches for array in arrays_in(node) if array.varies != "never"}
 
 
 @lru_cache(maxsize=1 << 16)
