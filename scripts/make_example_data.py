@@ -51,5 +51,6 @@ def write_well_readings(random: np.random.Generator) -> None:
 
 if __name__ == "__main__":
     write_moons()
-    for writer in (write_cloud, write_linear_track, write_well_readings):
-        writer(np.random.default_rng(0))
+    write_cloud(np.random.default_rng(0))
+    write_linear_track(np.random.default_rng(0))
+    write_well_readings(np.random.default_rng(1))

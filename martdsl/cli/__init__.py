@@ -38,7 +38,7 @@ def run(arguments: Sequence[str]) -> int:
         say(str(error))
         return BAD_INPUT
     except OSError as failure:
-        say(f"error: {failure}")
+        say(f"error: {failure.filename}: {failure.strerror}" if failure.filename else f"error: {failure}")
     except MemoryError:
         say("error: out of memory")
     except Exception:

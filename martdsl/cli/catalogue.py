@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 import martdsl
-from martdsl.cli.common import PATH, bundled
+from martdsl.cli.common import PATH, bundled, example
 from martdsl.errors import MartError
 
 
@@ -16,20 +16,17 @@ from martdsl.errors import MartError
 @click.option("--copy", type=PATH, metavar="FOLDER", help="Copy the example there, with its data.")
 def examples(name: str | None, copy: Path | None) -> None:
     """List the bundled problems, or print one."""
-    paths = bundled()
-    if name is None and copy is None:
-        width = max(map(len, paths))
-        for stem, path in paths.items():
-            print(f"{stem:{width}}  {path.read_text(encoding='utf-8').splitlines()[0].lstrip('# ')}")
-    elif (stem := (name or "").removesuffix(".mart")) not in paths:
-        from martdsl.language.words import suggestion
-
-        remedy = suggestion(stem, paths) or "`martdsl examples` lists them"
-        raise MartError(f"there is no example named {stem!r}", remedy=remedy)
-    elif copy:
-        _copy([paths[stem], *martdsl.load(paths[stem]).source.data_files().values()], copy)
+    if name is None:
+        if copy:
+            raise MartError("--copy needs the name of an example")
+        for stem, path in bundled().items():
+            print(f"{stem:23} {path.read_text(encoding='utf-8').splitlines()[0].lstrip('# ')}")
+        return
+    path = example(name.removesuffix(".mart"), f"there is no example named {name}")
+    if copy:
+        _copy([path, *martdsl.load(path).source.data_files().values()], copy)
     else:
-        print(paths[stem].read_text(encoding="utf-8"), end="")
+        print(path.read_text(encoding="utf-8"), end="")
 
 
 def _copy(originals: list[Path], folder: Path) -> None:

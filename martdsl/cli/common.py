@@ -1,5 +1,6 @@
 """What the commands share: exit statuses, options, and finding a problem's file."""
 
+import re
 import sys
 from collections.abc import Sequence
 from importlib.resources import files
@@ -8,6 +9,7 @@ from pathlib import Path
 import click
 
 from martdsl.errors import MartError
+from martdsl.language.words import suggestion
 
 OTHER_FAILURE, BAD_INPUT, UNCONVERGED = 1, 2, 3
 
@@ -27,7 +29,17 @@ def bundled() -> dict[str, Path]:
 
 
 def locate(file: Path) -> Path:
-    return file if file.is_file() else bundled().get(str(file), file)
+    """The file, or failing that the bundled problem of that name."""
+    if file.is_file() or not re.fullmatch(r"[\w-]+", str(file)):
+        return file
+    return example(str(file), f"there is no file or example named {file}")
+
+
+def example(name: str, complaint: str) -> Path:
+    paths = bundled()
+    if name not in paths:
+        raise MartError(complaint, remedy=suggestion(name, paths) or "`martdsl examples` lists the examples")
+    return paths[name]
 
 
 def parse_assignments(assignments: Sequence[str], option: str = "--set") -> dict[str, list[str]]:

@@ -80,6 +80,8 @@ def solve(
         raise
     finally:
         _report(solutions, sweeping, as_json, as_csv)
+    if not (out or as_json or as_csv or stopped or any(solution.results for solution in solutions)):
+        say("note: the answer is a function, and was not kept; add --out RUN, then use `martdsl eval` or `plot`")
     statuses = {EXIT_STATUS[solution.status] for solution in solutions}
     if stopped or (out and not all(solution.run for solution in solutions)):
         statuses.add(common.OTHER_FAILURE)

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 
-from martdsl.solution.display import with_error
+from martdsl.solution.display import entries, with_error
 from martdsl.solution.evaluation import Evaluator
 from martdsl.symbolic.outline import Floats
 
@@ -54,11 +54,8 @@ def component_names(evaluator: Evaluator, count: int) -> list[str]:
     stem = outline.unknown or "value"
     names = [stem] if count == 1 else [f"{stem}[{place + 1}]" for place in range(count)]
     if outline.eigenvalue and (estimate := evaluator.record.outcome.results.get(outline.eigenvalue.name)):
-        levels = np.ravel(estimate.value)
-        return [
-            f"{name}: {outline.eigenvalue.name} = {with_error(level, None)}"
-            for name, level in zip(names, levels, strict=False)
-        ]
+        levels = (with_error(level.value, level.error) for level in entries(outline.eigenvalue.name, estimate))
+        return [f"{name}: {outline.eigenvalue.name} = {level}" for name, level in zip(names, levels, strict=False)]
     return names
 
 

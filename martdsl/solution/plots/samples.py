@@ -35,7 +35,7 @@ def gain(evaluator: Evaluator) -> list[Panel]:
         label(axes, names[pair[0]], names[pair[1]], f"{name} and its gradient")
 
     direction = np.linalg.svd(gradient, full_matrices=False)[2][0]
-    direction *= np.sign(direction[np.argmax(np.abs(direction))])
+    direction *= np.copysign(1, np.mean(gradient @ direction))
     along = "position along the gain's main direction"
     return [arrows, partial(_over_histogram, points @ direction, gradient @ direction[:, None], along, ["gain"])]
 

@@ -117,7 +117,7 @@ class Slicer:
             anchor[-1], lower[-1], upper[-1] = instant, time.start, time.end
         if self.bounded:
             centre = np.concatenate([(domain.lower + domain.upper) / 2, anchor[dimension:]])
-            anchor = centre if domain.cuts == [] or dimension <= 3 else anchor
+            anchor = centre if domain.clearance(centre[None])[0] > 0 else anchor
         return Window(anchor, lower, upper)
 
     def _slice(self, function: Function, window: Window, columns: list[int], side: int) -> tuple[Floats, Floats]:
