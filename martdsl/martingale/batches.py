@@ -14,10 +14,11 @@ EDGE_WEIGHT = 4.0  # a mismatch on the boundary reaches further than a residual 
 
 
 def interior(model: Model, x: Floats, weights: Floats, mix: Floats | None = None) -> Batch:
-    """Near a wall in the log form, and near an inner corner, a residual does harm in proportion to the distance."""
+    """Near a wall that kills, and near an inner corner, a residual does harm in proportion to the distance."""
     design, length = model.design, model.design.length[: model.domain.dimension].min()
-    if design.form == "log" and design.built_in.any():
-        weights = weights * np.minimum(model.domain.faces(x).gaps[:, design.built_in].min(axis=1) / (0.3 * length), 1)
+    if design.built_in.any():
+        gaps = model.domain.faces(x).gaps[:, design.built_in] / (0.3 * length)
+        weights = weights / np.sqrt(1 + np.sum(gaps**-2, axis=1)) ** (1 if design.form == "log" else 0.7)
     for _, _, distance in model.host.network.reader.corners(x, Calculus(model.host.metric(x))):
         weights = weights * np.minimum(distance.value[:, 0], 1) ** (1.5 if design.form == "log" else 1)
     return Batch(x, weights * design.time_unit / design.unit / np.sqrt(len(x)), mix, None)

@@ -7,13 +7,12 @@ import numpy as np
 
 from martdsl.martingale import reports
 from martdsl.martingale.field import Solved
-from martdsl.martingale.galerkin import Rule, SlowError, ritz
+from martdsl.martingale.galerkin import Rule, SlowError, draw_rules, ritz
 from martdsl.martingale.increments import log_weight
 from martdsl.martingale.probes import Probe, probe
 from martdsl.martingale.runs import Runs, Totals
 from martdsl.martingale.verdict import GROUPS, Measured, Tally
 from martdsl.process.quadrature import Quadrature, effective_count
-from martdsl.process.sampling import surface
 from martdsl.results import Derivatives
 from martdsl.symbolic.outline import Floats
 
@@ -152,21 +151,8 @@ class Correction:
         if model.ergodic and not model.soft_faces:
             visits = np.stack(self.runs.visited[-6:], axis=1).reshape(GROUPS, -1, len(length))
             return [Rule(x, np.full(len(x), 1 / len(x)), None) for x in visits]
-        rule = reports.fitted_quadrature(self.solved, self.solved.typical, self._log_target, self.rng)
-        draws = [rule.draw(512, self.rng) for _ in range(GROUPS)]
-        targets = [log_weights + self._log_target(x) for x, log_weights in draws]
-        level = np.logaddexp.reduce(np.concatenate(targets)) - np.log(GROUPS)
-        rules = []
-        for (x, log_weights), target in zip(draws, targets, strict=True):
-            edge = (
-                surface(model.domain, x, np.exp(log_weights - log_weights.max()), 2 * length, self.rng)
-                if model.soft_faces
-                else None
-            )
-            if edge:
-                edge = edge._replace(weight=edge.weight * np.exp(self._log_target(edge.x) + log_weights.max() - level))
-            rules.append(Rule(x, np.exp(target - level), edge))
-        return rules
+        rule = reports.fitted_quadrature(self.solved, self._log_target, self.rng)
+        return draw_rules(model, rule, 512, self._log_target, self.rng, normalised=True)
 
     def _settle_gauge(self) -> None:
         """Normalises the saved function, and finds whether any report depends on how."""
@@ -182,7 +168,7 @@ class Correction:
                 size = 2 * self.model.outputs(self.theta, x, 0).value[:, 0] if self.model.design.form == "log" else 0
                 return np.where(solved.reach.holds(self.model, x), size + reports.log_density(solved, x), -np.inf)
 
-            self.rule = reports.fitted_quadrature(solved, solved.typical, log_target, self.rng)
+            self.rule = reports.fitted_quadrature(solved, log_target, self.rng)
             sample = reports.sampled(solved, self.rule, 2**14 if self.model.domain.dimension <= 50 else 2**12, self.rng)
             solved = reports.levelled(solved, sample)
             nodes = reports.nodes_of(solved, sample)
@@ -242,6 +228,10 @@ class Correction:
                 for name, value in values.items():
                     (self.tallies[name].coarse if coarse else self.tallies[name].fine).append(value)
         moved = reports.sensitivity(solved, self.outputs, sizes)
+        if solved.eigenvalue is not None:
+            constant = self.tallies[CONSTANT].measured()
+            through = reports.through_eigenvalue(solved, self.outputs, constant.bias + constant.rest)
+            moved = {name: value + through[name] for name, value in moved.items()}
         for report in self.outline.reports:
             tally = self.tallies[report.name]
             change = np.abs(np.mean(tally.fine[-GROUPS:], axis=0) - np.mean([p[report.name] for p in plain], axis=0))
@@ -250,18 +240,7 @@ class Correction:
             allowance = (
                 doubt * change + moved[report.name] + relative * np.maximum(tally.typical, np.abs(tally.fine[-1]))
             )
-            tally.allowances.append(allowance + self._through_eigenvalue(report.name))
-
-    def _through_eigenvalue(self, name: str) -> Floats | float:
-        solved = self.solved
-        if solved.eigenvalue is None:
-            return 0.0
-        constant = self.tallies[CONSTANT].measured()
-        low, high = (
-            reports.read(solved, self.outputs, None, solved.eigenvalue + s * (constant.bias + constant.rest))
-            for s in (0, 1)
-        )
-        return np.asarray(np.abs(high.values[name] - low.values[name]))
+            tally.allowances.append(allowance)
 
     def _integral_doubt(self) -> float:
         """Relative. Only the value is corrected under an integral, so a derivative there keeps its whole error."""

@@ -37,7 +37,7 @@ def solve(program: Program, settings: Settings, listener: Listener, resume: Outc
         if settings.method == "deepmartnet":
             from martdsl.martingale.deepmartnet import train_as_published
 
-            return train_as_published(task, theta, settings, listener, rng, deadline)
+            return train_as_published(task, region, theta, settings, listener, rng, deadline)
         training = Training(task, theta, settings, listener, rng, deadline)
         return (replace(training, flow=()) if resume or model.design.form == "modes" else training).run()
 

@@ -157,13 +157,15 @@ class Envelope:
         found = [self._polished(well, symmetry) for well in self._contenders(scanned, 1.0)]
         return self._contenders(found, 0.3)[:MOST_WELLS]
 
-    @staticmethod
-    def _contenders(wells: list[Well], doubt: float) -> list[Well]:
-        """Distinct wells whose energy, less a share of the kinetic part, is below the best."""
+    def _contenders(self, wells: list[Well], doubt: float) -> list[Well]:
+        """Distinct wells whose energy, less a share of the kinetic part, is below the highest level sought."""
+        eigenvalue, best = self.program.outline.eigenvalue, min(wells, key=lambda well: well.energy)
+        quanta = (eigenvalue.modes or 1) - 1 if eigenvalue else 0
+        ceiling = best.energy + quanta * 6 * best.kinetic / len(best.centre)
         kept: list[Well] = []
         for well in sorted(wells, key=lambda well: well.energy):
             apart = ((well.centre - k.centre) @ k.stiffness() @ (well.centre - k.centre) > 2 for k in kept)
-            if not kept or (well.energy - doubt * well.kinetic < kept[0].energy and all(apart)):
+            if not kept or (well.energy - doubt * well.kinetic < ceiling and all(apart)):
                 kept.append(well)
         return kept
 

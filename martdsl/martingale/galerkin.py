@@ -4,7 +4,7 @@ With A the linearised operator and s the paths' extra discount, the error is `(s
 `((-A)⁻¹ - (s - A)⁻¹) r`, which only the lowest modes of A carry. That holds near and past resonance too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,9 @@ from martdsl.martingale.increments import Local
 from martdsl.martingale.jets import widen
 from martdsl.martingale.model import Model
 from martdsl.martingale.network import Functional
-from martdsl.process.sampling import Surface
+from martdsl.martingale.verdict import GROUPS
+from martdsl.process.quadrature import Quadrature
+from martdsl.process.sampling import Surface, surface
 from martdsl.symbolic.outline import Floats
 
 DIRICHLET_STIFFNESS = 3e3  # a Dirichlet condition that is not built in counts as Robin's, with this rate a spread
@@ -40,6 +42,27 @@ class FaceTerms(NamedTuple):
 
     stiffness: Floats
     load: Floats
+
+
+def draw_rules(
+    model: Model,
+    rule: Quadrature,
+    count: int,
+    log_measure: Callable[[Floats], Floats],
+    rng: np.random.Generator,
+    normalised: bool = False,
+) -> list[Rule]:
+    draws = [rule.draw(count, rng) for _ in range(GROUPS)]
+    targets = [log_weights + log_measure(x) for x, log_weights in draws]
+    level = np.logaddexp.reduce(np.concatenate(targets)) - np.log(GROUPS) if normalised else 0.0
+    rules = []
+    for (x, log_weights), target in zip(draws, targets, strict=True):
+        edge, top = None, log_weights.max()
+        if model.soft_faces:
+            edge = surface(model.domain, x, np.exp(log_weights - top), 2 * model.design.length, rng)
+            edge = edge._replace(weight=edge.weight * np.exp(log_measure(edge.x) + top - level))
+        rules.append(Rule(x, np.exp(target - level), edge))
+    return rules
 
 
 def first_mode(model: Model, count: int) -> Floats | None:

@@ -113,11 +113,14 @@ class Increments:
         slopes = (terms[:, : size + 1] - terms[:, size + 1 :]) / (2 * nudges)
         return slopes[:, 0], slopes[:, 1:]
 
+    def condition(self, x: Array, u: Array, du: Array, normal: Array, lines: Array) -> Condition:
+        return condition(self.place, x, u, du, normal, lines, self.metric(x, u, du))
+
     def boundary(self, x: Array, value: Array, gradient: Array, normal: Array, lines: Array) -> Condition:
         """The conditions marked in `lines`, in terms of what the network gives."""
         logarithmic = self.design.form == "log"
         u = self.xp.ones_like(value) if logarithmic else value
-        found = condition(self.place, x, u, gradient, normal, lines, self.metric(x, u, gradient))
+        found = self.condition(x, u, gradient, normal, lines)
         return found._replace(by_value=self.xp.zeros_like(value)) if logarithmic else found
 
 

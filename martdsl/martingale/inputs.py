@@ -15,7 +15,7 @@ from martdsl.process.domain import Domain
 from martdsl.process.metric import Metric
 from martdsl.process.place import Place
 
-MOST_COORDINATES = 20  # beyond this the hidden layers see reductions alone
+MOST_COORDINATES = 12  # beyond this the hidden layers see reductions alone
 PAIR_BUDGET = 500
 BANK_BUDGET = 800
 

@@ -49,10 +49,12 @@ class Optimiser:
 
         def step(state: State, _: Array) -> State:
             local = increments.local(state.theta, batch.x, inputs, batch.mix)
-            residual, functional = self._rows(local, batch, inertia, local.value)
+            residual, functional = weighted_rows(increments, local, batch, inertia, local.value)
 
             def residual_at(theta: Array) -> Array:
-                return self._rows(increments.local(theta, batch.x, inputs, batch.mix), batch, inertia, local.value)[0]
+                return weighted_rows(
+                    increments, increments.local(theta, batch.x, inputs, batch.mix), batch, inertia, local.value
+                )[0]
 
             jacobian = self._jacobian(state.theta, local, functional, batch)
             gram = jacobian.T @ jacobian
@@ -75,25 +77,6 @@ class Optimiser:
         unset = -xp.ones_like(damping)
         return backend.scan(step, State(theta, damping, unset, unset), xp.arange(STEPS_PER_ROUND))
 
-    def _rows(self, local: Local, batch: Batch, inertia: Array, anchor: Array) -> tuple[Array, Functional]:
-        """The weighted residuals, and their derivatives by the jet of u."""
-        xp, weights = self.xp, batch.weights
-        rows = [local.residual - inertia * (local.value - anchor), local.potential - inertia, local.drift]
-        rows.append(xp.ones_like(weights))
-        if edge := batch.edge:
-            inside = len(weights) - len(edge.target)
-            x, value, gradient = batch.x[inside:], local.value[inside:], local.gradient[inside:]
-            found = self.increments.boundary(x, value, gradient, edge.normal, edge.lines)
-            pinned = 1 - xp.sum(edge.lines, axis=1)
-            on_edge = (
-                found.residual + pinned * (value - edge.target),
-                found.by_value + pinned,
-                widen(xp, found.by_gradient, x.shape[1]),
-                xp.zeros_like(value),
-            )
-            rows = [xp.concat([part[:inside], rest]) for part, rest in zip(rows, on_edge, strict=True)]
-        return rows[0] * weights, Functional(rows[1] * weights, rows[2] * weights[:, None], rows[3] * weights)
-
     def _jacobian(self, theta: Array, local: Local, functional: Functional, batch: Batch) -> Array:
         xp, design = self.xp, self.increments.design
         blocks = self.increments.network.tangents(theta, local.inputs, local.hidden, functional, batch.mix)
@@ -103,3 +86,25 @@ class Optimiser:
         elif design.form == "direct" and not design.free_constant:
             by_spectrum = xp.zeros_like(by_spectrum)
         return xp.concat([*blocks, by_spectrum], axis=1)
+
+
+def weighted_rows(
+    increments: Increments, local: Local, batch: Batch, inertia: Array, anchor: Array
+) -> tuple[Array, Functional]:
+    """The weighted residuals, and their derivatives by the jet of u."""
+    xp, weights = increments.xp, batch.weights
+    rows = [local.residual - inertia * (local.value - anchor), local.potential - inertia, local.drift]
+    rows.append(xp.ones_like(weights))
+    if edge := batch.edge:
+        inside = len(weights) - len(edge.target)
+        x, value, gradient = batch.x[inside:], local.value[inside:], local.gradient[inside:]
+        found = increments.boundary(x, value, gradient, edge.normal, edge.lines)
+        pinned = 1 - xp.sum(edge.lines, axis=1)
+        on_edge = (
+            found.residual + pinned * (value - edge.target),
+            found.by_value + pinned,
+            widen(xp, found.by_gradient, x.shape[1]),
+            xp.zeros_like(value),
+        )
+        rows = [xp.concat([part[:inside], rest]) for part, rest in zip(rows, on_edge, strict=True)]
+    return rows[0] * weights, Functional(rows[1] * weights, rows[2] * weights[:, None], rows[3] * weights)

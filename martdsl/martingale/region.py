@@ -78,6 +78,8 @@ def _symmetry(program: Program, region: Region, trials: Floats, rng: np.random.G
     eigenvalue = program.outline.eigenvalue
     if eigenvalue and (eigenvalue.modes or 1) > 1:
         return "none"
+    # A landmark may sit on a pole, where rounding alone would break any symmetry.
+    trials = trials + 1e-3 * region.typical.std(axis=0) * rng.standard_normal(trials.shape)
     return find_symmetry(on_host(program), region.domain, trials, region.edge, rng)
 
 

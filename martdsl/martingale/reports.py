@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from martdsl.martingale.field import Solved
-from martdsl.process.quadrature import Quadrature, effective_count
+from martdsl.process.quadrature import Quadrature
 from martdsl.process.quantities import Gauge, Nodes, evaluate, fix_gauge, integrate
 from martdsl.results import Derivatives
 from martdsl.symbolic.outline import Floats, Quantity
@@ -50,22 +50,17 @@ def log_density(solved: Solved, x: Floats) -> Floats:
     return np.asarray(module.log_density(x)) if hasattr(module, "log_density") else np.zeros(len(x))
 
 
-def fitted_quadrature(
-    solved: Solved, points: Floats, log_target: Callable[[Floats], Floats], rng: np.random.Generator
-) -> Quadrature:
-    """Starts from the points, then bends the rule towards the target by its own weights."""
-    domain = solved.model.domain
-    rule = Quadrature(domain, points)
-    if domain.finite.all() and not domain.cuts and domain.dimension <= 3 and solved.model.design.form != "log":
-        return rule
-    rule.adapt(points)
-    for _ in range(2):
-        x, log_weights = rule.draw(4096, rng)
-        log_weights = np.nan_to_num(log_weights + log_target(x), nan=-np.inf, neginf=-np.inf)
-        weights = np.exp(log_weights - log_weights.max(initial=-np.inf))
-        if len(x) and effective_count(weights) > 1000:
-            rule.adapt(x, weights)
-    return rule
+def fitted_quadrature(solved: Solved, log_target: Callable[[Floats], Floats], rng: np.random.Generator) -> Quadrature:
+    model, points = solved.model, rng.permutation(solved.typical)
+    if model.domain.cuts and model.domain.dimension > 3:
+        return Quadrature(model.domain, points).adapt(points)
+    if model.design.form != "log":
+        even = model.domain.finite.all() and np.ptp(log_target(points[:256])) == 0
+        return Quadrature(model.domain, points) if even else Quadrature(model.domain, points).fit(points, log_target)
+    scores = 2 * np.asarray(model.outputs(solved.theta, points, 1).gradient)[:, 0]
+    if model.program.outline.density:
+        scores += model.program.host.log_density_gradient(points)
+    return Quadrature(model.domain, points, scores if model.domain.dimension > 6 else None).fit(points, log_target)
 
 
 def sampled(solved: Solved, rule: Quadrature, count: int, rng: np.random.Generator) -> Sample:
@@ -174,3 +169,12 @@ def sensitivity(
             for name, value in base.items():
                 moved[name] = moved[name] + np.maximum(np.abs(first[name] - value), np.abs(second[name] - value))
     return moved
+
+
+def through_eigenvalue(solved: Solved, at_points: AtPoints, errors: Floats) -> dict[str, Floats]:
+    """How far each report moves when each eigenvalue in turn is wrong by its error."""
+    assert solved.eigenvalue is not None
+    base = read(solved, at_points, None, solved.eigenvalue).values
+    shifts = np.diag(np.ravel(errors)).reshape(-1, *solved.eigenvalue.shape)
+    trials = [read(solved, at_points, None, solved.eigenvalue + shift).values for shift in shifts]
+    return {name: np.sum([np.abs(trial[name] - value) for trial in trials], axis=0) for name, value in base.items()}

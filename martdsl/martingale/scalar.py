@@ -42,7 +42,7 @@ class ScalarTask:
         on_edge = count // batches.EDGE_SHARE if model.soft_faces else 0
         x, weights = region.spread_out(count - on_edge, self.rng), np.ones(count - on_edge)
         if model.ergodic and (model.design.form == "log" or not region.bounded):
-            if self.rounds and (model.design.form == "log" or self.rounds % 4 == 0):
+            if self.rounds > 1 and (model.design.form == "log" or self.rounds % 4 == 0):
                 self.runs.stir(theta)
             x, weights = self._with_walkers(x)
         self.rounds += 1

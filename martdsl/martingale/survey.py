@@ -16,7 +16,7 @@ from martdsl.process.metric import Metric
 from martdsl.process.place import Place, on_host
 from martdsl.symbolic.outline import Floats
 
-MOST_REDUCTIONS = 18
+MOST_REDUCTIONS = 14
 
 
 def survey(program: Program, region: Region, form: Form, rng: np.random.Generator) -> Design:

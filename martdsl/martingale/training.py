@@ -10,7 +10,7 @@ import numpy as np
 from martdsl.martingale.field import Solved
 from martdsl.martingale.model import Model
 from martdsl.martingale.network import Size
-from martdsl.martingale.optimiser import Batch
+from martdsl.martingale.optimiser import Batch, weighted_rows
 from martdsl.martingale.verdict import Verdict
 from martdsl.process.place import map_arrays
 from martdsl.results import DEFAULT_TOLERANCE, Listener, Outcome, Progress, Settings, Status
@@ -61,21 +61,24 @@ class Training:
     def run(self) -> Outcome:
         """Every choice but the deadline rests on counts, so that a seed fixes the numbers."""
         tol = self.settings.tol or DEFAULT_TOLERANCE
-        target, checked_at, saved_at = np.inf, 0, time.monotonic()
+        target, checked, checked_at, saved_at = np.inf, False, 0, time.monotonic()
+        if self._already_solved(tol) and self._check(tol, 1.5).excess <= 1:
+            return self.outcome()
         while True:
             residual = self._round()
             if time.monotonic() - saved_at > CHECKPOINT_SECONDS:
                 self.listener(Progress("training", residual, self.outcome("it was stopped while training")))
                 saved_at = time.monotonic()
-            target = target if self.best else self.task.first_target(self.theta, tol)
+            target = target if checked else self.task.first_target(self.theta, tol)
             late, since = time.monotonic() + self.check_seconds > self.deadline, len(self.losses) - checked_at
             larger = next((size for size in SIZES if size.width > self.task.model.size.width), None)
             stalled = self._stalled(PATIENCE) and since >= (PATIENCE if larger else max(PATIENCE, checked_at // 2))
             ready = residual < target and not self.flow and since > 1
             if not (ready or stalled or late):
                 continue
-            if late or ready or not larger or residual < 5 * target:
+            if late or ready or not larger or residual < (5 if checked else 30) * target:
                 verdict = self._check(tol, 1.5 if ready else 3.0 if larger else 6.0)
+                checked = True
                 if verdict.excess <= 1:
                     return self.outcome()
                 if late or time.monotonic() > self.deadline:
@@ -89,6 +92,14 @@ class Training:
                 return self.outcome(
                     "the largest network has stopped improving", "loosen --tol, or smooth any kinks and corners"
                 )
+
+    def _already_solved(self, tol: float) -> bool:
+        """What is built in, or a resumed run, may need no training, and then nothing is compiled for it."""
+        theta, batch = self.task.batch(self.theta, 1024)
+        host = self.task.model.host
+        local = host.local(theta, batch.x, mix=batch.mix)
+        residual = np.linalg.norm(weighted_rows(host, local, batch, 0.0, local.value)[0])
+        return bool(residual < self.task.first_target(theta, tol) / 3)
 
     def _stalled(self, rounds: int, factor: float = 0.5) -> bool:
         recent, earlier = self.losses[-rounds:], self.losses[len(FLOW) : -rounds]
@@ -149,12 +160,13 @@ def outcome_of(solved: Solved, verdict: Verdict | None, reason: str, remedy: str
     if verdict is None:
         return Outcome("unconverged", {}, None, arrays, notes, (f"No result yet: {reason}. To go on, {remedy}.",))
     error = verdict.solution_error if np.isfinite(verdict.solution_error) else None
+    results = {name: measured.estimate() for name, measured in verdict.measured.items()}
     if verdict.excess <= 1:
-        return Outcome("converged", verdict.results, error, arrays, notes)
-    finite = all(np.all(np.isfinite(result.value)) for result in verdict.results.values())
+        return Outcome("converged", results, error, arrays, notes)
+    finite = all(np.all(np.isfinite(result.value)) for result in results.values())
     status: Status = "unconverged" if finite else "failed"
     short = (
         f"is {verdict.excess:.2g} times what the tolerance allows" if np.isfinite(verdict.excess) else "has no bound"
     )
     warning = f"The error of {verdict.worst} {short}, and {reason}. To go on, {remedy}."
-    return Outcome(status, verdict.results, error, arrays, notes, (warning,))
+    return Outcome(status, results, error, arrays, notes, (warning,))

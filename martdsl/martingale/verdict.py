@@ -62,7 +62,7 @@ class Measured(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    results: Mapping[str, Estimate]
+    measured: Mapping[str, Measured]
     solution_error: float
     excess: float  # the worst error over what is allowed
     floor: float  # the same without the sampling noise, which more paths would remove
@@ -83,5 +83,4 @@ def judge(
         excess = solution_error / (tol * (5 if results else 1))
         rows.append((excess, excess, 0.0, "the solution"))
     excess, floor, stepping, _ = (max(column) for column in zip(*rows, strict=True))
-    estimates = {name: measured.estimate() for name, measured in results.items()}
-    return Verdict(estimates, solution_error, excess, floor, stepping, max(rows)[3])
+    return Verdict(results, solution_error, excess, floor, stepping, max(rows)[3])

@@ -1,5 +1,6 @@
 """Integrals over a domain: scrambled Sobol points, bent by one histogram an axis towards where the integrand is."""
 
+from collections.abc import Callable
 from math import lgamma, log, pi
 
 import numpy as np
@@ -7,14 +8,15 @@ import numpy as np
 from martdsl.process.domain import Domain
 from martdsl.symbolic.outline import Floats
 
-BINS = 32
+BINS = 256
 TAIL = 0.7  # scale of the logistic law on a whitened unbounded axis
 
 
 class Quadrature:
     """Unbounded coordinates are whitened by the points' covariance; each ball takes one more axis, for its radius."""
 
-    def __init__(self, domain: Domain, points: Floats) -> None:
+    def __init__(self, domain: Domain, points: Floats, scores: Floats | None = None) -> None:
+        """`scores`, the gradients of the integrand's logarithm at the points, make the whitening exact for a Gaussian."""
         self.domain, self.open = domain, ~domain.finite
         self.half_line = self.open & (np.isfinite(domain.lower) | np.isfinite(domain.upper))
         self.free = self.open & ~self.half_line
@@ -23,21 +25,50 @@ class Quadrature:
         self.mean = points[:, self.free].mean(axis=0)
         spread = points[:, self.free] - self.mean
         covariance = spread.T @ spread / len(points)
+        if scores is not None and self.free.any():
+            size, pull = np.sqrt(np.diag(covariance)), scores[:, self.free]
+            stiffness = -np.linalg.solve(covariance, spread.T @ pull / len(points)) * size * size[:, None]
+            stiffness = (stiffness + stiffness.T) / 2
+            if np.all(np.isfinite(stiffness)) and np.linalg.eigvalsh(stiffness)[0] > 0:
+                covariance = np.linalg.inv(stiffness) * size * size[:, None]
+                self.mean = self.mean + covariance @ pull.mean(axis=0)
         self.root = np.linalg.cholesky(covariance + 1e-6 * np.diag(np.diag(covariance)))
         self.edges = np.tile(np.linspace(0, 1, BINS + 1), (domain.dimension + len(domain.balls), 1))
 
     def adapt(self, points: Floats, weights: Floats | None = None) -> "Quadrature":
         """Fits the histograms to weighted points, and keeps a share of the base law for the tails."""
         cube = self._to_cube(points)
-        share = 0.5 / (1 + len(self.edges))
-        grid = np.linspace(0, 1, BINS + 1)
+        weights, levels = np.ones(len(cube)) if weights is None else weights, np.linspace(0, 1, 25)[1:-1]
         for axis in np.flatnonzero(~np.isnan(cube[0])):
-            order = np.argsort(cube[:, axis])
-            mass = np.cumsum(np.ones(len(cube)) if weights is None else weights[order])
-            knots = np.concatenate([[0], cube[order, axis], [1]])
-            cumulative = (1 - share) * np.concatenate([[0], mass / mass[-1], [1]]) + share * knots
-            self.edges[axis] = np.interp(grid, cumulative, knots)
+            knots = np.quantile(cube[:, axis], levels, weights=weights, method="inverted_cdf")
+            self._bend(axis, np.concatenate([[0], knots, [1]]), np.concatenate([[0], levels, [1]]))
         return self
+
+    def fit(self, points: Floats, log_integrand: Callable[[Floats], Floats]) -> "Quadrature":
+        """Fits each histogram to the integrand along lines through typical points, which is exact for a product."""
+        cube = self._to_cube(points)
+        axes, marks = np.flatnonzero(~np.isnan(cube[0])), 9 * np.sinh(np.linspace(-2, 2, 25)) / np.sinh(2)
+        bases = np.nan_to_num(cube[: max(1, min(400, 2**14 // (len(axes) * len(marks))))], nan=0.6)
+        for ball in self.domain.balls:
+            offsets = points[: len(bases), ball.columns] - ball.centre
+            bases[:, ball.columns] = 0.5 + 1e-3 * offsets / ball.radius
+        lines = np.tile(np.clip(bases, 1e-9, 1 - 1e-9)[None, :, None], (len(axes), 1, len(marks), 1))
+        lines[np.arange(len(axes)), :, :, axes] = _logistic(marks)
+        x, log_weights = self._from_cube(lines.reshape(-1, cube.shape[1]))
+        heights = np.nan_to_num(log_weights + log_integrand(x), nan=-np.inf, neginf=-np.inf)
+        heights = np.where(self.domain.clearance(x) > 0, heights, -np.inf).reshape(lines.shape[:3])
+        heights = np.maximum(np.nan_to_num(heights - heights.max(axis=2, keepdims=True), nan=-40), -40)
+        fine = np.linspace(-9, 9, 1025)
+        knots = np.concatenate([[0], _logistic((fine[1:] + fine[:-1]) / 2), [1]])
+        for axis, slices in zip(axes, heights, strict=True):
+            masses = np.exp([np.interp(fine, marks, heights) for heights in slices]) * np.diff(knots)
+            mass = np.mean(masses / masses.sum(axis=1, keepdims=True), axis=0)
+            self._bend(axis, knots, np.append(0, np.cumsum(mass)))
+        return self
+
+    def _bend(self, axis: int, knots: Floats, cumulative: Floats) -> None:
+        share = 0.3 / (1 + len(self.edges))
+        self.edges[axis] = np.interp(np.linspace(0, 1, BINS + 1), (1 - share) * cumulative + share * knots, knots)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """Points and the logarithms of their weights; those outside the cuts are dropped."""
@@ -74,7 +105,7 @@ class Quadrature:
         domain = self.domain
         axes = (points - domain.lower) / (domain.upper - domain.lower)
         whitened = np.linalg.solve(self.root, (points[:, self.free] - self.mean).T).T
-        axes[:, self.free] = 1 / (1 + np.exp(-whitened / TAIL))
+        axes[:, self.free] = _logistic(whitened / TAIL)
         axes[:, self.half_line] = -np.expm1(-(points[:, self.half_line] - self.wall) / (1.5 * self.depth))
         radii = []
         for ball in domain.balls:
@@ -93,6 +124,10 @@ def sobol(count: int, dimension: int, rng: np.random.Generator) -> Floats:
 
 def effective_count(weights: Floats) -> float:
     return float(weights.sum() ** 2 / np.sum(weights**2))
+
+
+def _logistic(values: Floats) -> Floats:
+    return 1 / (1 + np.exp(-values))
 
 
 def _log_volume(dimension: int, radius: float) -> float:
