@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 from martdsl.errors import MartError
+from martdsl.language import limits
 from martdsl.language.settings import SETTINGS, WORD_SETTINGS
 from martdsl.language.syntax import Binding, Call, Comprehension, Name, Node, Statement
 from martdsl.language.words import CONSTANTS, FUNCTIONS, suggestion
@@ -211,7 +212,13 @@ def _in_order(
             errors.append(MartError(f"circular definition: {path}", cycle[0].names[0].span, remedy))
             needs = {statement: needed for statement, needed in needs.items() if statement not in cycle}
     sound: dict[Statement, tuple[Statement, ...]] = {}
+    depths: dict[Statement, int] = {}
     for statement in order:
         if statement in needs and all(other in sound for other in needs[statement]):
-            sound[statement] = needs[statement]
+            depths[statement] = 1 + max((depths[other] for other in needs[statement]), default=0)
+            if depths[statement] <= limits.NESTING:
+                sound[statement] = needs[statement]
+            else:
+                message = f"this ends too long a chain of definitions: the limit is {limits.NESTING}"
+                errors.append(MartError(message, statement.span, "use a `for` in place of a line for each step"))
     return sound

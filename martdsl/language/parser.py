@@ -50,7 +50,10 @@ def parse(text: str, file: str) -> tuple[list[Statement], list[MartError], set[s
     statements: list[Statement] = []
     errors: list[MartError] = []
     lost_names: set[str] = set()
-    for group in lines.statements(tokens):
+    for count, group in enumerate(lines.statements(tokens)):
+        if count == limits.STATEMENTS:
+            message = f"the file has too many statements: the limit is {limits.STATEMENTS:,}"
+            raise MartError(message, source.span(group[0]), "use vectors and `for`")
         try:
             statements.append(_parse(group, "statement", source))
         except MartError as error:
@@ -77,7 +80,7 @@ def _lex(text: str, file: str) -> tuple[Source, Iterator[Token]]:
         )
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     reader = grammar().parse_interactive(text.translate(_PLAIN), "statement")  # `Lark.lex` would build a new lexer
-    return Source(file, text.split("\n")), reader.lexer_thread.lex(reader.parser_state)
+    return Source(file, text.split("\n")), reader.lexer_thread.lex(None)  # type: ignore[no-untyped-call]
 
 
 def _parse(tokens: Sequence[Token], start: str, source: Source) -> Any:

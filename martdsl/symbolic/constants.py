@@ -7,7 +7,10 @@ from martdsl.errors import Span
 from martdsl.symbolic.leaves import Array, Param, free_indices
 from martdsl.symbolic.linalg import diag
 from martdsl.symbolic.nodes import Delta
+from martdsl.symbolic.sums import subexpressions
 from martdsl.symbolic.tensor import Tensor
+
+_PLAIN_NODES = 80  # past this, a matrix's formula costs more than its structure saves
 
 
 def constant(name: str, value: Tensor, span: Span | None = None) -> Tensor:
@@ -15,7 +18,8 @@ def constant(name: str, value: Tensor, span: Span | None = None) -> Tensor:
     if not value.shape:
         number = float(value.evaluate())
         return Tensor.of(Param(name, number, value.body, span)) if np.isfinite(number) else value
-    if not free_indices(value.body) or (value.rank > 1 and value.body.has(Delta)):
+    banded = value.rank > 1 and value.body.has(Delta) and len(list(subexpressions(value.body))) < _PLAIN_NODES
+    if banded or not free_indices(value.body):
         return value  # a name would hide that it is uniform, diagonal or banded
     return data(name, value.evaluate(), span, value)
 

@@ -1,7 +1,7 @@
 """The values of expressions in NumPy, for the decisions that are made before any code is generated."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -16,6 +16,8 @@ from martdsl.symbolic.sums import split_indicators
 
 Values = NDArray[Any]
 MAX_ENTRIES = 150_000_000
+MAX_FACTORED_ENTRIES = 25_000_000  # of a matrix given to inv, det or cholesky
+MAX_POINT_ENTRIES = 10_000_000  # of an array that has to be computed at every point
 
 _ENTRYWISE: dict[type, Callable[..., Any]] = {
     sympy.Add: lambda *terms: reduce(np.add, terms),
@@ -46,16 +48,16 @@ def evaluate_over(
 
     If `rows` is one of the indices, each given value has one more, leading, axis that it runs over.
     """
-    _check_size(indices)
+    _check_size(set(indices) - {rows}, MAX_ENTRIES if rows is None else MAX_POINT_ENTRIES)
     with np.errstate(all="ignore"):
         values = _Frame(tuple(indices), given or {}, rows).value(expr)
     return np.array(np.broadcast_to(values, [max(whole(index.size), 0) for index in indices]))
 
 
-def _check_size(indices: Sequence[Index] | frozenset[Index]) -> None:
-    if (entries := math.prod(whole(index.size) for index in indices)) > MAX_ENTRIES:
+def _check_size(indices: Iterable[Index], limit: int) -> None:
+    if (entries := math.prod(whole(index.size) for index in indices)) > limit:
         raise UnsupportedError(
-            f"an array of {entries:,} entries is too large: the limit is {MAX_ENTRIES:,}",
+            f"an array of {entries:,} entries is too large: the limit is {limit:,}",
             remedy="lower the dimension, or state the problem with vectors",
         )
 
@@ -134,7 +136,7 @@ class _Frame:
         if isinstance(expr, nodes.Sum) and plain_product and len(free_indices(body)) > 2:
             factors = [np.moveaxis(inner._full(inner.value(factor), [index.size]), 0, -1) for factor in body.args]
             return np.asarray(np.einsum(",".join(["...i"] * len(factors)) + "->...", *factors, optimize=True))
-        _check_size(free_indices(body))
+        _check_size(free_indices(body), MAX_ENTRIES if is_constant(body) else MAX_POINT_ENTRIES)
         return np.asarray(_REDUCTIONS[type(expr)].reduce(inner._full(inner.value(body), [index.size])))
 
     def _lookup(self, expr: Expr) -> Values:
@@ -144,7 +146,7 @@ class _Frame:
             index, body = body.opened()
             own.append(index)
         inner, sizes = _Frame((*own, *self.indices), self.given, self.rows), [index.size for index in own]
-        _check_size(free_indices(body) | set(own))
+        _check_size(free_indices(body) | set(own), MAX_FACTORED_ENTRIES if is_constant(body) else MAX_POINT_ENTRIES)
         table = np.moveaxis(inner._full(inner.value(body), sizes), range(len(own)), range(-len(own), 0))
         outer = np.indices(table.shape[: -len(own)], sparse=True)
         return np.asarray(_LOOKUPS[type(expr)](table)[(*outer, *self._places(positions, sizes[: len(positions)]))])

@@ -12,10 +12,11 @@ from martdsl.symbolic.kinds.boundary import Condition
 from martdsl.symbolic.kinds.draft import Draft
 from martdsl.symbolic.kinds.normal_form import NormalForm, is_linear
 from martdsl.symbolic.kinds.probes import vanishes
-from martdsl.symbolic.leaves import Expr, whole
+from martdsl.symbolic.leaves import Array, Expr, whole
 from martdsl.symbolic.linalg import diag, dot, trace
 from martdsl.symbolic.lowering.guards import blame
 from martdsl.symbolic.lowering.problem import Problem
+from martdsl.symbolic.module import Columns
 from martdsl.symbolic.outline import Eigenvalue, Equation, Floats
 from martdsl.symbolic.tensor import Tensor
 
@@ -30,7 +31,8 @@ def add_equation(draft: Draft, form: NormalForm, conditions: Sequence[Condition]
     in_space = space.by_gradient(lower_order, u.gradient, with_time=False)
     quasilinear = diffusion.depends_on(*state)
     linear = not quasilinear and not draft.controls and is_linear(lower_order, *state)
-    divergence, inputs = _divergence(space, diffusion), (*state, *draft.controls)
+    divergence = _divergence(space, diffusion)
+    inputs: tuple[Array | Columns, ...] = (*state, *draft.controls)
 
     draft.add("diffusion", inputs, diffusion, "The covariance of the diffusion per unit of time.", span, compact=True)
     if not diffusion.is_constant:

@@ -17,7 +17,7 @@ from martdsl.symbolic.calculus import Unknown
 from martdsl.symbolic.constants import data
 from martdsl.symbolic.functions import CONSTANTS
 from martdsl.symbolic.indexing import TRUE, Loop, all_of, take
-from martdsl.symbolic.leaves import Array, Expr, whole
+from martdsl.symbolic.leaves import Array, Expr, is_constant, whole
 from martdsl.symbolic.lowering import guards, meanings
 from martdsl.symbolic.lowering.calls import Average, lower_call
 from martdsl.symbolic.lowering.dynamics import Increment
@@ -44,7 +44,9 @@ class Scope:
     differentials: bool = False
 
     def assuming(self, condition: Tensor) -> Scope:
-        return self if condition.shape else replace(self, given=all_of(self.given, condition))
+        """Only what is known of the indices is of use."""
+        known = [] if condition.shape else [part for part in sympy.And.make_args(condition.body) if is_constant(part)]
+        return replace(self, given=all_of(self.given, *(Tensor((), part) for part in known))) if known else self
 
 
 TOP, ITO = Scope(), Scope(differentials=True)

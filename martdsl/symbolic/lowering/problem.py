@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from martdsl.errors import MartError, Span
-from martdsl.language import syntax
+from martdsl.language import limits, syntax
 from martdsl.language.names import Declarations
 from martdsl.symbolic.calculus import Space, Unknown
 from martdsl.symbolic.constants import data
@@ -67,15 +67,19 @@ class Problem:
 
         def create() -> Array:
             name = f"d{statement.name}" if statement.word == "noise" else statement.name
-            return Array(name, self.set_of(statement).shape, "by point", statement.span)
+            array: Array = Array(name, self.set_of(statement).shape, "by point", statement.span)
+            return array
 
         if ("set", statement) in self._begun:
             raise MartError(f"a set must be constant, but this depends on `{statement.name}`", remedy="use `where`")
-        array: Array = self.once(statement, create)
-        return array
+        return self.once(statement, create)
 
     def variables(self, word: str) -> list[Array]:
-        return [self.variable(statement) for statement in self.declared.all(word)]
+        statements = self.declared.all(word)
+        if len(statements) > limits.VARIABLES:
+            message = f"there are too many `{word}` lines: the limit is {limits.VARIABLES}"
+            raise MartError(message, statements[limits.VARIABLES].span, f"use a vector: {word} x in R^d")
+        return [self.variable(statement) for statement in statements]
 
     @property
     def space(self) -> Space:
@@ -103,7 +107,8 @@ class Problem:
 
     @cached_property
     def normal(self) -> Array:
-        return Array("normal", (self.space.width,))
+        normal: Array = Array("normal", (self.space.width,))
+        return normal
 
     @cached_property
     def log_density(self) -> Unknown:
