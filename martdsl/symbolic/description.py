@@ -75,7 +75,7 @@ class _Description:
             yield "Rayleigh regulariser", self._form("quotient", name, sign, *map(self.render.formula, parts))
         yield from self._boundaries()
         for function, (label, symbol) in _SHOWN.items():
-            if result := self.results.get(function):
+            if (result := self.results.get(function)) and not (outline.equation and function.startswith("state_")):
                 yield label, self.render.equation(symbol, result) if symbol else self.render.formula(result)
 
     def _form(self, form: str, *parts: str) -> str:
