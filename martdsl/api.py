@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from martdsl.backend import Backend, load_backend
@@ -21,6 +21,9 @@ from martdsl.solution.solvers import methods_for, solver_for
 from martdsl.solution.source import Source, as_param
 from martdsl.symbolic.outline import Kind, Outline
 from martdsl.tables import read_text
+
+if TYPE_CHECKING:
+    from martdsl.poisson.particles import OnlineFilter
 
 DEFAULT_BACKEND = "jax"
 
@@ -76,7 +79,7 @@ class Problem:
             record, run = replace(record, outcome=with_warning(record.outcome, failure)), None
         return Solution(self.source, record, framework, run, interrupted)
 
-    def filter(self, backend: str = DEFAULT_BACKEND, device: str | None = None, **settings: Any) -> Any:
+    def filter(self, backend: str = DEFAULT_BACKEND, device: str | None = None, **settings: Any) -> "OnlineFilter":
         """The filter at its prior, to be given one observation at a time."""
         from martdsl.poisson import online_filter
 
