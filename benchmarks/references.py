@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from collocation import Decay, Floats, Interval, exit_time, march, normal_nodes
-from scipy import integrate, optimize, special
+from scipy import integrate, interpolate, optimize, special
 
 HERE = Path(__file__).resolve().parent
 ROUNDING = 1e-10  # relative; no reference claims more
@@ -360,6 +360,42 @@ def allen_cahn(size: int) -> Answers:
     return {"value": march(rate, lambda s: 1 / (2 + 0.4 * s), (0, 160), 0.3, 0, size)}
 
 
+def default_risk(paths: int = 1000, steps: int = 8) -> dict[str, Truth]:
+    """Discounts the expected payoff along the equation's ODE, then adds Ito's convexity term by Monte Carlo.
+
+    The precision is two standard errors, and 2% of that term for its time steps and its linearisation.
+    """
+    d, volatility, rng = 100, 0.2, np.random.default_rng(0)
+
+    def loss_rate(u: Floats) -> Floats:
+        return (np.clip(0.2 - 0.009 * (u - 50), 0.02, 0.2) / 3 + 0.02) * u
+
+    def expected_minimum(logs: Floats, remaining: float, size: int) -> Floats:
+        if remaining == 0:
+            return np.exp(logs.min(axis=1))
+        spread, (nodes, weights) = volatility * np.sqrt(remaining), special.roots_sh_legendre(size)
+        floor = logs.min(axis=1) - 7 * spread
+        levels = floor[:, None] + 13 * spread * nodes
+        all_above = special.ndtr((logs[:, None] - levels[..., None]) / spread).prod(axis=-1)
+        return np.exp(floor) + 13 * spread * (all_above * np.exp(levels)) @ weights
+
+    payoffs = np.linspace(10, 120, 2201)
+    flow = integrate.solve_ivp(lambda _, u: -loss_rate(u), (0, 1), payoffs, dense_output=True, max_step=0.01).sol
+    logs = np.full((paths, d), np.log(100))  # they have no drift, as 0.02 = volatility^2/2
+    before = first = expected_minimum(logs[:1], 1, 200)
+    discount, terms = np.ones(paths), np.zeros(paths)
+    for left in reversed(range(steps)):
+        logs += volatility / np.sqrt(steps) * rng.standard_normal(logs.shape)
+        after = expected_minimum(logs, left / steps, 40)
+        price = interpolate.CubicSpline(payoffs, flow((left + 0.5) / steps))
+        midway = price((before + after) / 2)
+        half_step = np.exp((loss_rate(midway - 0.5) - loss_rate(midway + 0.5)) / (2 * steps))
+        terms += discount * half_step * (price(after) - price(before) - price(before, 1) * (after - before))
+        before, discount = after, discount * half_step**2
+    value = np.interp(first[0], payoffs, flow(1)) + terms.mean()
+    return {"price": Truth(np.asarray(value), 2 * terms.std() / np.sqrt(paths) + 0.02 * abs(terms.mean()))}
+
+
 @dataclass(frozen=True)
 class Case:
     """A problem, the tolerance that it is calibrated at, and its true results by name."""
@@ -421,6 +457,7 @@ _EVOLUTION = [
     quick_escape,
     hjb,
     allen_cahn,
+    default_risk,
 ]
 CASES = {
     case.name: case
