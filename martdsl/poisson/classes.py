@@ -23,7 +23,7 @@ HELD_OUT_FOLDS = 5
 class Classified(NamedTuple):
     scores: Scores
     warnings: list[str]
-    held_out_hits: Indices | None  # whether each labelled row was right when its label was hidden
+    held_out_hits: Indices | None  # whether each labelled row was right as a new point, with its label hidden
 
 
 def classify(points: Floats, labels: Indices, kernel: Kernel, seed: int = 0, validate: bool = False) -> Classified:
@@ -57,9 +57,10 @@ def classify(points: Floats, labels: Indices, kernel: Kernel, seed: int = 0, val
         order = np.lexsort([rng.random(len(nodes)), votes.argmax(axis=1), ~votes.any(axis=1)])
         folds, hits = np.argsort(order)[owners] % HELD_OUT_FOLDS, np.empty(len(known), int)
         for hidden in (folds == fold for fold in range(HELD_OUT_FOLDS)):
-            hits[hidden] = (
-                _spread(weights, nodes, votes_of(~hidden))[0][owners[hidden]].argmax(axis=1) == labels[hidden]
-            )
+            others = np.ones(len(nodes), bool)
+            others[owners[hidden]] = False
+            scores = Scores(scale, nodes[others], _spread(weights, nodes, votes_of(~hidden))[0][others])
+            hits[hidden] = scores.at(points[known[hidden]]).argmax(axis=1) == labels[hidden]
     return Classified(Scores(scale, nodes, values), warnings, hits)
 
 
@@ -73,7 +74,7 @@ def _spread(weights: Any, nodes: Floats, votes: Floats) -> tuple[Floats, int]:
     shares = votes[labelled] / votes[labelled].sum(axis=1, keepdims=True)
     parts = csgraph.connected_components(weights, directed=False)[1]
     reached = np.isin(parts, parts[labelled])
-    (walk, roots), screening = symmetric_walk(weights), labelled.mean() ** 2 / 2
+    (walk, roots), screening = symmetric_walk(weights), labelled.mean() / 4
     sources = np.zeros_like(votes)
     sources[labelled] = shares - shares.mean(axis=0)
     # What a part's sources sum to only shifts φ there, by an amount that is known, so the iteration is spared it.
@@ -82,11 +83,8 @@ def _spread(weights: Any, nodes: Floats, votes: Floats) -> tuple[Floats, int]:
     )
     loads = sources / roots[:, None] - roots[:, None] * shifts[parts]
     phi = _conjugate_gradients(walk, screening, loads) / roots[:, None] + shifts[parts] / screening
-    values = np.exp(
-        np.maximum(
-            3 * (phi - phi.max(axis=1, keepdims=True)) / (np.median(np.ptp(phi[reached], axis=1)) + 1e-300), -700
-        )
-    )
+    contrast = np.median(np.ptp(phi[reached], axis=1)) / 3 + 1e-300
+    values = np.exp(np.maximum(phi - phi.max(axis=1, keepdims=True), -700 * contrast) / contrast)
     values /= values.sum(axis=1, keepdims=True)
     values[labelled] = shares
     if not reached.all():

@@ -36,7 +36,7 @@ def cluster(points: Floats, count: int | None, kernel: Kernel, seed: int = 0) ->
     if len(nodes) <= (count or 2):
         fewer = [f"there are only {len(nodes)} distinct rows"] if len(nodes) < (count or 2) else []
         return Clustered(Scores(scale, nodes, np.eye(len(nodes))), fewer)
-    weights, warnings = weight_matrix(nodes, kernel), []
+    weights, warnings = weight_matrix(nodes, kernel, favour_crowds=True), []
     parts = csgraph.connected_components(weights, directed=False)[1]
     sizes = np.bincount(parts[owners])
     large = int(np.sum(sizes >= min(SPECK * len(owners), sizes.max())))
@@ -79,7 +79,7 @@ def _slowest_modes(weights: Any, members: Any, count: int, seed: int) -> tuple[F
 
 
 def _lanczos(walk: Any, constants: Floats, count: int, seed: int) -> tuple[Floats, Floats]:
-    """On a power of the lazy walk, which keeps the modes' order and pulls the slow ones apart by sparse products alone."""
+    """On a power of the lazy walk, which keeps the modes' order and pulls the slow ones apart at little cost."""
     lazy = (walk + sparse.eye_array(len(constants))) / 2
 
     def smoothed(vector: Floats) -> Floats:

@@ -48,9 +48,9 @@ class Dictionary(NamedTuple):
 
     def relaxed(self, penalty: Floats, count: int) -> Floats:
         """A much weaker penalty that leaves no block out."""
-        weaker = penalty / 30
+        weaker = penalty / 10
         for block in self.blocks:
-            ceiling = block.penalty((1 if block.spare else 0.03) / np.sqrt(count))
+            ceiling = block.penalty((1 if block.spare else 0.3) / np.sqrt(count))
             weaker[block.columns] = np.clip(weaker[block.columns], block.penalty(1e-9), ceiling)
         return weaker
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
+from operator import matmul
 from typing import Any
 
 import numpy as np
@@ -90,8 +92,8 @@ def diffusion_map_surface(arrays: Mapping[str, Floats]) -> Surface:
 
 def _solver(backend: Backend, nodes: Floats, sources: Floats, power: float) -> Callable[[float], dict[str, Floats]]:
     """Conjugate gradients on the symmetric form of `(I - A) φ = ε (h - ĥ)`, with its null vector lifted."""
-    weigh = backend.compile(lambda points, epsilon: normalised_kernel(backend.xp, points, epsilon, power))
-    product, on_device = backend.compile(lambda matrix, vector: matrix @ vector), backend.asarray(nodes)
+    weigh = backend.compile(partial(normalised_kernel, backend.xp, power=power))
+    product, on_device = backend.compile(matmul), backend.asarray(nodes)
 
     def solve(epsilon: float) -> dict[str, Floats]:
         kernel, *vectors = weigh(on_device, backend.asarray(epsilon))

@@ -1,8 +1,10 @@
 """Poisson and eigenvalue problems from samples: fit, report, and draw more samples while the tolerance needs them."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
+from types import EllipsisType
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +13,7 @@ from martdsl.codegen.program import Program
 from martdsl.errors import MartError
 from martdsl.poisson import diffusion_map
 from martdsl.poisson.cloud import KEPT_SAMPLES, Cloud, gather
-from martdsl.poisson.field import Expansion, SampleField, Surface, pack, side_by_side, unpack
+from martdsl.poisson.field import Folds, SampleField, Surface, pack, unpack
 from martdsl.poisson.galerkin import fit_galerkin, galerkin_surface
 from martdsl.poisson.graph import fit_graph
 from martdsl.poisson.reports import as_estimate, relative_errors, report, shortfall
@@ -24,6 +26,11 @@ DEFAULT_SAMPLES = {"graph": 50_000, "galerkin": 50_000, "diffusion-map": 3000}
 MOST_ENTRIES = 40_000_000  # samples times dimensions
 MOST_UNBRIDGED = 0.05
 MOST_UNRESOLVED = 0.01
+MOST_NOISE = 0.5
+NOISE = (
+    "the solution is mostly noise, so no error can be given: the samples are too few, their tails too heavy, "
+    "or their groups too far apart"
+)
 GAP = (
     "the samples leave a gap that they cannot bridge (their graph is disconnected, or nearly so), and the solution "
     "depends on the density there: no error can be given; take more samples, or solve on each group by itself"
@@ -31,9 +38,7 @@ GAP = (
 
 
 class Fitted(NamedTuple):
-    arrays: dict[str, Floats]  # of the answer's surface
-    smooth: Sequence[Surface]  # one for each fold left out
-    rough: Sequence[Surface]
+    arrays: dict[str, Floats]
     doubts: list[str]  # reasons why no error can be given
     eigenvalue: Estimate | None = None
     eigenvalue_replicates: Floats | None = None
@@ -68,24 +73,30 @@ def solve_equation(program: Program, settings: Settings, listener: Listener) -> 
 
 
 def restore_equation(program: Program, settings: Settings, outcome: Outcome) -> SampleField:
-    surface = _surface(program, settings.method, outcome.arrays)
-    return SampleField.from_arrays(surface, outcome.arrays, _is_scalar(program.outline))
+    arrays = outcome.arrays
+    return _field(program, settings.method, arrays, arrays["centre"], arrays["samples"]).with_arrays(arrays)
 
 
 def _solve_on(program: Program, settings: Settings, cloud: Cloud) -> tuple[Outcome, float]:
     """The outcome, and its largest relative error."""
     outline = program.outline
     fitted = _fit_modes(program, cloud) if outline.eigenvalue else _fit_gain(program, settings, cloud)
-    surface = _surface(program, settings.method, fitted.arrays)
     samples = cloud.points[:: -(-len(cloud.points) // KEPT_SAMPLES)] + cloud.centre
-    eigenvalue = None if fitted.eigenvalue is None else np.asarray(fitted.eigenvalue.value)
-    field = SampleField(surface, cloud.centre, samples, _is_scalar(outline), eigenvalue=eigenvalue)
-    eigenvalues = [None] * FOLDS if fitted.eigenvalue_replicates is None else list(fitted.eigenvalue_replicates)
-    replicates = [replace(field, surface=s, eigenvalue=e) for s, e in zip(fitted.rough, eigenvalues, strict=True)]
+    field = _field(program, settings.method, fitted.arrays, cloud.centre, samples)
+    replicates = [replace(field, surface=field.rough(fold)) for fold in range(FOLDS)]
+    if fitted.eigenvalue and fitted.eigenvalue_replicates is not None:
+        field = replace(field, eigenvalue=np.asarray(fitted.eigenvalue.value))
+        replicates = [replace(f, eigenvalue=e) for f, e in zip(replicates, fitted.eigenvalue_replicates, strict=True)]
     field, results, typical_sizes, warnings = report(program, cloud, field, replicates)
     if outline.eigenvalue and fitted.eigenvalue:
         results = {outline.eigenvalue.name: fitted.eigenvalue, **results}
-    value_error, gradient_error = relative_errors(cloud.points, surface, fitted.smooth, fitted.rough).tolist()
+    smooth, rough = ([_kernel_surface(outline, fitted.arrays, n, f) for f in range(FOLDS)] for n in ("smooth", "rough"))
+    noise, departure = relative_errors(cloud.points, field.surface, smooth, rough).T
+    value_error, gradient_error = np.hypot(noise, departure).tolist()
+    if not outline.eigenvalue and not fitted.doubts and noise.max() > MOST_NOISE:
+        fitted.doubts.append(NOISE)
+    if not outline.eigenvalue and not fitted.doubts and departure[1] > max(0.2, 3 * noise[1]):
+        warnings.append(f"this gain is {departure[1]:.0%} away from that of the method graph, which fits better")
     notes = {"samples": len(cloud.points), "gradient_error": None if fitted.doubts else gradient_error}
     solution_error = None if fitted.doubts else value_error
     if fitted.doubts:
@@ -111,15 +122,8 @@ def _fit_gain(program: Program, settings: Settings, cloud: Cloud) -> Fitted:
     if not np.isfinite(sources).all():
         raise MartError("h is not finite at some of the samples", cloud.span, "change h, or cut down the domain")
     fits = [fit_graph(program.backend, cloud.points, source) for source in sources.T]
-    answer = [Expansion(fit.basis, fit.means, fit.smooth.mean(axis=0)[:, None]) for fit in fits]
-    smooth, rough = (
-        [
-            side_by_side(
-                [Expansion(fit.basis, fit.means, rows[fold, :, None]) for fit, rows in zip(fits, kind, strict=True)]
-            )
-            for fold in range(FOLDS)
-        ]
-        for kind in ([fit.smooth for fit in fits], [fit.rough for fit in fits])
+    arrays = pack(
+        [Folds(f.basis, f.means, f.smooth.mean(axis=0)[:, None], f.smooth[..., None], f.rough[..., None]) for f in fits]
     )
     doubts = []
     if max(fit.unbridged for fit in fits) > MOST_UNBRIDGED:
@@ -130,57 +134,54 @@ def _fit_gain(program: Program, settings: Settings, cloud: Cloud) -> Fitted:
             "with a formula for the density, use the method martingale"
         )
     if settings.method == "galerkin":
-        arrays = fit_galerkin(program, cloud, sources)
+        arrays |= fit_galerkin(program, cloud, sources)
     elif settings.method == "diffusion-map":
-        arrays = diffusion_map.fit_diffusion_map(
-            program.backend, cloud, sources, settings.options, side_by_side(answer)
-        )
-    else:
-        arrays = pack(answer)
-    return Fitted(arrays, smooth, rough, doubts)
+        arrays |= diffusion_map.fit_diffusion_map(program.backend, cloud, sources, settings.options, unpack(arrays))
+    return Fitted(arrays, doubts)
 
 
 def _fit_modes(program: Program, cloud: Cloud) -> Fitted:
     wanted = program.outline.eigenvalue
     assert wanted is not None
     count = wanted.modes or 1
-    spectrum = fit_spectrum(program.backend, cloud, max(count - 1, 1))
-
-    def expansion(vectors: Floats) -> Expansion:
-        return Expansion(spectrum.basis, spectrum.means, vectors)
+    basis, means, vectors, errors, smooth, rough, unbridged = fit_spectrum(program.backend, cloud, max(count - 1, 1))
 
     def with_zero(rates: Floats) -> Floats:
         padded = np.concatenate([np.zeros_like(rates[..., :1]), rates], axis=-1)
         return padded[..., :count] if wanted.modes else padded[..., 0]
 
     return Fitted(
-        pack([expansion(spectrum.vectors)]),
-        [_with_constant(expansion(vectors), count) for vectors in spectrum.smooth.vectors],
-        [_with_constant(expansion(vectors), count) for vectors in spectrum.rough.vectors],
-        [GAP] if count > 1 and spectrum.unbridged > MOST_UNBRIDGED else [],
-        as_estimate(with_zero(wanted.sign * spectrum.smooth.rates.mean(axis=0)), with_zero(spectrum.errors)),
-        with_zero(wanted.sign * spectrum.rough.rates),
+        pack([Folds(basis, means, vectors, smooth.vectors, rough.vectors)]),
+        [GAP] if count > 1 and unbridged > MOST_UNBRIDGED else [],
+        as_estimate(with_zero(wanted.sign * smooth.rates.mean(axis=0)), with_zero(errors)),
+        with_zero(wanted.sign * rough.rates),
     )
 
 
-def _surface(program: Program, method: str, arrays: Mapping[str, Floats]) -> Surface:
-    if eigenvalue := program.outline.eigenvalue:
-        return _with_constant(unpack(arrays), eigenvalue.modes or 1)
+def _field(program: Program, method: str, arrays: Mapping[str, Floats], centre: Floats, samples: Floats) -> SampleField:
+    outline = program.outline
     if method == "galerkin":
-        return galerkin_surface(program, arrays)
-    return diffusion_map.diffusion_map_surface(arrays) if method == "diffusion-map" else unpack(arrays)
+        surface = galerkin_surface(program, arrays)
+    elif method == "diffusion-map":
+        surface = diffusion_map.diffusion_map_surface(arrays)
+    else:
+        surface = _kernel_surface(outline, arrays, "coefficients", ...)
+    scalar = not (outline.eigenvalue.modes if outline.eigenvalue else outline.observable_shape)
+    return SampleField(surface, partial(_kernel_surface, outline, arrays, "rough"), centre, samples, scalar)
 
 
-def _with_constant(modes: Surface, count: int) -> Surface:
-    def surface(points: Floats) -> tuple[Floats, Floats]:
-        values, gradients = modes(points)
+def _kernel_surface(outline: Outline, arrays: Mapping[str, Floats], name: str, fold: int | EllipsisType) -> Surface:
+    """The modes of an eigenvalue problem begin with the constant."""
+    surface = unpack(arrays, name, fold)
+    if outline.eigenvalue is None:
+        return surface
+    count = outline.eigenvalue.modes or 1
+
+    def with_constant(points: Floats) -> tuple[Floats, Floats]:
+        values, gradients = surface(points)
         return np.insert(values, 0, 1, axis=1)[:, :count], np.insert(gradients, 0, 0, axis=1)[:, :count]
 
-    return surface
-
-
-def _is_scalar(outline: Outline) -> bool:
-    return not (outline.eigenvalue.modes if outline.eigenvalue else outline.observable_shape)
+    return with_constant
 
 
 def _diffusion_map_warnings(settings: Settings, cloud: Cloud, arrays: Mapping[str, Floats]) -> list[str]:

@@ -1,39 +1,21 @@
 """A solution from samples, as a function of new points."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from types import EllipsisType
 from typing import NamedTuple
 
 import numpy as np
 
 from martdsl.errors import MartError
 from martdsl.poisson.basis import Basis
+from martdsl.poisson.weak_form import FOLDS, enclosing
 from martdsl.process.quantities import Gauge
 from martdsl.results import Derivatives
 from martdsl.symbolic.outline import Floats
 
 Surface = Callable[[Floats], tuple[Floats, Floats]]  # centred points to values (n, K) and gradients (n, K, D)
 BLOCK = 512
-
-
-class Expansion(NamedTuple):
-    """K combinations of a basis, each of mean zero."""
-
-    basis: Basis
-    means: Floats  # (M,)
-    coefficients: Floats  # (M, K)
-
-    def __call__(self, points: Floats) -> tuple[Floats, Floats]:
-        values, gradients = self.basis.expand(points, self.coefficients)
-        return values - self.means @ self.coefficients, gradients
-
-
-def side_by_side(surfaces: Sequence[Surface]) -> Surface:
-    def joined(points: Floats) -> tuple[Floats, Floats]:
-        values, gradients = zip(*(surface(points) for surface in surfaces), strict=True)
-        return np.concatenate(values, axis=1), np.concatenate(gradients, axis=1)
-
-    return joined
 
 
 def in_blocks(surface: Surface, points: Floats) -> tuple[Floats, Floats]:
@@ -44,6 +26,7 @@ def in_blocks(surface: Surface, points: Floats) -> tuple[Floats, Floats]:
 @dataclass(frozen=True, eq=False)
 class SampleField:
     surface: Surface
+    rough: Callable[[int], Surface]  # by the fold left out
     centre: Floats
     samples: Floats
     scalar: bool  # no axis for modes or the entries of h
@@ -58,6 +41,12 @@ class SampleField:
             place = np.array2string(points[np.argmax(outside)], precision=4, threshold=6, separator=", ")
             raise MartError(f"the point {place} is far outside the samples", remedy="ask where the density has mass")
         return self.unchecked(points, order)
+
+    def errors(self, points: Floats, order: int) -> Derivatives:
+        """The half-widths of 95% intervals around what `at` gives."""
+        replicates = [replace(self, surface=self.rough(fold)).unchecked(points, order) for fold in range(FOLDS)]
+        parts = list(zip(self.at(points, order), *replicates, strict=True))[: order + 1]
+        return Derivatives(*(enclosing(part[0], np.array(part[1:])) for part in parts))
 
     def unchecked(self, points: Floats, order: int) -> Derivatives:
         centred = points - self.centre
@@ -81,34 +70,42 @@ class SampleField:
         return self.eigenvalue, self.integrals
 
     def to_arrays(self) -> dict[str, Floats]:
-        """All but the surface."""
+        """All but the surfaces."""
         parts = {"centre": self.centre, "samples": self.samples, **self.gauge._asdict()}
         parts |= {"eigenvalue": self.eigenvalue, "integrals": self.integrals}
         return {name: np.asarray(part, float) for name, part in parts.items() if part is not None}
 
-    @classmethod
-    def from_arrays(cls, surface: Surface, arrays: Mapping[str, Floats], scalar: bool) -> "SampleField":
+    def with_arrays(self, arrays: Mapping[str, Floats]) -> "SampleField":
         gauge = Gauge(arrays["scale"], float(arrays["shift"]))
-        return cls(
-            surface,
-            arrays["centre"],
-            arrays["samples"],
-            scalar,
-            gauge,
-            arrays.get("eigenvalue"),
-            arrays.get("integrals"),
-        )
+        return replace(self, gauge=gauge, eigenvalue=arrays.get("eigenvalue"), integrals=arrays.get("integrals"))
 
 
-def pack(expansions: Sequence[Expansion]) -> dict[str, Floats]:
-    arrays = {}
-    for index, (basis, means, coefficients) in enumerate(expansions):
-        arrays |= basis.to_arrays(f"{index}.") | {f"{index}.means": means, f"{index}.coefficients": coefficients}
+class Folds(NamedTuple):
+    """K combinations of a basis. Each of the F rows of `smooth` and `rough` was fitted without one fold."""
+
+    basis: Basis
+    means: Floats
+    coefficients: Floats  # (M, K): the answer
+    smooth: Floats  # (F, M, K)
+    rough: Floats  # (F, M, K): smoothed less, so that their bias is small beside their spread
+
+
+def pack(parts: Sequence[Folds]) -> dict[str, Floats]:
+    arrays: dict[str, Floats] = {}
+    for index, part in enumerate(parts):
+        arrays |= part.basis.to_arrays(f"{index}.")
+        arrays |= {f"{index}.{name}": getattr(part, name) for name in Folds._fields[1:]}
     return arrays
 
 
-def unpack(arrays: Mapping[str, Floats]) -> Surface:
-    prefixes = [f"{index}." for index in range(sum(name.endswith(".means") for name in arrays))]
-    return side_by_side(
-        [Expansion(Basis.from_arrays(arrays, p), arrays[f"{p}means"], arrays[f"{p}coefficients"]) for p in prefixes]
-    )
+def unpack(arrays: Mapping[str, Floats], name: str = "coefficients", fold: int | EllipsisType = ...) -> Surface:
+    """All the parts' combinations, side by side."""
+    prefixes = [f"{index}." for index in range(sum(key.endswith(".means") for key in arrays))]
+    parts = [(Basis.from_arrays(arrays, p), arrays[p + "means"], arrays[p + name][fold]) for p in prefixes]
+
+    def surface(points: Floats) -> tuple[Floats, Floats]:
+        values, gradients = zip(*(basis.expand(points, columns) for basis, _, columns in parts), strict=True)
+        offsets = np.concatenate([means @ columns for _, means, columns in parts])
+        return np.concatenate(values, axis=1) - offsets, np.concatenate(gradients, axis=1)
+
+    return surface

@@ -1,7 +1,7 @@
 """Bayes's rule as a flow of particles.
 
-The density `prior × likelihood^λ` is carried from λ = 0 to 1 by any velocity v with `-div(ρ v)/ρ = ℓ - E[ℓ]`, where ℓ is
-the log-likelihood. The constant-gain feedback law is such a velocity for a linear Gaussian problem. Otherwise one
+The density `prior × likelihood^λ` is carried from λ = 0 to 1 by any velocity v with `-div(ρ v)/ρ = ℓ - E[ℓ]`, where ℓ
+is the log-likelihood. The constant-gain feedback law is such a velocity for a linear Gaussian problem. Otherwise one
 Poisson equation, for what it leaves over, completes it. Particles are (filters, n, D) throughout.
 """
 

@@ -1,6 +1,7 @@
 """Projections along which a solution may be curved: where the samples are not Gaussian, or h is not linear."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from martdsl.symbolic.outline import Floats
 
@@ -11,8 +12,10 @@ NOISE_LEVELS = 3.0
 
 def whitening(points: Floats) -> Floats:
     """(D, rank): uncorrelated coordinates of unit variance along the principal axes of the points."""
-    _, singular, axes = np.linalg.svd(np.linalg.qr(points - points.mean(axis=0), mode="r"), full_matrices=False)
-    kept = singular > 1e-9 * singular[0]
+    triangle = np.linalg.qr(points - points.mean(axis=0), mode="r")
+    _, singular, axes = np.linalg.svd(triangle, full_matrices=False)
+    # An axis is flat only if it is thin beside the columns that it is made of, whatever their units.
+    kept = singular > np.maximum(1e-8 * np.abs(axes) @ np.linalg.norm(triangle, axis=0), 1e-15 * singular[0])
     return np.asarray(axes[kept].T / singular[kept] * np.sqrt(len(points)))
 
 
@@ -81,7 +84,7 @@ def _non_gaussian(white: Floats) -> tuple[Floats, Floats]:
     return _denoised(components, count), _denoised(subspace, count)
 
 
-def _stein_defect(coordinates: Floats, direction: Floats, skewness: bool) -> Floats:
+def _stein_defect(coordinates: NDArray[np.float32], direction: NDArray[np.float32], skewness: bool) -> Floats:
     """In standard errors, with g = tanh for symmetric departures from a Gaussian and tanh² for skewness."""
     projected = direction @ coordinates
     test = np.tanh(projected)

@@ -6,7 +6,7 @@ import numpy as np
 
 from martdsl.backend import Backend
 from martdsl.poisson.basis import Basis
-from martdsl.poisson.dictionary import COARSE, Block, Dictionary, build_dictionary, complete_dictionary
+from martdsl.poisson.dictionary import COARSE, FINE, Block, Dictionary, build_dictionary, complete_dictionary
 from martdsl.poisson.frames import MOST_JOINT, candidate_frames, whitening
 from martdsl.poisson.marginal import fit_marginal
 from martdsl.poisson.scoring import Scorer, Trial, least
@@ -15,8 +15,8 @@ from martdsl.symbolic.outline import Floats
 
 FRAMING_SAMPLES = 200_000
 SCREENING_SAMPLES = 40_000
-MOST_BLOCKS = 12
-STRENGTHS = 10.0 ** np.arange(1, -8, -1)
+MOST_FUNCTIONS = 400  # no block is added to a basis of this size
+STRENGTHS = 10.0 ** np.arange(0, -8, -1)
 SMOOTHNESSES = (3.0, 6.0)
 
 
@@ -26,7 +26,7 @@ class GraphFit(NamedTuple):
     basis: Basis
     means: Floats  # (M,): of the functions
     smooth: Floats  # (F, M)
-    rough: Floats  # (F, M): smoothed less, so that their bias is small beside their spread
+    rough: Floats  # (F, M)
     unbridged: float  # the share of the energy that lies where there are no samples
     unresolved: float  # the share that only random ridges could catch
 
@@ -73,7 +73,7 @@ def _screen(
     scorer = Scorer(*form.training(), *form.held_out())
     quadratics, *framed = dictionary.blocks
     current, waiting, chosen = scorer.trial(dictionary.linear_only()), [*framed, quadratics], list[Block]()
-    while len(chosen) < MOST_BLOCKS:
+    while sum(FINE[block.frame.shape[1]] for block in chosen if block.frame is not None) < MOST_FUNCTIONS:
         tried = [
             (block, least([scorer.trial(block.penalised(current.penalty, strength)) for strength in (1e-2, 1e-4)]))
             for block in waiting
@@ -102,7 +102,9 @@ def _holds(block: Block, other: Block, points: Floats) -> bool:
 def _path(scorer: Scorer, start: Trial, block: Block, guess: Floats | None = None) -> list[Trial]:
     """Ever weaker penalties on one block, until they are clearly too weak."""
     trials = []
-    for smoothness in SMOOTHNESSES if np.ptp(block.widths) else SMOOTHNESSES[:1]:
+    for smoothness in (
+        SMOOTHNESSES if np.ptp(block.widths) and len(start.penalty) < MOST_FUNCTIONS else SMOOTHNESSES[:1]
+    ):
         path: list[Trial] = []
         for strength in STRENGTHS:
             path.append(scorer.trial(block.penalised(start.penalty, strength, smoothness), guess))

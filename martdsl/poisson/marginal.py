@@ -7,6 +7,7 @@ fits carries what the crowded places know into the gaps.
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from martdsl.poisson.weak_form import FOLDS
 from martdsl.symbolic.outline import Floats
@@ -21,7 +22,7 @@ class Marginal(NamedTuple):
 
     grid: Floats  # (BINS,)
     source: Floats  # (F, BINS): the mean of h there
-    models: list[Floats]  # (F, BINS): masses
+    models: list[Floats]  # (F, BINS): masses; only those that the samples do not refute
 
 
 def fit_marginal(coordinate: Floats, source: Floats) -> Marginal:
@@ -37,7 +38,18 @@ def fit_marginal(coordinate: Floats, source: Floats) -> Marginal:
         slope * grid + np.interp(grid, place[n > 0] / n[n > 0], (height - slope * place)[n > 0] / n[n > 0])
         for n, place, height in zip(counts, places, heights, strict=True)
     ]
-    return Marginal(grid, np.array(curves), [_best_mixture(grid, counts), _best_exponential(grid, counts)])
+    models = [_best_mixture(grid, counts), _best_exponential(grid, counts)]
+    return Marginal(
+        grid, np.array(curves), [model for model in models if _fits(model.mean(axis=0), sums[0].sum(axis=0))]
+    )
+
+
+def _fits(masses: Floats, counts: Floats) -> bool:
+    """Pearson's test, on runs of bins that each expect a few samples or more."""
+    expected = masses * counts.sum()
+    runs = np.unique((np.cumsum(expected) / max(5, counts.sum() / 60)).astype(int), return_inverse=True)[1]
+    expected, found = np.bincount(runs, expected), np.bincount(runs, counts)
+    return bool(np.sum((found - expected) ** 2 / (expected + 1)) < len(found) + 4 * np.sqrt(2 * len(found)))
 
 
 def _best_mixture(grid: Floats, counts: Floats) -> Floats:
@@ -50,7 +62,7 @@ def _best_mixture(grid: Floats, counts: Floats) -> Floats:
     return _mixtures(grid, counts, np.full(FOLDS, sizes[best]), np.full(FOLDS, tied[best]))
 
 
-def _mixtures(grid: Floats, counts: Floats, sizes: Floats, tied: Floats) -> Floats:
+def _mixtures(grid: Floats, counts: Floats, sizes: NDArray[np.integer], tied: NDArray[np.bool_]) -> Floats:
     """Expectation-maximisation on a batch of histograms."""
     shares = counts / counts.sum(axis=1, keepdims=True)
     powers, blur = np.vander(grid, 3, increasing=True), (grid[1] - grid[0]) ** 2 / 12

@@ -33,7 +33,7 @@ class Scores(NamedTuple):
         """A weighted mean over the nearest nodes; at a node, its own."""
         distances, rows = nearest(self.nodes, points / self.scale, min(NEIGHBORS, len(self.nodes)))
         ratios = distances / (distances[:, -1:] + 1e-300)
-        weights = np.exp(-SHARPNESS * ratios**2) / (ratios**2 + 1e-12)
+        weights = np.where(ratios < 1e-4, 1e12, np.exp(-SHARPNESS / 2 * ratios**2))
         return np.asarray(np.einsum("nk,nkc->nc", weights / weights.sum(axis=1, keepdims=True), self.values[rows]))
 
     def to_arrays(self) -> dict[str, Floats]:
@@ -79,14 +79,21 @@ def nearest(nodes: Floats, points: Floats, count: int) -> tuple[Floats, Indices]
     return np.column_stack([np.linalg.norm(points - nodes[column], axis=1) for column in rows.T]), rows
 
 
-def weight_matrix(nodes: Floats, kernel: Kernel) -> Any:
-    """Symmetric and sparse. The nodes are distinct, and at least two."""
+def weight_matrix(nodes: Floats, kernel: Kernel, favour_crowds: bool = False) -> Any:
+    """Symmetric and sparse. The nodes are distinct, and at least two.
+
+    Local bandwidths hide the density. Favouring crowded places restores it, so that a sparse bridge is cheap to cut.
+    """
     count = min(kernel.neighbors, len(nodes) - 1)
     distances, rows = (part[:, 1:] for part in nearest(nodes, nodes, count + 1))
-    if kernel.power is None:
-        exponents = SHARPNESS * (distances / (distances[:, -1:] + 1e-300)) ** 2
+    reach = distances[:, -1] + 1e-300
+    if kernel.power is None and favour_crowds:
+        sparseness = np.log(np.maximum(reach / np.quantile(reach, 0.1), 1))
+        exponents = (distances / reach[:, None]) ** 2 + 2 * (sparseness[:, None] + sparseness[rows])
+    elif kernel.power is None:
+        exponents = SHARPNESS * (distances / reach[:, None]) ** 2
     else:
-        exponents = distances**2 / (4 * (kernel.epsilon or np.median(distances[:, -1]) ** 2 / 8))
+        exponents = distances**2 / (4 * (kernel.epsilon or np.median(reach) ** 2 / 8))
     starts = count * np.arange(len(nodes) + 1)
     weights = sparse.csr_array((np.exp(-np.minimum(exponents, 30)).ravel(), rows.ravel(), starts), (len(nodes),) * 2)
     if kernel.power is None:

@@ -199,7 +199,7 @@ class OnlineFilter:
         """Takes a reading y, or the cumulative signal z. That starts from 0, unless it is given at the first time."""
         reading, size = np.array(value, float).ravel(), self._observation.size
         if len(reading) != size or not np.isfinite(reading).all():
-            raise MartError(f"an observation must be {size} finite number{'s' * (size > 1)}, not {value}")
+            raise MartError(f"an observation must be {size} finite number{'s' * (size > 1)}, not {value!r}")
         if not self.time <= time < np.inf:
             raise MartError(f"the filter is at time {self.time:g}, and cannot go to {time:g}")
         with self._filters.backend.active():

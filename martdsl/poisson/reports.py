@@ -1,8 +1,4 @@
-"""Reports of a solution from samples, with errors from fits that each leave out one fold.
-
-An interval is centred on the answer and reaches over that of a less smoothed fit, so it holds the answer's bias,
-whichever method gave it, as well as the noise.
-"""
+"""Reports of a solution from samples, with errors from fits that each leave out one fold."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +10,7 @@ from martdsl.codegen.program import Program
 from martdsl.errors import MartError
 from martdsl.poisson.cloud import Cloud
 from martdsl.poisson.field import SampleField, Surface, in_blocks
-from martdsl.poisson.weak_form import FOLDS, jackknife_error
+from martdsl.poisson.weak_form import FOLDS, enclosing
 from martdsl.process.domain import Domain
 from martdsl.process.place import on_host
 from martdsl.process.quantities import Gauge, Nodes, evaluate, fix_gauge, integrate
@@ -58,10 +54,6 @@ def report(program: Program, cloud: Cloud, field: SampleField, replicates: Seque
     return Reported(field, results, sizes, warnings)
 
 
-def enclosing(value: Floats, replicates: Floats) -> Floats:
-    return np.asarray(np.abs(value - replicates.mean(axis=0)) + jackknife_error(replicates))
-
-
 def as_estimate(value: Floats, error: Floats | None) -> Estimate:
     if np.ndim(value) == 0:
         return Estimate(float(value), None if error is None else float(error))
@@ -69,16 +61,16 @@ def as_estimate(value: Floats, error: Floats | None) -> Estimate:
 
 
 def relative_errors(points: Floats, answer: Surface, smooth: Sequence[Surface], rough: Sequence[Surface]) -> Floats:
-    """Of the values and of the gradients, in L2: the smooth fits' noise, their bias, and the answer's departure."""
+    """In L2, of values and then of gradients: the smooth fits' error, and the answer's departure from them."""
     probes, errors = points[:: 1 + len(points) // PROBES], []
     found = [in_blocks(surface, probes) for surface in (answer, *smooth, *rough)]
     for parts in zip(*found, strict=True):
         given, smoothed, gaps = parts[0], np.array(parts[1 : FOLDS + 1]), np.array(parts[FOLDS + 1 :])
         gaps -= smoothed
+        mean, noise = smoothed.mean(axis=0), (FOLDS - 1) * np.sum(smoothed.var(axis=0))
         bias = max(0, np.sum(gaps.mean(axis=0) ** 2) - (FOLDS - 1) * np.sum(gaps.var(axis=0)))
-        square = (FOLDS - 1) * np.sum(smoothed.var(axis=0)) + bias + np.sum((given - smoothed.mean(axis=0)) ** 2)
-        errors.append(np.sqrt(square / (np.sum(smoothed.mean(axis=0) ** 2) + 1e-300)))
-    return np.array(errors)
+        errors.append(np.array([noise + bias, np.sum((given - mean) ** 2)]) / (np.sum(mean**2) + 1e-300))
+    return np.asarray(np.sqrt(errors))
 
 
 def shortfall(
@@ -118,7 +110,8 @@ def _nodes(program: Program, field: SampleField, samples: Floats, seed: int) -> 
     if not all(table.under_density):
         from martdsl.process.quadrature import Quadrature
 
-        rule = Quadrature(Domain(on_host(program)), samples).adapt(samples)
+        with np.errstate(invalid="ignore"):
+            rule = Quadrature(Domain(on_host(program)), samples).adapt(samples)
         more, log_weights = rule.draw(VOLUME_NODES, np.random.default_rng(seed))
         points, volume = np.concatenate([samples, more]), np.append(volume, np.exp(log_weights))
     unknown = field.unchecked(points, table.order) if table.order >= 0 else Derivatives(np.zeros(len(points)))

@@ -53,9 +53,8 @@ def fit_spectrum(backend: Backend, cloud: Cloud, count: int) -> Spectrum:
     def modes_at(strength: float) -> Modes:
         penalty = np.zeros(dictionary.size)
         for block in dictionary.blocks:
-            penalty = block.penalised(
-                penalty, strength * (100 if block.spare else 1) if block.spare or block.frame is not None else 1e-8
-            )
+            quadratics = block.frame is None and not block.spare
+            penalty = block.penalised(penalty, 1e-8 if quadratics else strength * (100 if block.spare else 1))
         return _modes(form, penalty, count)
 
     path = [modes_at(STRENGTHS[0])]
@@ -66,12 +65,12 @@ def fit_spectrum(backend: Backend, cloud: Cloud, count: int) -> Spectrum:
     best = int(np.argmin(scores))
     smooth, rough = path[best], path[min(best + 1, len(path) - 1)]
     mass = form.load.sum(axis=0) / len(points)
-    vectors = smooth.vectors[0]
-    values = (dictionary.basis.evaluate(np, points[:2000])[0] - form.means) @ vectors
-    leaning = values.T @ (
-        points[:2000] @ whiten @ 0.3 ** np.arange(whiten.shape[1]) + np.sum((points[:2000] @ whiten) ** 2, axis=1) / 2
+    # A mode's sign is free. Taking it from a fixed lopsided function makes runs comparable.
+    probes, vectors = points[:2000], smooth.vectors[0]
+    lopsided = np.exp(probes @ 0.6 ** np.arange(probes.shape[1]) / np.linalg.norm(probes.std(axis=0)) / 2)
+    vectors = vectors * np.where(
+        lopsided @ (dictionary.basis.evaluate(np, probes)[0] - form.means) @ vectors < 0, -1, 1
     )
-    vectors = vectors * np.where(leaning < 0, -1, 1)
     smooth, rough = (_aligned(modes, mass @ vectors) for modes in (smooth, rough))
     vectors = smooth.vectors.mean(axis=0)
     vectors = vectors @ np.linalg.inv(linalg.sqrtm(vectors.T @ mass @ vectors).real)

@@ -69,7 +69,7 @@ class StateModel:
         return moved, strain + 4 * xp.mean(twisted) / typical
 
     def innovations(self, particles: Array, time: Array, reading: Array, weight: Array) -> tuple[Array, Array]:
-        """`reading - h` in units of the noise, and the log-likelihoods. The noise's covariance is divided by `weight`."""
+        """`reading - h` in units of the noise, whose covariance is divided by `weight`, and the log-likelihoods."""
         place, xp, module = self.place, self.place.xp, self.place.module
         misses = (reading - on_particles(place, module.observation_mean, particles, time)) * weight**0.5
         where = particles[:1, :1] if self.even_noise else particles

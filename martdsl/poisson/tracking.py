@@ -14,13 +14,13 @@ import numpy as np
 from martdsl.codegen.program import Program
 from martdsl.errors import UnsupportedError
 from martdsl.poisson.particles import BootstrapFilters, Filters, Steps, compile_steps, most_particles, particle_count
-from martdsl.poisson.reports import as_estimate, enclosing, shortfall
+from martdsl.poisson.reports import as_estimate, shortfall
 from martdsl.poisson.state_model import structure_of
-from martdsl.poisson.weak_form import FOLDS, jackknife_error
+from martdsl.poisson.weak_form import FOLDS, enclosing, jackknife_error
 from martdsl.process.domain import Domain
 from martdsl.process.place import on_host
 from martdsl.process.quantities import Nodes, evaluate, integrate
-from martdsl.results import Derivatives, Listener, Outcome, Progress, Settings
+from martdsl.results import Derivatives, Listener, Outcome, Progress, Settings, Status
 from martdsl.symbolic.outline import Floats, Outline, Quantity
 
 SIMULATED_ROWS = {True: 200, False: 50}  # by whether the observation is continuous
@@ -59,14 +59,10 @@ def solve_filter(program: Program, settings: Settings, listener: Listener) -> Ou
         outcome, worst = _filter_with(program, settings, steps, readings, count, rng, deadline, listener)
         if outcome.status == "converged" or "particles" in settings.options or not np.isfinite(worst):
             return outcome
-        affordable = 0.5 * (deadline - clock.monotonic()) / (clock.monotonic() - started)
+        affordable = max(0.5 * (deadline - clock.monotonic()) / (clock.monotonic() - started), 0)
+        affordable **= 1 / 3 if settings.method == "diffusion-map" else 1
         needed = max(2.0, 1.5 * (worst / (settings.tol or worst)) ** 2)
-        growth = min(
-            needed,
-            8.0,
-            affordable ** (1 / 3 if settings.method == "diffusion-map" else 1) if affordable > 0 else 0,
-            most_particles(program, settings) / count,
-        )
+        growth = min(needed, 8.0, affordable, most_particles(program, settings) / count)
         if growth < 1.5:
             return outcome
         listener(Progress("adding particles", worst, outcome))
@@ -119,8 +115,8 @@ def _filter_with(
     if readings.truth is not None:
         known = np.union1d(answer.times[0], readings.times)
         arrays["track_truth"] = _between(np.array(answer.times), known, readings.truth)
-    status = "unconverged" if warnings else "converged"
-    return Outcome(status, results, solution_error, arrays, {"particles": count}, tuple(warnings)), worst  # type: ignore[arg-type]
+    status: Status = "unconverged" if warnings else "converged"
+    return Outcome(status, results, solution_error, arrays, {"particles": count}, tuple(warnings)), worst
 
 
 def _run(program: Program, filters: Filters, readings: Readings, deadline: float) -> Pass:

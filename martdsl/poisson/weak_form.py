@@ -1,8 +1,8 @@
 """The weak form's sums over each fold of the samples: the one pass whose cost grows with their number."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
@@ -28,9 +28,13 @@ class WeakForm(NamedTuple):
     phantoms: Floats  # (M, M): their part of the summed stiffness
 
     def unbridged(self, coefficients: Floats) -> float:
-        """The share of a function's Dirichlet energy that falls on the phantoms."""
+        """The share of a function's Dirichlet energy that falls on the phantoms, beyond what their mass explains."""
         whole = coefficients @ self.stiffness.sum(axis=0) @ coefficients
-        return float(coefficients @ self.phantoms @ coefficients / whole) if whole > 0 else 0.0
+        return (
+            float(coefficients @ self.phantoms @ coefficients / whole - 4 * PHANTOM_MASS / self.counts.sum())
+            if whole > 0
+            else 0.0
+        )
 
     def held_out(self) -> tuple[Floats, Floats]:
         """The mean stiffness and load of each fold."""
@@ -48,12 +52,14 @@ def assemble(backend: Backend, basis: Basis, points: Floats, sources: Floats | N
     gather = sparse.csr_array((np.ones(len(owners)), (owners, np.arange(len(owners)))))
     angles, on_device = directions.T @ directions, map_arrays(backend.asarray, basis)
 
+    sums = _compiled_sums(cast(Hashable, backend))
+
     def as_stiffness(products: Floats) -> Floats:
         return np.asarray(gather @ (gather @ (products * angles)).T)
 
     folds = []
     for chunks in fold_chunks(points, points[:, :0] if sources is None else sources):
-        products, *rest = map(backend.to_numpy, _compiled_sums(backend)(on_device, backend.asarray(chunks)))
+        products, *rest = map(backend.to_numpy, sums(on_device, backend.asarray(chunks)))
         folds.append((chunks[..., 0].sum(), as_stiffness(products), *rest))
     slopes = basis.evaluate(np, phantom_points(points))[1]
     return centred_form(folds, as_stiffness(PHANTOM_MASS * slopes.T @ slopes / len(slopes)))
@@ -89,8 +95,15 @@ def jackknife_error(replicates: Floats) -> Floats:
     return np.asarray(STUDENT_95 * np.sqrt(FOLDS - 1) * replicates.std(axis=0))
 
 
+def enclosing(value: Floats, replicates: Floats) -> Floats:
+    """The half-width around `value` that reaches over the replicates' own interval, and so holds its bias too."""
+    return np.asarray(np.abs(value - replicates.mean(axis=0)) + jackknife_error(replicates))
+
+
 @lru_cache(maxsize=4)
-def _compiled_sums(backend: Backend) -> Callable[..., tuple[Array, ...]]:
+def _compiled_sums(key: Hashable) -> Callable[..., tuple[Array, ...]]:
+    """Kept for each backend, so that later passes of the same shape are not compiled again."""
+    backend = cast(Backend, key)
     xp = backend.xp
 
     def sums(basis: Basis, chunks: Array) -> tuple[Array, ...]:

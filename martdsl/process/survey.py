@@ -16,9 +16,9 @@ NEGLIGIBLE = 20.0  # a mode whose log-mass is this far below the greatest
 
 
 class Target:
-    """The log-density in free coordinates y, which have no walls: an interval is logistic in y, a half-line exponential.
+    """The log-density in free coordinates y, which have no walls.
 
-    It is -inf outside a ball or a cut.
+    An interval is logistic in y, and a half-line exponential. The result is -inf outside a ball or a cut.
     """
 
     def __init__(self, program: Program) -> None:
@@ -48,7 +48,7 @@ class Target:
             rest = np.where(self.closed, 1 - share, 1.0)
             logs = logs + np.log(share * rest)[:, walled].sum(axis=1)
             slopes = np.where(walled, slopes * self.side * share * rest + rest - self.closed * share, slopes)
-        inside = ~np.isnan(logs)
+        inside = np.isfinite(logs)
         if self.domain.balls or self.domain.cuts:
             inside &= self.domain.clearance(x) > 0
         return np.where(inside, logs, -np.inf), np.where(np.isfinite(slopes), slopes, 0.0)
@@ -64,7 +64,7 @@ def covering_law(target: Target, rng: np.random.Generator) -> tuple[Normal, Floa
     starts = _starts(target, rng)
     peaks = _climb(target, starts)
     heights = target(peaks)[0]
-    if np.isposinf(heights).any() or np.abs(peaks[np.argmax(heights)]).max() > FAR:
+    if heights.max() > FAR**3 or np.abs(peaks[np.argmax(heights)]).max() > FAR:
         raise refuse_mass(target, "it grows without bound")
     order = np.argsort(-heights)[: np.sum(heights > heights.max() - NEGLIGIBLE - 3 * peaks.shape[1])]
     peaks, heights = peaks[order], heights[order]
@@ -110,16 +110,17 @@ def _climb(target: Target, y: Floats) -> Floats:
 
 
 def _widths(target: Target, peak: Floats) -> Floats:
-    """Half the distance along each axis within which the log-density stays less than 2 below the peak."""
-    axes, floor = np.vstack([np.eye(len(peak)), -np.eye(len(peak))]), target(peak[None])[0] - 2
-    low, high = np.full((len(axes), 1), -np.log(FAR)), np.full((len(axes), 1), np.log(FAR))
-    for _ in range(12):
-        middle = (low + high) / 2
-        within = (target(peak + np.exp(middle) * axes)[0] > floor)[:, None]
-        low, high = np.where(within, middle, low), np.where(within, high, middle)
-    if high.max() == np.log(FAR):
-        raise refuse_mass(target, "it does not decay along an axis")
-    return np.asarray(np.exp(high).reshape(2, -1).max(axis=0) / 2)
+    """The distance along each axis at which a ray from the peak holds the most mass for each doubling."""
+    axes, radii = np.vstack([np.eye(len(peak)), -np.eye(len(peak))]), np.geomspace(1 / FAR, FAR, 200)[:, None]
+    logs = np.array([target(peak + radius * axes)[0] for radius in radii])
+    for power in (1, len(peak)):  # at a pole the rays' mass may diverge and yet the whole be finite
+        masses = logs + power * np.log(radii)
+        most = masses.max(axis=0) - 1e-3
+        if np.any(masses[-1] > most):
+            raise refuse_mass(target, "it does not decay along an axis")
+        if not np.any(masses[0] > most) or logs[0].max() < logs[10].max() + 1:
+            return np.asarray(radii[masses.argmax(axis=0)].reshape(2, -1).max(axis=0))
+    raise refuse_mass(target, "it has a pole that holds infinite mass")
 
 
 def _check_tails(target: Target, peak: Floats, widths: Floats, rng: np.random.Generator) -> None:
