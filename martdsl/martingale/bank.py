@@ -26,21 +26,22 @@ class Axes:
     A period is a whole turn, an interval half of one (so that its ends are free), and the real line a whole turn.
     """
 
-    def __init__(self, xp: Any, put: Any, turn_rate: Floats, periodic: Any) -> None:
+    def __init__(self, xp: Any, put: Any, turn_rate: Floats, periodic: Any, degree: int = 2) -> None:
         self.xp, self.any_open, self.any_closed = xp, bool(np.any(turn_rate == 0)), bool(np.any(turn_rate > 0))
         self.turn_rate, self.open, self.aperiodic = put(turn_rate), put(turn_rate == 0), put(1.0 - periodic)
-        self.has_powers = not np.all(periodic)
+        self.degree = 0 if np.all(periodic) else degree  # of the powers that go before the harmonics
 
     def size(self, harmonics: int) -> int:
-        return 2 * (harmonics + self.has_powers)
+        return 2 * harmonics + self.degree
 
     def bank(self, y: Array, harmonics: int, length: Any = 1.0) -> Bank:
         xp, (cosine, sine, rate, rate_slope) = self.xp, self._angle(y)
         rate, rate_slope, zero = rate / length, rate_slope / length**2, xp.zeros_like(y)
         rows = []
-        if self.has_powers:
-            line, one = y * self.aperiodic, zero + self.aperiodic / length
-            rows += [(line, one, zero), (line**2 / 2, line * one, one**2)]
+        powers = [zero, zero + self.aperiodic]
+        for k in range(1, self.degree + 1):
+            powers.append(powers[-1] * y / k)
+            rows.append((powers[-1], powers[-2] / length, powers[-3] / length**2))
         real, imaginary = cosine, sine
         for k in range(1, harmonics + 1):
             # Dividing by k keeps the high harmonics from dominating the derivatives.

@@ -8,7 +8,6 @@ import numpy as np
 from martdsl.martingale import reports
 from martdsl.martingale.field import Solved
 from martdsl.martingale.galerkin import Rule, SlowError, draw_rules, ritz
-from martdsl.martingale.increments import log_weight
 from martdsl.martingale.probes import Probe, probe
 from martdsl.martingale.runs import Runs, Totals
 from martdsl.martingale.verdict import GROUPS, Measured, Tally
@@ -114,6 +113,8 @@ class Correction:
         mass = float(np.mean(self.model.host.mass(starts)))
         slow = self.slow.energy / mass if self.slow and self.model.design.form == "log" else 0.0
         tally.typical = 1 / (self.model.design.time_unit * mass)
+        # Only a state that the paths do not leave is the principal one.
+        second = second if self.runs.escaping(self.theta) < 0.2 else np.inf
         tally.allowances.append(np.array(0.6 * second + 2 * slow + self._rounding() * tally.typical))
 
     def _rounding(self) -> float:
@@ -139,12 +140,7 @@ class Correction:
         return float(second_order + 2 * height**2 / model.design.unit)
 
     def _log_target(self, x: Floats) -> Floats:
-        """The measure under which the linearised operator is symmetric."""
-        model, design = self.model, self.model.design
-        target = log_weight(model.host.place, x, design.centre, design.offset)
-        if design.form == "log":
-            target = target + 2 * model.outputs(self.theta, x, 0).value[:, 0]
-        return np.where(self.solved.reach.holds(model, x), target, -np.inf)
+        return np.where(self.solved.reach.holds(self.model, x), self.model.log_measure(self.theta, x), -np.inf)
 
     def _rules(self) -> list[Rule]:
         model, length = self.model, self.model.design.length
@@ -290,6 +286,8 @@ class Correction:
         for whole, sample, row, error in zip(wide, few, rows, errors, strict=True):
             assert whole is not None
             mean = np.bincount(row, error) / np.bincount(row)
+            if self.model.design.form == "log":  # far out, where u is nothing, its logarithm may be anything
+                mean = np.clip(mean, np.median(mean) - 1, np.median(mean) + 1)
             parts = (
                 whole,
                 sample._replace(signs=-sample.signs),

@@ -31,6 +31,8 @@ class Design:
 
     face_line: NDArray[np.intp] = field(default_factory=_nothing)  # see `boundaries.py`
     built_in: NDArray[np.bool_] = field(default_factory=_nothing)  # faces on which the gates vanish
+    junctions: NDArray[np.intp] = field(default_factory=_nothing)  # pairs of a built-in face and one that is not
+    jumps: NDArray[np.bool_] = field(default_factory=_nothing)  # whether the Dirichlet data jump there
     lift_line: int = -1  # the boundary line whose data is added to the network
     lift_time_data: bool = False
     cut_slopes: Floats = field(default_factory=_nothing)  # typical steepness of each level function

@@ -7,6 +7,7 @@ import numpy as np
 
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError, UnsupportedError
+from martdsl.martingale.batches import with_corners
 from martdsl.martingale.design import Form
 from martdsl.martingale.field import Solved
 from martdsl.martingale.model import Model
@@ -32,14 +33,14 @@ def solve(program: Program, settings: Settings, listener: Listener, resume: Outc
             design = replace(survey(program, region, form, rng), free_constant=_has_free_constant(program))
             size = SIZES[0]._replace(width=int(settings.options.get("width", SIZES[0].width)))
             model = Model(program, design, size, precision)
+        region = with_corners(model, region, rng)
         task: Task = (ModesTask if model.design.form == "modes" else ScalarTask)(model, region, rng)
         theta = earlier.theta if resume else task.begin()
         if settings.method == "deepmartnet":
             from martdsl.martingale.deepmartnet import train_as_published
 
             return train_as_published(task, region, theta, settings, listener, rng, deadline)
-        training = Training(task, theta, settings, listener, rng, deadline)
-        return (replace(training, flow=()) if resume or model.design.form == "modes" else training).run()
+        return Training(task, theta, settings, listener, rng, deadline).run()
 
 
 def restore(program: Program, settings: Settings, outcome: Outcome) -> Solved:

@@ -91,25 +91,27 @@ def face_terms(model: Model, edge: Surface, value: Floats, gradient: Floats) -> 
     return FaceTerms(share * found.by_value, -share * found.residual)
 
 
-def _energy_rows(model: Model, local: Local, rng: np.random.Generator) -> Iterator[Floats]:
-    """Rows whose squares add up to `grad . a grad`: exactly in three dimensions, else on average."""
+def energy_directions(model: Model, local: Local, rng: np.random.Generator) -> Iterator[Floats]:
+    """Vectors along which the squared slopes add up to `grad . a grad`: exactly in three dimensions, else on average."""
     count, size = len(local.value), model.domain.dimension
     directions = (
         np.eye(size)[:, None] + np.zeros((count, 1)) if size <= 3 else rng.choice([-1, 1], (3, count, size)) / 3**0.5
     )
     for direction in directions:
         along = local.inputs.metric.shock(direction, np.linalg.cholesky) / 2**0.5
-        yield tangents(model, local, 0.0, widen(np, along, local.gradient.shape[1]))
+        yield widen(np, along, local.gradient.shape[1])
 
 
 def ritz(model: Model, theta: Floats, rules: list[Rule], rng: np.random.Generator) -> Ritz:
     """For modes the values are the eigenvalues themselves, under the equation's mass."""
-    modal, stiffnesses, mass, loads, scaled_rows = model.design.form == "modes", [], 0.0, [], []
+    modal, stiffnesses, loads, scaled_rows = model.design.form == "modes", [], [], []
     for x, weights, edge in rules:
         local = model.host.local(theta, x, mix=first_mode(model, len(x)))
         rows, root = tangents(model, local), np.sqrt(weights)[:, None]
         potential = local.potential - (local.mass * model.spectrum(theta)[0, 0] if modal else 0)
-        energy = np.concatenate([root * part for part in _energy_rows(model, local, rng)])
+        energy = np.concatenate(
+            [root * tangents(model, local, 0.0, along) for along in energy_directions(model, local, rng)]
+        )
         stiffness, load = energy.T @ energy, (weights * local.residual) @ rows
         if np.any(potential):
             stiffness -= (rows * (weights * potential)[:, None]).T @ rows
@@ -124,16 +126,69 @@ def ritz(model: Model, theta: Floats, rules: list[Rule], rng: np.random.Generato
         stiffnesses.append(stiffness)
         loads.append(load)
     rows = np.concatenate(scaled_rows) / np.sqrt(len(rules))
-    mass = rows.T @ rows
-    scale = 1 / np.sqrt(np.diag(mass) + 1e-300)
-    sizes, axes = np.linalg.eigh(mass * scale * scale[:, None])
-    basis = scale[:, None] * (axes / np.sqrt(np.abs(sizes)))[:, sizes > 1e-10 * sizes[-1]]
+    basis = _orthonormal(rows)
     values, vectors = np.linalg.eigh(basis.T @ np.mean(stiffnesses, axis=0) @ basis)
     vectors = basis @ vectors
     real = np.sum((rows @ vectors) ** 4, axis=0) < 0.05  # a mode that lives on a few points is an accident of sampling
     values, vectors = values[real], vectors[:, real]
     by_rule = [np.sum(vectors * (stiffness @ vectors), axis=0) for stiffness in stiffnesses]
     return Ritz(values, vectors, np.array(loads) @ vectors, np.std(by_rule, axis=0) / np.sqrt(len(rules)))
+
+
+def folded_ritz(model: Model, theta: Floats, rules: list[Rule]) -> Ritz:
+    """The lowest modes, as the least singular vectors of the operator less a level just below them.
+
+    In many dimensions the weak form's sampling noise outgrows the gaps. This has none for an exact eigenfunction.
+    """
+    x, weights = (
+        np.concatenate([rule.x for rule in rules]),
+        np.concatenate([rule.weights for rule in rules]) / len(rules),
+    )
+    rows, images = [], []
+    for chunk in model.chunks(len(x)):
+        local = model.host.local(theta, x[chunk], mix=first_mode(model, len(x[chunk])))
+        operator = Functional(
+            local.potential - local.mass * model.spectrum(theta)[0, 0], local.drift, 1 + 0 * local.mass
+        )
+        root = np.sqrt(weights[chunk] * local.mass)[:, None]
+        rows.append(root * tangents(model, local))
+        images.append(
+            -root / local.mass[:, None] * model.host.network.head_tangents(local.inputs, local.hidden, operator, None)
+        )
+    basis = _orthonormal(np.concatenate(rows))
+    values, image = np.concatenate(rows) @ basis, np.concatenate(images) @ basis
+    stiffness, square = values.T @ image, image.T @ image
+    level = np.diag(stiffness)[-3:].min()  # the principal axes of the basis are its smoothest members
+    for _ in range(4):
+        folded = square - level * (stiffness + stiffness.T)
+        vectors = np.linalg.eigh(folded)[1][:, :64]
+        levels = np.sum(vectors * (stiffness @ vectors), axis=0)
+        lowest = np.sort(levels)[:2]
+        level = lowest[0] - 0.3 * (lowest[1] - lowest[0])
+    for k in np.argsort(levels)[: 16 + model.design.outputs]:  # inverse iteration about each mode's own level
+        start = vectors[:, k].copy()
+        for _ in range(3):
+            folded = (
+                square
+                - levels[k] * (stiffness + stiffness.T)
+                + (levels[k] ** 2 + 1e-12 * np.ptp(levels) ** 2) * np.eye(len(start))
+            )
+            better = np.linalg.solve(folded, vectors[:, k])
+            better /= np.linalg.norm(better)
+            if abs(better @ start) > 0.85:
+                vectors[:, k], levels[k] = better, better @ stiffness @ better
+    vectors, levels = vectors[:, np.argsort(levels)], np.sort(levels)
+    misses = (image @ vectors - levels * (values @ vectors)) * (values @ vectors)
+    return Ritz(levels, basis @ vectors, np.zeros((len(rules), len(levels))), np.sqrt(np.sum(misses**2, axis=0)))
+
+
+def _orthonormal(rows: Floats) -> Floats:
+    """Combinations of the columns that are orthonormal, without those lost in rounding."""
+    gram = rows.T @ rows
+    scale = 1 / np.sqrt(np.diag(gram) + 1e-300)
+    sizes, axes = np.linalg.eigh(gram * scale * scale[:, None])
+    kept = sizes > 1e-9 * sizes[-1]
+    return np.asarray(scale[:, None] * axes[:, kept] / np.sqrt(sizes[kept]))
 
 
 class SlowError:

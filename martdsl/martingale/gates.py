@@ -1,6 +1,7 @@
 """What is built into the solution: `lift + sum(gate * network)` meets the chosen conditions for any weights."""
 
 from math import pi
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,17 @@ from martdsl.symbolic.outline import Region
 
 # Products of walls at several scales add up to the smooth minimum that a box needs in high dimension.
 LAYER_WIDTHS = (1.6, 0.8, 0.4, 0.15)  # in units of a coordinate's spread
-TAIL_RATES = (2.0, 0.7, 0.25)  # of the exponential tails that higher modes may have, in the same units
+TAILS = 3  # exponential tails, each slower than the last, for higher modes in few dimensions
 TIME_POWERS = 4
 NEAREST = 1e-9  # the distance from a face below which rounding would spoil the curvature
+
+
+class Corner(NamedTuple):
+    """Where two level functions vanish together."""
+
+    first: Jet
+    second: Jet
+    distance: Jet
 
 
 class Gates:
@@ -23,9 +32,11 @@ class Gates:
         self.place, self.domain, self.design, put = place, domain, design, place.put
         dimension = domain.dimension
         self.length, self.shortest = put(design.length[:dimension]), float(design.length[:dimension].min())
-        walls, balls, cuts = np.split(design.built_in, [domain.wall_count, domain.wall_count + len(domain.balls)])
-        self.has_walls, self.balls = bool(walls.any()), np.flatnonzero(balls)
-        self.cuts = [cut for cut, chosen in zip(domain.cuts, cuts, strict=True) if chosen]
+        walls = design.built_in[: domain.wall_count]
+        self.has_walls, self.curved = (
+            bool(walls.any()),
+            domain.wall_count + np.flatnonzero(design.built_in[len(walls) :]),
+        )
         if self.has_walls:
             floor, ceiling = np.split(walls, 2)
             self.floor, self.ceiling = put(1.0 * floor), put(1.0 * ceiling)
@@ -37,7 +48,7 @@ class Gates:
         self.widths, self.cut_slopes = put(np.array(widths)), put(design.cut_slopes)
         self.sizes, self.centre = put(design.gate_sizes), put(design.centre[:dimension])
         self.wells = put(design.well_centres), put(design.well_stiffness)
-        self.tilt = put(design.tilt_slope), put(design.tilt_stiffness)
+        self.tilt_terms = put(design.tilt_slope), put(design.tilt_stiffness)
 
     def gates(self, x: Array, calculus: Calculus) -> Jet | None:
         """None stands for the single gate 1."""
@@ -49,10 +60,16 @@ class Gates:
         if len(self.design.well_centres):
             log_psi = self.log_envelope(x, calculus)
             radius = self.envelope_radius(log_psi, calculus)
-            rates = [rate for rate in TAIL_RATES if 4 * rate >= self.domain.dimension**0.5]
-            tails = calculus.join([log_psi, *(radius.affine(-rate * self.domain.dimension**0.5) for rate in rates)])
-            tails = tails.plus(self._tilt(x, calculus))
+            size = int(np.sum(~self.domain.finite))
+            rates = [(size + 3) ** 0.5 / 2 * float(np.exp(-0.9 * k / size**0.5)) for k in range(min(TAILS, 9 // size))]
+            tails = calculus.join([log_psi, *(radius.affine(-rate) for rate in rates)])
+            tails = tails.plus(self.tilt(x, calculus))
             exponent = tails.plus(exponent) if exponent else tails
+        if exponent and self.design.jumps.any():
+            # This gate tends to a function of the angle at each corner where the data jump.
+            found = zip(self.junctions(x, calculus), self.design.jumps, strict=True)
+            nearness = calculus.join([calculus.log(corner.distance) for corner, jump in found if jump]).affine(-1.0)
+            exponent = calculus.join([exponent, exponent.columns(slice(1)).plus(calculus.log_sum_exp(nearness))])
         return calculus.exp(exponent).affine(1 / self.sizes) if exponent else None
 
     def lift(self, x: Array, calculus: Calculus) -> Jet | None:
@@ -68,7 +85,7 @@ class Gates:
         if self.has_walls:
             parts.append(self._log_waves(x, calculus))
         if len(design.well_centres):
-            parts += [self.log_envelope(x, calculus), self._tilt(x, calculus)]
+            parts += [self.log_envelope(x, calculus), self.tilt(x, calculus)]
         return calculus.total(calculus.join(parts)) if parts else None
 
     def log_envelope(self, x: Array, calculus: Calculus) -> Jet:
@@ -79,10 +96,10 @@ class Gates:
     @staticmethod
     def envelope_radius(log_psi: Jet, calculus: Calculus) -> Jet:
         """Grows like the distance from the wells, in standard deviations."""
-        return calculus.power(log_psi.affine(-4.0, 9.0), 0.5)
+        return calculus.power(log_psi.affine(-4.0, 8.0), 0.5)
 
-    def _tilt(self, x: Array, calculus: Calculus) -> Jet:
-        slope, stiffness = self.tilt
+    def tilt(self, x: Array, calculus: Calculus) -> Jet:
+        slope, stiffness = self.tilt_terms
         bowl = self._quadratic(x, self.centre, stiffness[0], calculus)
         value = (x[:, : self.domain.dimension] - self.centre) @ slope
         return Jet(bowl.value + value[:, None], bowl.gradient + slope, bowl.curvature)
@@ -159,34 +176,53 @@ class Gates:
         return total
 
     def _levels(self, x: Array, calculus: Calculus) -> list[Jet]:
-        """For each built-in curved face, a smooth function that grows like the distance from it, in spreads."""
-        xp, levels = self.place.xp, []
-        for index in self.balls:
-            ball = self.domain.balls[index]
-            offset, scale = x[:, ball.columns] - self.domain.centres[index], ball.radius * self.shortest
-            gradient = self.domain.embed(-offset / scale, ball.columns, x.shape[1])[:, None]
+        return [self.level(int(face), x, calculus) for face in self.curved]
+
+    def level(self, face: int, x: Array, calculus: Calculus) -> Jet:
+        """A smooth function that grows like the distance from the face, in spreads."""
+        xp, domain = self.place.xp, self.domain
+        if face < domain.wall_count:
+            side, axis = divmod(face, domain.dimension)
+            slope = (1 - 2 * side) / self.design.length[axis]
+            value = (x[:, axis : axis + 1] - float((domain.lower, domain.upper)[side][axis])) * float(slope)
+            gradient = domain.embed(xp.zeros_like(value) + float(slope), slice(axis, axis + 1), x.shape[1])
+            level = Jet(value, gradient[:, None], xp.zeros_like(value))
+        elif (index := face - domain.wall_count) < len(domain.balls):
+            ball = domain.balls[index]
+            offset, scale = (
+                x[:, ball.columns] - domain.centres[index],
+                ball.radius * self.design.length[ball.columns][0],
+            )
+            gradient = domain.embed(-offset / scale, ball.columns, x.shape[1])[:, None]
             value = (ball.radius**2 - xp.sum(offset**2, axis=1, keepdims=True)) / (2 * scale)
-            diagonal = xp.broadcast_to(calculus.metric.diagonal(), (x.shape[0], self.domain.dimension))
-            levels.append(Jet(value, gradient, -xp.sum(diagonal[:, ball.columns], axis=1, keepdims=True) / scale))
-        if self.cuts:
-            cuts = self.cut_levels(x, calculus)
-            levels += [joined_level(cut, cuts, calculus, []) for cut in self.cuts]
-        return [level._replace(value=xp.clip(level.value, NEAREST, None)) for level in levels]
+            diagonal = xp.broadcast_to(calculus.metric.diagonal(), (x.shape[0], domain.dimension))
+            level = Jet(value, gradient, -xp.sum(diagonal[:, ball.columns], axis=1, keepdims=True) / scale)
+        else:
+            level = joined_level(domain.cuts[index - len(domain.balls)], self.cut_levels(x, calculus), calculus, [])
+        return level._replace(value=xp.clip(level.value, NEAREST, None))
+
+    def junctions(self, x: Array, calculus: Calculus) -> list[Corner]:
+        pairs = self.design.junctions.tolist()
+        return [
+            corner(self.level(first, x, calculus), self.level(second, x, calculus), calculus) for first, second in pairs
+        ]
 
     def cut_levels(self, x: Array, calculus: Calculus) -> Jet:
         cuts = generated(self.place.module, "cuts", x, calculus.metric).affine(1 / (self.cut_slopes * self.shortest))
         return cuts._replace(gradient=widen(self.place.xp, cuts.gradient, x.shape[1]))
 
 
-def joined_level(region: Region | int, cuts: Jet, calculus: Calculus, corners: list[tuple[Jet, Jet, Jet]]) -> Jet:
-    """Rvachev's smooth `and` and `or` of level functions. Each pair joined goes to `corners`, with its distance."""
+def corner(first: Jet, second: Jet, calculus: Calculus) -> Corner:
+    squares = calculus.times(first, first).plus(calculus.times(second, second))
+    return Corner(first, second, calculus.power(squares.affine(1.0, NEAREST**2), 0.5))
+
+
+def joined_level(region: Region | int, cuts: Jet, calculus: Calculus, corners: list[Corner]) -> Jet:
+    """Rvachev's smooth `and` and `or` of level functions. Each pair joined is added to `corners`."""
     if isinstance(region, int):
         return cuts.columns(slice(region, region + 1))
     level = joined_level(region.parts[0], cuts, calculus, corners)
     for part in region.parts[1:]:
-        other = joined_level(part, cuts, calculus, corners)
-        squares = calculus.times(level, level).plus(calculus.times(other, other))
-        distance = calculus.power(squares.affine(1.0, NEAREST**2), 0.5)
-        corners.append((level, other, distance))
-        level = level.plus(other).plus(distance.affine(1.0 if region.join == "or" else -1.0))
+        corners.append(found := corner(level, joined_level(part, cuts, calculus, corners), calculus))
+        level = level.plus(found.second).plus(found.distance.affine(1.0 if region.join == "or" else -1.0))
     return level

@@ -9,7 +9,7 @@ import numpy as np
 from martdsl.backend import Array
 from martdsl.martingale.bank import Additive, Axes, Pairs
 from martdsl.martingale.design import Design
-from martdsl.martingale.gates import Gates, joined_level
+from martdsl.martingale.gates import Corner, Gates, joined_level
 from martdsl.martingale.jets import Calculus, Jet, generated, widen
 from martdsl.process.domain import Domain
 from martdsl.process.metric import Metric
@@ -37,10 +37,13 @@ class Reader:
         length = design.length[:dimension]
         self.centre, self.length = put(design.centre[:dimension]), put(length)
         turn_rate = np.where(domain.finite, pi * length / (domain.upper - domain.lower), 0.0) * (1 + domain.periodic)
-        self.axes, self.open_axes = Axes(xp, put, turn_rate, domain.periodic), Axes(xp, put, np.zeros(1), np.zeros(1))
+        # The logarithm of a bound state grows faster than a square in a steep potential.
+        degree = 4 if design.form == "log" and not domain.finite.all() and dimension <= 50 else 2
+        self.axes = Axes(xp, put, turn_rate, domain.periodic, degree)
+        self.open_axes = Axes(xp, put, np.zeros(1), np.zeros(1))
         self.harmonics = max(0, min(harmonics, BANK_BUDGET // (2 * dimension) - 1))
         self.has_additive = design.symmetry == "none" and dimension <= 2 * BANK_BUDGET
-        self.harmonics = max(self.harmonics, int(not self.axes.has_powers))
+        self.harmonics = max(self.harmonics, int(not self.axes.degree))
         self.pairs = Pairs(put, ~domain.periodic, PAIR_BUDGET) if self.has_additive else None
         self.channels = put(design.channel_matrix), put(design.channel_shift)
         self.kept, self.mean, self.spread = put(design.kept), put(design.feature_mean), put(design.feature_spread)
@@ -55,6 +58,8 @@ class Reader:
         features = (
             self.candidates(x, calculus, gates).columns(self.kept).affine(1 / self.spread, -self.mean / self.spread)
         )
+        if self.design.form == "modes" and not self.domain.finite.all():
+            features = _bounded(features, calculus)
         gram = metric.times(features.gradient) @ features.gradient[..., : metric.space].mT
         if self.pairs:
             y = self._standardised(x)
@@ -65,6 +70,7 @@ class Reader:
         """Every feature on offer, the more valuable first. The design keeps those that are tame and independent."""
         outline, module, design = self.place.outline, self.place.module, self.design
         found = [] if "rotation" in design.symmetry else self._by_coordinate(x, calculus)
+        found += self._polar(x, calculus)
         if outline.time:
             elapsed = self.gates.elapsed(x)
             found += [elapsed, calculus.log(elapsed.affine(1.0, 0.02))]
@@ -77,7 +83,7 @@ class Reader:
         if len(design.well_centres):
             log_psi = self.gates.log_envelope(x, calculus)
             found += [log_psi, self.gates.envelope_radius(log_psi, calculus)]
-        return calculus.join(found + self._channel_sums(x, calculus) + self._polar(x, calculus))
+        return calculus.join(found + self._channel_sums(x, calculus))
 
     def _standardised(self, x: Array) -> Array:
         return (x[:, : self.domain.dimension] - self.centre) / self.length
@@ -87,7 +93,7 @@ class Reader:
         symmetric = self.design.symmetry == "permutation"
         bank = self.axes.bank(self._standardised(x), 4 if symmetric else 1, self.length)
         if not symmetric and dimension <= MOST_COORDINATES:
-            turn = 2 * self.axes.has_powers
+            turn = self.axes.degree
             for row, wanted in (
                 (0, ~self.domain.periodic),
                 (turn, self.domain.periodic),
@@ -126,20 +132,30 @@ class Reader:
             found.append(Jet(xp.sum(bank.value, axis=2), widen(xp, bank.slope @ rows, x.shape[1]), curvature))
         return found
 
-    def corners(self, x: Array, calculus: Calculus) -> list[tuple[Jet, Jet, Jet]]:
-        """For each corner that an `or` makes: the two level functions, and the distance from it."""
-        corners: list[tuple[Jet, Jet, Jet]] = []
+    def corners(self, x: Array, calculus: Calculus) -> list[Corner]:
+        """Where the solution may be singular: each corner that an `or` makes, then each junction of conditions."""
+        corners: list[Corner] = []
         for cut in self.domain.cuts:
-            if not isinstance(cut, int) and len(self.design.cut_slopes):
+            if not isinstance(cut, int):
                 joined_level(cut, self.gates.cut_levels(x, calculus), calculus, corners)
-        return corners
+        return corners + self.gates.junctions(x, calculus)
 
     def _polar(self, x: Array, calculus: Calculus) -> list[Jet]:
         """Polar coordinates round each corner, where the solution is a power of the distance."""
-        found = []
-        for first, second, distance in self.corners(x, calculus):
-            # A factor of the gate may jump at the corner; a function that stands alone must be continuous there.
-            exponent = -1.0 if self.gates.cuts else -1 / 3
-            found += [calculus.times(calculus.join([first, second]), calculus.power(distance, exponent))]
-            found += [calculus.log(distance) if self.gates.cuts else calculus.power(distance, 2 / 3)]
+        corners, found = self.corners(x, calculus), []
+        inner = len(corners) - len(self.design.junctions)
+        for index, (first, second, distance) in enumerate(corners):
+            sides = calculus.join([first, second]) if index < inner else first.plus(second.affine(-1.0))
+            # The factor of a gate may jump at the corner; a function that stands alone must be continuous there.
+            if index >= inner or self.design.built_in[-len(self.domain.cuts) :].all():
+                found += [calculus.times(sides, calculus.power(distance, -1.0)), calculus.log(distance)]
+            else:
+                found += [calculus.times(sides, calculus.power(distance, -1 / 3)), calculus.power(distance, 2 / 3)]
         return found
+
+
+def _bounded(features: Jet, calculus: Calculus) -> Jet:
+    """Levels the features off far out, so that the gates alone set how the modes decay."""
+    z, limit = features.value, 5.0
+    damping = 1 / calculus.metric.xp.sqrt(1 + (z / limit) ** 2)
+    return calculus.chain(features, z * damping, damping**3, -3 * z * damping**5 / limit**2)

@@ -38,5 +38,10 @@ def find_landmarks(place: Place, domain: Domain, name: str, points: Floats, leng
     settled = step < 1e-3
     # A narrow bump is steep too, but not at its top.
     blown = settled & ~(steepness <= 100 * usual[column] + 10 * np.ptp(values, axis=0)[column])
-    interior = settled & (domain.clearance(x) > 1e-3 * length.min())
+    beside = [
+        sign * function(domain.moved(x, side * length))[rows, column]
+        for side in np.outer([1, -1], np.cos(np.arange(size)))
+    ]
+    peaked = best - np.maximum(*beside) > 1e-6 * np.ptp(values, axis=0)[column]  # not on a plateau
+    interior = settled & peaked & (domain.clearance(x) > 1e-3 * length.min())
     return Landmarks(x[interior], blown.reshape(2, -1).any(axis=0) | ~np.isfinite(values).all(axis=0))

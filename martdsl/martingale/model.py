@@ -9,7 +9,7 @@ import numpy as np
 from martdsl.codegen.program import Program
 from martdsl.martingale.boundaries import UNREACHED
 from martdsl.martingale.design import Design
-from martdsl.martingale.increments import Increments
+from martdsl.martingale.increments import Increments, log_weight
 from martdsl.martingale.network import Network, Size
 from martdsl.martingale.optimiser import Optimiser
 from martdsl.martingale.walk import Walker
@@ -45,6 +45,11 @@ class Model:
 
     def spectrum(self, theta: Floats) -> Floats:
         return np.asarray(self.host.network.unpack(theta).spectrum / self.design.time_unit)
+
+    def log_measure(self, theta: Floats, x: Floats) -> Floats:
+        """Of the measure under which the linearised operator is symmetric, up to a constant."""
+        measure = log_weight(self.host.place, x, self.design.centre, self.design.offset)
+        return np.asarray(measure + 2 * self.outputs(theta, x, 0).value[:, 0] if self.design.form == "log" else measure)
 
     def chunks(self, count: int, cost: int = 1) -> Iterator[slice]:
         """Batches that stay in the cache."""

@@ -9,7 +9,7 @@ import numpy as np
 from martdsl.errors import UnsupportedError
 from martdsl.martingale import batches
 from martdsl.martingale.field import Reach, Solved
-from martdsl.martingale.galerkin import Ritz, Rule, draw_rules, ritz
+from martdsl.martingale.galerkin import Ritz, Rule, draw_rules, folded_ritz, ritz
 from martdsl.martingale.increments import log_weight, weight_slope
 from martdsl.martingale.model import Model
 from martdsl.martingale.optimiser import Batch
@@ -27,17 +27,17 @@ class ModesTask:
         self.model, self.region, self.rng, self.rounds = model, region, rng, 0
         assert model.program.outline.eigenvalue is not None
         self.eigenvalue = model.program.outline.eigenvalue
-        self.wanted, self.restart = self.eigenvalue.modes or 1, None
+        self.wanted, self.restart = self.eigenvalue.modes or 1, False
         centre, unbounded = model.design.centre, ~model.domain.finite
-        wider = centre + (region.typical - centre) * (
-            1 + unbounded * min(1.5, self.wanted / max(unbounded.sum(), 1) / 2)
+        self.points, self.level = region.typical, 0.0
+        self.rule = Quadrature(
+            model.domain, centre + (region.typical - centre) * (1 + unbounded * 4 / max(unbounded.sum(), 1))
         )
-        self.points = np.where(model.domain.clearance(wider)[:, None] > 0, wider, region.typical)
-        self.rule = Quadrature(model.domain, self.points)
-        if model.domain.cuts or unbounded.any():
+        if model.domain.cuts and model.domain.dimension > 3:
             self.rule.adapt(self.points)
+        elif unbounded.any():
+            self.rule.fit(self.points, lambda x: self._log_measure(x) + np.log(self._reach_of_gates(x)))
         x, log_weights = self.rule.draw(4096, rng)
-        self.level = 0.0
         gates = model.host.read(x).gates
         self.level = float(
             np.logaddexp.reduce(log_weights + self._log_measure(x) + (np.log(gates.value[:, 0] ** 2) if gates else 0))
@@ -46,6 +46,15 @@ class ModesTask:
 
     def _log_measure(self, x: Floats) -> Floats:
         return np.asarray(log_weight(self.model.host.place, x, self.model.design.centre) - self.level)
+
+    def _reach_of_gates(self, x: Floats) -> Floats:
+        """Training and Rayleigh-Ritz must see wherever the network can put weight, not only where it has."""
+        gates, design = self.model.host.read(x).gates, self.model.design
+        if self.region.bounded or gates is None:
+            return np.ones(len(x))
+        return np.asarray(
+            np.mean(gates.value**2, axis=1) * (1 + np.mean(((x - design.centre) / design.length) ** 2, axis=1))
+        )
 
     def _require_symmetry(self) -> None:
         x, length = self.region.typical[:64], self.model.design.length
@@ -62,13 +71,18 @@ class ModesTask:
     def rules(self, count: int) -> list[Rule]:
         return draw_rules(self.model, self.rule, count, self._log_measure, self.rng)
 
+    def _ritz(self, theta: Floats) -> Ritz:
+        if self.model.domain.dimension > 3 and not self.model.soft_faces:
+            return folded_ritz(self.model, theta, self.rules(512))
+        return ritz(self.model, theta, self.rules(512), self.rng)
+
     def adopt(self, model: Model) -> None:
         self.model = model
 
     def begin(self) -> Floats:
         theta = self.model.host.network.initial(self.rng)
-        for _ in range(1 if self.region.bounded else 3):
-            found = ritz(self.model, theta, self.rules(512), self.rng)
+        for _ in range(1 if self.region.bounded else 2):
+            found = self._ritz(theta)
             theta = self._with_heads(theta, found, self._block_size(found))
             self._follow(theta)
         return theta
@@ -95,19 +109,24 @@ class ModesTask:
 
     def _follow(self, theta: Floats) -> None:
         """Moves the quadrature to where the modes are."""
-        x, log_weights = self.rule.draw(8192, self.rng)
-        size = np.sum(self.model.outputs(theta, x, 0).value ** 2, axis=1)
-        weights = np.nan_to_num(np.exp(log_weights + self._log_measure(x)) * size)
-        weights = np.minimum(weights, np.quantile(weights, 0.999))
-        self.points = self.rng.choice(x, 4096, p=weights / weights.sum())
-        if not self.region.bounded or self.model.domain.dimension > 3:
-            self.rule = Quadrature(self.model.domain, self.points).adapt(x, weights)
+
+        def sizes(x: Floats) -> Floats:
+            return np.column_stack(
+                [np.sum(self.model.outputs(theta, x, 0).value ** 2, axis=1), self._reach_of_gates(x)]
+            )
+
+        x, log_weights = self.rule.draw(2048, self.rng)
+        weights = np.nan_to_num(np.exp(log_weights + self._log_measure(x))[:, None] * sizes(x))
+        shares = np.array([0.7, 0.3]) / weights.sum(axis=0)
+        self.points = self.rng.choice(x, 2048, p=weights[:, 0] / weights[:, 0].sum())
+        if not self.model.domain.cuts and (not self.region.bounded or self.model.domain.dimension > 3):
+            self.rule.fit(self.points, lambda x: self._log_measure(x) + np.log(sizes(x) @ shares))
 
     def batch(self, theta: Floats, count: int) -> tuple[Floats, Batch]:
         if self.restart:
-            theta, self.restart = self._with_heads(theta, self.restart, self.model.design.outputs), None
+            theta, self.restart = self._with_heads(theta, self._ritz(theta), self.model.design.outputs), False
         self.rounds += 1
-        if self.rounds % 4 == 3:
+        if self.rounds % 8 == 4:
             self._follow(theta)
         model, size = self.model, self.model.design.outputs
         on_edge = count // batches.EDGE_SHARE if model.soft_faces else 0
@@ -170,9 +189,9 @@ class ModesTask:
         self._follow(theta)
         x, log_weights = self.rule.draw(4096, self.rng)
         theta = self.diagonalised(theta, x, np.exp(log_weights + self._log_measure(x)) * len(x))[0]
-        found = ritz(self.model, theta, self.rules(512), self.rng)
+        found = self._ritz(theta)
         check = SpectrumCheck(self.solved(theta), found, self.rng)
-        self.restart = found if check.missed.any() else None
+        self.restart = bool(check.missed.any())
         while True:
             check.repeat(self.rules(2048))
             outline = self.model.program.outline

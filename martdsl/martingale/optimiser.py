@@ -22,6 +22,7 @@ class Edge(NamedTuple):
 class Batch(NamedTuple):
     x: Array
     weights: Array
+    inertia: Array
     mix: Array | None
     edge: Edge | None
 
@@ -38,7 +39,7 @@ class Optimiser:
         self.increments, self.backend, self.xp = increments, backend, backend.xp
         self.round = backend.compile(self._round)
 
-    def _round(self, theta: Array, damping: Array, batch: Batch, inertia: Array) -> State:
+    def _round(self, theta: Array, damping: Array, batch: Batch) -> State:
         """Each step is an implicit step, of length `1/inertia`, of the flow du/dt = drift.
 
         When it is short, that tests the increments against the network's own tangent, and leads to the stable
@@ -49,11 +50,11 @@ class Optimiser:
 
         def step(state: State, _: Array) -> State:
             local = increments.local(state.theta, batch.x, inputs, batch.mix)
-            residual, functional = weighted_rows(increments, local, batch, inertia, local.value)
+            residual, functional = weighted_rows(increments, local, batch, local.value)
 
             def residual_at(theta: Array) -> Array:
                 return weighted_rows(
-                    increments, increments.local(theta, batch.x, inputs, batch.mix), batch, inertia, local.value
+                    increments, increments.local(theta, batch.x, inputs, batch.mix), batch, local.value
                 )[0]
 
             jacobian = self._jacobian(state.theta, local, functional, batch)
@@ -88,11 +89,9 @@ class Optimiser:
         return xp.concat([*blocks, by_spectrum], axis=1)
 
 
-def weighted_rows(
-    increments: Increments, local: Local, batch: Batch, inertia: Array, anchor: Array
-) -> tuple[Array, Functional]:
+def weighted_rows(increments: Increments, local: Local, batch: Batch, anchor: Array) -> tuple[Array, Functional]:
     """The weighted residuals, and their derivatives by the jet of u."""
-    xp, weights = increments.xp, batch.weights
+    xp, weights, inertia = increments.xp, batch.weights, batch.inertia
     rows = [local.residual - inertia * (local.value - anchor), local.potential - inertia, local.drift]
     rows.append(xp.ones_like(weights))
     if edge := batch.edge:

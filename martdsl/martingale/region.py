@@ -107,4 +107,6 @@ def _under_envelope(program: Program, domain: Domain, asked: Floats, count: int,
     typical = rng.permutation(np.concatenate([envelope.draw(well) for well in wells]))
     typical = typical[domain.clearance(typical) > 0][:count]
     region = _around(program, domain, typical, asked, rng)
+    occupied = np.all((typical.min(axis=0) <= region.anchors) & (region.anchors <= typical.max(axis=0)), axis=1)
+    region = replace(region, anchors=np.concatenate([asked, region.anchors[occupied]]))
     return replace(region, symmetry=symmetry, wells=wells, tilt=envelope.tilt(typical, typical.mean(axis=0), symmetry))

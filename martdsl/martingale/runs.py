@@ -13,8 +13,8 @@ from martdsl.process.place import map_arrays
 from martdsl.symbolic.outline import Floats
 
 STRETCH = 16  # steps between looks at the paths
-FIRST_STEP, LONGEST_STEP, GROWTH = 0.004, 0.08, 0.05  # in units of the design's time
-MOST_STEPS = 320
+FIRST_STEP, LONGEST_STEP, GROWTH = 0.004, 0.2, 0.04  # in units of the design's time
+MOST_STEPS = 224
 
 
 class Totals(NamedTuple):
@@ -52,6 +52,17 @@ class Runs:
             if self.model.walker.adjusted:
                 self.boldness *= float(np.clip(0.1 / (np.mean(lanes.refused) / STRETCH + 1e-3), 0.2, 3) ** 0.6)
                 self.boldness = min(self.boldness, 8.0)
+
+    def escaping(self, theta: Floats) -> float:
+        """How fast the walkers spread along unbounded axes, beyond chance: 0 if stationary, 1 as with no drift."""
+        model, x = self.model, self.walkers[:1024]
+        unbounded = ~model.domain.finite & ~np.isfinite(model.domain.lower) & ~np.isfinite(model.domain.upper)
+        if not unbounded.any():
+            return 0.0
+        local, weights = model.host.local(theta, x), unbounded / model.design.length**2
+        spreading = np.mean(np.sum(local.inputs.metric.diagonal() * weights, axis=1))
+        growth = 1 + np.sum((x - model.design.centre) * local.drift * weights, axis=1) / spreading
+        return float(np.mean(growth) - 3 * np.std(growth) / np.sqrt(len(x)))
 
     def _time_scales(self, theta: Floats) -> None:
         """The fastest and slowest rates at which the walkers forget, were their law normal."""

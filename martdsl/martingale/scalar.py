@@ -9,6 +9,8 @@ from martdsl.errors import MartError
 from martdsl.martingale import batches
 from martdsl.martingale.correction import CONSTANT, Correction
 from martdsl.martingale.field import Reach, Solved
+from martdsl.martingale.galerkin import energy_directions, tangents
+from martdsl.martingale.jets import Calculus
 from martdsl.martingale.model import Model
 from martdsl.martingale.optimiser import Batch
 from martdsl.martingale.region import Region
@@ -22,7 +24,7 @@ class ScalarTask:
         self.model, self.region, self.rng = model, region, rng
         self.runs, self.trained = Runs(model, region.typical, rng), [region.typical[:2048], region.anchors]
         self.runs.trust(np.concatenate(self.trained))
-        self.rounds = 0
+        self.rounds, self.caution = 0, 0.7
 
     def adopt(self, model: Model) -> None:
         self.model = self.runs.model = model
@@ -30,12 +32,30 @@ class ScalarTask:
     def begin(self) -> Floats:
         model, x = self.model, self.region.typical[:1024]
         theta = model.host.network.initial(self.rng)
+        if model.design.form == "log" and not model.host.equation.self_adjoint:
+            self._take_out_drift(theta)
         if model.ergodic:
             local = model.host.local(theta, x)
             model.host.network.unpack(theta).spectrum[:] = (
                 -np.median(local.residual / local.mass) * model.design.time_unit
             )
         return theta
+
+    def _take_out_drift(self, theta: Floats) -> None:
+        """Starts log(u) at minus half the logarithm of the operator's weight, so that the first paths are confined."""
+        model, x = self.model, self.region.typical[:2048]
+        local, slope = model.host.local(theta, x), -model.host.weight_slope(x) / 2
+        if len(model.design.well_centres):
+            slope -= model.host.network.reader.gates.tilt(x, Calculus(local.inputs.metric)).gradient[:, 0]
+        if np.mean(np.sum((slope * model.design.length) ** 2, axis=1)) < 1e-12:
+            return
+        directions = list(energy_directions(model, local, self.rng))
+        rows = np.concatenate([tangents(model, local, 0.0, along) for along in directions])
+        wanted = np.concatenate([np.sum(slope * along, axis=1) for along in directions])
+        gram, ends = rows.T @ rows, model.host.network.ends
+        theta[ends[1] : ends[3]] = np.linalg.solve(
+            gram + 1e-6 * np.mean(np.diag(gram)) * np.eye(len(gram)), wanted @ rows
+        )
 
     def batch(self, theta: Floats, count: int) -> tuple[Floats, Batch]:
         model, region = self.model, self.region
@@ -44,39 +64,53 @@ class ScalarTask:
         if model.ergodic and (model.design.form == "log" or not region.bounded):
             if self.rounds > 1 and (model.design.form == "log" or self.rounds % 4 == 0):
                 self.runs.stir(theta)
-            x, weights = self._with_walkers(x)
+                if self.runs.escaping(theta) > 1:  # a solution that grows at infinity: begin again, more slowly
+                    theta, self.rounds, self.caution = self.begin(), 0, 3 * self.caution
+                    self.runs.walkers, self.runs.visited = self.rng.choice(region.typical, self.runs.lanes), []
+            x, weights = self._with_walkers(theta, x)
         self.rounds += 1
         self.trained = [*self.trained[-5:], x]
         self.runs.trust(np.concatenate([*self.trained, self.runs.walkers, region.anchors]))
         edges = [batches.boundary(model, theta, region, on_edge, self.rng)] if on_edge else []
-        return theta, batches.joined([batches.interior(model, x, weights), *edges])
+        return theta, batches.joined(
+            [batches.interior(model, x, weights)._replace(inertia=self._inertia(theta, x)), *edges]
+        )
 
-    def _with_walkers(self, x: Floats) -> tuple[Floats, Floats]:
+    def _inertia(self, theta: Floats, x: Floats) -> Floats:
+        """Where an equation has several solutions, short steps of its flow lead to the stable one."""
+        model, design = self.model, self.model.design
+        if design.form == "direct" and model.host.equation.linear:
+            return np.zeros(len(x))
+        residual = np.nan_to_num(np.abs(model.host.local(theta, x).residual))
+        return np.asarray(self.caution * (residual / design.unit + 0.1 ** max(self.rounds - 2, 0) / design.time_unit))
+
+    def _with_walkers(self, theta: Floats, x: Floats) -> tuple[Floats, Floats]:
         """Most points follow the stationary law. Some are stretched into its tails, where they count for less."""
-        rng, domain, design = self.rng, self.model.domain, self.model.design
+        rng, model, unbounded = self.rng, self.model, ~self.model.domain.finite
         kept = len(x) // 2 if self.region.bounded else len(x) // 8
         walkers = np.concatenate([self.runs.walkers, *self.runs.visited[-3:]])
-        walkers, weights = rng.choice(walkers, len(x) - kept, replace=len(x) - kept > len(walkers)), np.ones(len(x))
+        x[kept:] = rng.choice(walkers, len(x) - kept, replace=len(x) - kept > len(walkers))
+        weights = np.ones(len(x))
         if not self.region.bounded:
-            centres = design.well_centres if len(design.well_centres) else design.centre[None]
-            nearest = centres[
-                np.argmin(
-                    [np.sum(((walkers - c) / design.length) ** 2 * ~domain.finite, axis=1) for c in centres], axis=0
-                )
+            centres = model.design.well_centres if len(model.design.well_centres) else model.design.centre[None]
+            offsets = (x[-len(x) // 3 :, None] - centres) * unbounded
+            offsets = offsets[
+                np.arange(len(offsets)), np.argmin(np.sum((offsets / model.design.length) ** 2, axis=2), axis=1)
             ]
-            offsets = (walkers - nearest) * ~domain.finite
-            stretch = (
-                (rng.random((len(walkers), 1)) < 0.4)
-                * rng.random((len(walkers), 1))
-                * 1.2
-                / np.sqrt(np.sum(~domain.finite))
-            )
-            stretch *= domain.clearance(walkers + stretch * offsets)[:, None] > 0
-            squares = np.sum((offsets / offsets.std(axis=0).clip(1e-300)) ** 2, axis=1)
-            walkers = walkers + stretch * offsets
-            weights[kept:] = np.maximum(np.exp(-squares * ((1 + stretch[:, 0]) ** 2 - 1) / 8), 0.02)
+            near = x[-len(offsets) :]
+            far = near + rng.random((len(near), 1)) * 1.2 / np.sqrt(unbounded.sum()) * offsets
+            fall = np.subtract(*np.split(model.log_measure(theta, np.concatenate([near, far])), 2))
+            usable = (model.domain.clearance(far) > 0) & (fall < 14)
+            x[-len(far) :] = np.where(usable[:, None], far, near)
+            weights[-len(far) :] = np.where(usable, np.exp(-np.clip(fall, 0, None) / 5), 1.0)
             weights[:kept] = 0.3
-        return np.concatenate([x[:kept], walkers]), weights
+        if model.design.form == "log":
+            # Where large terms must cancel, paths move on quickly, and a residual does less harm.
+            steepness = np.abs(model.program.host.potential(x, np.ones(len(x)), 0 * x))
+            slope = model.host.weight_slope(x)[:, None] / 2
+            steepness += model.host.metric(x).inner(slope, slope)[:, 0]
+            weights /= 1 + steepness / (4 * np.median(steepness[kept:]) + 4 / model.design.time_unit)
+        return x, weights
 
     def first_target(self, theta: Floats, tol: float) -> float:
         """The residual at which the tolerance may first hold."""
@@ -112,7 +146,8 @@ class ScalarTask:
                     solved = replace(solved, eigenvalue=value)
                 elif outline.kind != "poisson":
                     self._require_zero(constant, tol)
-            yield solved, judge(outline, results, correction.solution_error(), tol, self.region.bounded)
+            error = correction.solution_error() if constant is None or np.isfinite(constant.error) else np.inf
+            yield solved, judge(outline, results, error, tol, self.region.bounded)
 
     def refine(self) -> None:
         self.runs.refinement = min(2 * self.runs.refinement, 8)

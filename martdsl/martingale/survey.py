@@ -17,6 +17,7 @@ from martdsl.process.place import Place, on_host
 from martdsl.symbolic.outline import Floats
 
 MOST_REDUCTIONS = 14
+MOST_JUNCTIONS = 4
 
 
 def survey(program: Program, region: Region, form: Form, rng: np.random.Generator) -> Design:
@@ -27,7 +28,7 @@ def survey(program: Program, region: Region, form: Form, rng: np.random.Generato
     if domain.cuts:
         design = replace(design, cut_slopes=np.linalg.norm(host.module.cuts_gradient(typical), axis=2).mean(axis=0))
     design = _with_faces(host, region, design)
-    design = _with_envelope(region, design)
+    design = _with_envelope(region, _with_junctions(host, region, design))
     points = region.spread_out(len(typical), rng)
     design = _with_units(host, region, design, points)
     design = _with_channels(host, design, typical)
@@ -76,6 +77,23 @@ def _with_faces(host: Place, region: Region, design: Design) -> Design:
     chosen, data = max(usable, key=lambda k: np.sum(whole == k)), host.module.boundary_data(region.typical[:64])
     equal = [k for k in usable if np.array_equal(data[:, k], data[:, chosen])]
     return replace(design, face_line=face_line, built_in=np.isin(whole, equal), lift_line=chosen)
+
+
+def _with_junctions(host: Place, region: Region, design: Design) -> Design:
+    """Finds where a built-in face meets one with another condition, which makes the solution singular."""
+    edge, soft = region.edge, np.flatnonzero((design.face_line != UNREACHED) & ~design.built_in)
+    if edge is None or design.form == "log" or not design.built_in.any() or not len(soft):
+        return design
+    gaps = region.domain.faces(edge.x).gaps
+    near = np.abs(gaps) < 0.05 * np.quantile(np.abs(gaps), 0.9, axis=0)
+    pairs = [
+        (hard, face) for face in soft for hard in np.flatnonzero(design.built_in & near[edge.face == face].any(axis=0))
+    ]
+    if not 0 < len(pairs) <= MOST_JUNCTIONS:
+        return design
+    lines = [design.face_line[face] for _, face in pairs]
+    jumps = [0 <= line < len(host.outline.boundaries) and host.outline.boundaries[line].dirichlet for line in lines]
+    return replace(design, junctions=np.array(pairs), jumps=np.array(jumps))
 
 
 def _smooth_cuts(host: Place, region: Region, length: Floats) -> bool:

@@ -17,7 +17,6 @@ from martdsl.results import DEFAULT_TOLERANCE, Listener, Outcome, Progress, Sett
 from martdsl.symbolic.outline import Floats
 
 SIZES = (Size(14, 3), Size(26, 6), Size(40, 10))
-FLOW = (1.0, 0.1)  # the inertia of the first rounds, per unit of time
 PATIENCE = 5  # rounds in which the loss must halve
 CHECKPOINT_SECONDS = 10.0
 
@@ -52,7 +51,6 @@ class Training:
     listener: Listener
     rng: np.random.Generator
     deadline: float
-    flow: tuple[float, ...] = FLOW
     damping: float = 1e-3
     losses: list[float] = field(default_factory=list)  # since the network last grew, on points not yet trained on
     best: tuple[Solved, Verdict] | None = None
@@ -73,7 +71,7 @@ class Training:
             late, since = time.monotonic() + self.check_seconds > self.deadline, len(self.losses) - checked_at
             larger = next((size for size in SIZES if size.width > self.task.model.size.width), None)
             stalled = self._stalled(PATIENCE) and since >= (PATIENCE if larger else max(PATIENCE, checked_at // 2))
-            ready = residual < target and not self.flow and since > 1
+            ready = residual < target and since > 1
             if not (ready or stalled or late):
                 continue
             if late or ready or not larger or residual < (5 if checked else 30) * target:
@@ -98,19 +96,18 @@ class Training:
         theta, batch = self.task.batch(self.theta, 1024)
         host = self.task.model.host
         local = host.local(theta, batch.x, mix=batch.mix)
-        residual = np.linalg.norm(weighted_rows(host, local, batch, 0.0, local.value)[0])
+        residual = np.linalg.norm(weighted_rows(host, local, batch, local.value)[0])
         return bool(residual < self.task.first_target(theta, tol) / 3)
 
     def _stalled(self, rounds: int, factor: float = 0.5) -> bool:
-        recent, earlier = self.losses[-rounds:], self.losses[len(FLOW) : -rounds]
+        recent, earlier = self.losses[-rounds:], self.losses[2:-rounds]
         return len(earlier) > 1 and not np.median(recent[-3:]) < factor * np.median(earlier[-3:])
 
     def _round(self) -> float:
         model = self.task.model
         backend, count = model.program.backend, 256 * int(np.clip(2.5 * len(self.theta) / 256 + 1, 4, 32))
         self.theta, batch = self.task.batch(self.theta, count * (8 if backend.device == "cuda" else 1))
-        inertia, self.flow = (self.flow or (0.0,))[0] / model.design.time_unit, self.flow[1:]
-        arguments = map_arrays(backend.asarray, (self.theta, np.float64(self.damping), batch, np.float64(inertia)))
+        arguments = map_arrays(backend.asarray, (self.theta, np.float64(self.damping), batch))
         state = map_arrays(backend.to_numpy, model.optimiser.round(*arguments))
         self.theta, self.damping = np.array(state.theta), float(state.damping)
         self.losses.append(float(np.nan_to_num(state.first_loss, nan=np.inf)))

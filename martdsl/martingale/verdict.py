@@ -79,7 +79,7 @@ def judge(
 
     rows = [(share(m.error, m), share(m.bias + m.rest, m), share(m.bias, m), name) for name, m in results.items()]
     solution_error = float(np.nan_to_num(solution_error, nan=np.inf, posinf=np.inf))
-    if not results or (bounded and outline.kind in ("boundary-value", "parabolic")):
+    if not results or np.isinf(solution_error) or (bounded and outline.kind in ("boundary-value", "parabolic")):
         excess = solution_error / (tol * (5 if results else 1))
         rows.append((excess, excess, 0.0, "the solution"))
     excess, floor, stepping, _ = (max(column) for column in zip(*rows, strict=True))

@@ -84,6 +84,8 @@ def fix_gauge(
             integrals = integrate(program, nodes._replace(unknown=chosen.apply(nodes.unknown)), eigenvalue)
         return float(evaluate(program, condition, at_point and chosen.apply(at_point), eigenvalue, integrals))
 
+    if np.isnan(mismatch(unit)):
+        return gauge(np.nan)
     ladder = unit * np.logspace(-96, 96, 25)
     for arguments in (np.array([0.25, 4]) * unit, ladder, np.append(-ladder[::-1], ladder[0])):
         values = np.array([mismatch(argument) for argument in arguments])
