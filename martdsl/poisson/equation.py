@@ -13,6 +13,7 @@ from martdsl.codegen.program import Program
 from martdsl.errors import MartError
 from martdsl.poisson import diffusion_map
 from martdsl.poisson.cloud import KEPT_SAMPLES, Cloud, gather
+from martdsl.poisson.doubts import GAP, MOST_NOISE, MOST_UNBRIDGED, MOST_UNRESOLVED, NOISE, UNRESOLVED, proven_miss
 from martdsl.poisson.field import Folds, SampleField, Surface, pack, unpack
 from martdsl.poisson.galerkin import fit_galerkin, galerkin_surface
 from martdsl.poisson.graph import fit_graph
@@ -24,17 +25,6 @@ from martdsl.symbolic.outline import Floats, Outline
 
 DEFAULT_SAMPLES = {"graph": 50_000, "galerkin": 50_000, "diffusion-map": 3000}
 MOST_ENTRIES = 40_000_000  # samples times dimensions
-MOST_UNBRIDGED = 0.05
-MOST_UNRESOLVED = 0.01
-MOST_NOISE = 0.5
-NOISE = (
-    "the solution is mostly noise, so no error can be given: the samples are too few, their tails too heavy, "
-    "or their groups too far apart"
-)
-GAP = (
-    "the samples leave a gap that they cannot bridge (their graph is disconnected, or nearly so), and the solution "
-    "depends on the density there: no error can be given; take more samples, or solve on each group by itself"
-)
 
 
 class Fitted(NamedTuple):
@@ -93,8 +83,8 @@ def _solve_on(program: Program, settings: Settings, cloud: Cloud) -> tuple[Outco
     smooth, rough = ([_kernel_surface(outline, fitted.arrays, n, f) for f in range(FOLDS)] for n in ("smooth", "rough"))
     noise, departure = relative_errors(cloud.points, field.surface, smooth, rough).T
     value_error, gradient_error = np.hypot(noise, departure).tolist()
-    if not outline.eigenvalue and not fitted.doubts and noise.max() > MOST_NOISE:
-        fitted.doubts.append(NOISE)
+    if not outline.eigenvalue and not fitted.doubts:
+        fitted.doubts.extend(_later_doubts(program, cloud, unpack(fitted.arrays), noise))
     if not outline.eigenvalue and not fitted.doubts and departure[1] > max(0.2, 3 * noise[1]):
         warnings.append(f"this gain is {departure[1]:.0%} away from that of the method graph, which fits better")
     notes = {"samples": len(cloud.points), "gradient_error": None if fitted.doubts else gradient_error}
@@ -115,24 +105,15 @@ def _solve_on(program: Program, settings: Settings, cloud: Cloud) -> tuple[Outco
 
 def _fit_gain(program: Program, settings: Settings, cloud: Cloud) -> Fitted:
     """Every method's error comes from the `graph` fits."""
-    with np.errstate(all="ignore"):
-        sources = np.reshape(
-            program.host.observable(cloud.points + cloud.centre, cloud.columns), (len(cloud.points), -1)
-        )
+    sources = _observable(program, cloud, cloud.points)
     if not np.isfinite(sources).all():
         raise MartError("h is not finite at some of the samples", cloud.span, "change h, or cut down the domain")
     fits = [fit_graph(program.backend, cloud.points, source) for source in sources.T]
     arrays = pack(
         [Folds(f.basis, f.means, f.smooth.mean(axis=0)[:, None], f.smooth[..., None], f.rough[..., None]) for f in fits]
     )
-    doubts = []
-    if max(fit.unbridged for fit in fits) > MOST_UNBRIDGED:
-        doubts.append(GAP)
-    if max(fit.unresolved for fit in fits) > MOST_UNRESOLVED:
-        doubts.append(
-            "the solution is curved in more directions at once than the kernels span, so no error can be given; "
-            "with a formula for the density, use the method martingale"
-        )
+    doubts = [GAP] if max(fit.unbridged for fit in fits) > MOST_UNBRIDGED else []
+    doubts += [UNRESOLVED] if max(fit.unresolved for fit in fits) > MOST_UNRESOLVED else []
     if settings.method == "galerkin":
         arrays |= fit_galerkin(program, cloud, sources)
     elif settings.method == "diffusion-map":
@@ -140,11 +121,27 @@ def _fit_gain(program: Program, settings: Settings, cloud: Cloud) -> Fitted:
     return Fitted(arrays, doubts)
 
 
+def _observable(program: Program, cloud: Cloud, points: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        return np.reshape(program.host.observable(points + cloud.centre, cloud.columns), (len(points), -1))
+
+
+def _later_doubts(program: Program, cloud: Cloud, gain: Surface, noise: Floats) -> list[str]:
+    """Those that need the relative errors of the value and the gradient."""
+    if noise.max() > MOST_NOISE:
+        return [NOISE]
+    if cloud.columns is not None:
+        return []
+    with np.errstate(all="ignore"):
+        miss = proven_miss(cloud.points[: 2 * KEPT_SAMPLES], partial(_observable, program, cloud), gain)
+    return [UNRESOLVED] if miss > 1.5 * noise[1] else []
+
+
 def _fit_modes(program: Program, cloud: Cloud) -> Fitted:
     wanted = program.outline.eigenvalue
     assert wanted is not None
     count = wanted.modes or 1
-    basis, means, vectors, errors, smooth, rough, unbridged = fit_spectrum(program.backend, cloud, max(count - 1, 1))
+    basis, means, vectors, errors, smooth, rough, doubts = fit_spectrum(program.backend, cloud, max(count - 1, 1))
 
     def with_zero(rates: Floats) -> Floats:
         padded = np.concatenate([np.zeros_like(rates[..., :1]), rates], axis=-1)
@@ -152,7 +149,7 @@ def _fit_modes(program: Program, cloud: Cloud) -> Fitted:
 
     return Fitted(
         pack([Folds(basis, means, vectors, smooth.vectors, rough.vectors)]),
-        [GAP] if count > 1 and unbridged > MOST_UNBRIDGED else [],
+        doubts if count > 1 else [],
         as_estimate(with_zero(wanted.sign * smooth.rates.mean(axis=0)), with_zero(errors)),
         with_zero(wanted.sign * rough.rates),
     )

@@ -46,15 +46,19 @@ def candidate_frames(points: Floats, whiten: Floats, source: Floats) -> list[Flo
     return [whiten @ frame for frame in frames]
 
 
-def slow_frames(points: Floats, whiten: Floats) -> list[Floats]:
-    """Where the slowest modes lie: across non-Gaussian components, and along the widest principal axes."""
+def slow_frames(points: Floats, whiten: Floats) -> tuple[list[Floats], bool]:
+    """Where the slowest modes lie: across non-Gaussian components, and along the widest principal axes.
+
+    With them, whether one frame holds all that is not Gaussian.
+    """
     rank = whiten.shape[1]
     if rank == 1:
-        return [whiten]
+        return [whiten], True
     components, subspace = _non_gaussian((points - points.mean(axis=0)) @ whiten)
-    lines = _distinct(np.hstack([components[:, :4], np.eye(rank)[:, :2]]), closest=0.95)
+    lines = _distinct(np.hstack([components[:, :6], np.eye(rank)[:, :2]]), closest=0.95)
     joint = _nested_spans(np.hstack([subspace, np.eye(rank)]))[0 if subspace.shape[1] == 2 and rank > 3 else -1]
-    return [whiten @ frame for frame in [*np.hsplit(lines, lines.shape[1]), joint]]
+    complete = subspace.shape[1] <= MOST_JOINT and np.all(np.sum((joint.T @ components) ** 2, axis=0) > 0.9)
+    return [whiten @ frame for frame in [*np.hsplit(lines, lines.shape[1]), joint]], bool(complete)
 
 
 def _non_gaussian(white: Floats) -> tuple[Floats, Floats]:

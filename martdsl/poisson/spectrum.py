@@ -10,6 +10,7 @@ from martdsl.errors import UnsupportedError
 from martdsl.poisson.basis import Basis
 from martdsl.poisson.cloud import Cloud
 from martdsl.poisson.dictionary import complete_dictionary
+from martdsl.poisson.doubts import GAP, MOST_UNBRIDGED, UNRESOLVED
 from martdsl.poisson.frames import slow_frames, whitening
 from martdsl.poisson.graph import FRAMING_SAMPLES
 from martdsl.poisson.weak_form import FOLDS, WeakForm, assemble, jackknife_error
@@ -38,7 +39,7 @@ class Spectrum(NamedTuple):
     errors: Floats  # (K,): of the mean of `smooth.rates`
     smooth: Modes
     rough: Modes
-    unbridged: float
+    doubts: list[str]
 
 
 def fit_spectrum(backend: Backend, cloud: Cloud, count: int) -> Spectrum:
@@ -47,7 +48,8 @@ def fit_spectrum(backend: Backend, cloud: Cloud, count: int) -> Spectrum:
         raise UnsupportedError(f"samples give at most {MOST_MODES} modes", cloud.span, "ask for fewer")
     points = cloud.points
     whiten = whitening(points[:FRAMING_SAMPLES])
-    dictionary = complete_dictionary(points, whiten, slow_frames(points[:FRAMING_SAMPLES], whiten), quadratic=True)
+    frames, complete = slow_frames(points[:FRAMING_SAMPLES], whiten)
+    dictionary = complete_dictionary(points, whiten, frames, quadratic=True)
     form = assemble(backend, dictionary.basis, points, None)
 
     def modes_at(strength: float) -> Modes:
@@ -76,8 +78,9 @@ def fit_spectrum(backend: Backend, cloud: Cloud, count: int) -> Spectrum:
     vectors = vectors @ np.linalg.inv(linalg.sqrtm(vectors.T @ mass @ vectors).real)
     errors = jackknife_error(smooth.fitted) + np.abs(smooth.held_out - smooth.fitted.mean(axis=0)) / 2
     errors += np.abs(smooth.rates - rough.rates).mean(axis=0)
-    unbridged = max(form.unbridged(vector) for vector in vectors.T)
-    return Spectrum(dictionary.basis, form.means, vectors, errors, smooth, rough, unbridged)
+    doubts = [GAP] if max(form.unbridged(vector) for vector in vectors.T) > MOST_UNBRIDGED else []
+    doubts += [] if complete else [UNRESOLVED]
+    return Spectrum(dictionary.basis, form.means, vectors, errors, smooth, rough, doubts)
 
 
 def _modes(form: WeakForm, penalty: Floats, count: int) -> Modes:
