@@ -8,6 +8,7 @@ import numpy as np
 from martdsl.martingale import reports
 from martdsl.martingale.field import Solved
 from martdsl.martingale.galerkin import Rule, SlowError, draw_rules, ritz
+from martdsl.martingale.increments import Local
 from martdsl.martingale.probes import Probe, probe
 from martdsl.martingale.runs import Runs, Totals
 from martdsl.martingale.verdict import GROUPS, Measured, Tally
@@ -37,7 +38,7 @@ class Correction:
         self.tallies = {report.name: Tally() for report in self.outline.reports}
         self.tallies |= {CONSTANT: Tally()} if self.model.ergodic else {}
         self.points = reports.pointed(solved)
-        self.outputs = {key: self.model.outputs(self.theta, x[None], order) for key, (x, order) in self.points.items()}
+        self.outputs = reports.at_points(solved)
         self.slow: SlowError | None = None
         self.squares: list[Floats] = []
         self.rule: Quadrature | None = None
@@ -73,12 +74,13 @@ class Correction:
             runs.walkers[::copies] if model.ergodic else self.rng.choice(self.solved.typical, runs.lanes // copies)
         )
         starts = np.repeat(sources, copies, axis=0)
-        if first and not model.ergodic:
+        shiftable = model.domain.finite.all() and not self.outline.time
+        if first and not model.ergodic and shiftable:
             potential = model.host.local(self.theta, self.solved.typical[:1024]).potential
-            if potential.max() * model.design.time_unit > 0.1 and model.domain.finite.all():
+            if potential.max() * model.design.time_unit > 0.1:
                 runs.shift = float(potential.max()) + 0.3 / model.design.time_unit
         totals = runs.run(self.theta, starts)
-        if not runs.shift and np.mean(totals.left) > 0.02 and model.domain.finite.all():
+        if not runs.shift and np.mean(totals.left) > 0.02 and shiftable:
             runs.shift = 0.4 / model.design.time_unit
             totals = runs.run(self.theta, starts)
         if runs.shift:
@@ -130,6 +132,7 @@ class Correction:
         x = self.rng.choice(np.concatenate(self.runs.visited), 512)
         local, lifetime = model.host.local(self.theta, x), float(np.mean(totals.discounted[:, 1])) / model.design.unit
         step = self.rng.standard_normal(x.shape) / model.design.length
+        step[:, model.domain.dimension :] = 0
         energy = 2 * lifetime * np.mean(local.inputs.metric.inner(step[:, None], step[:, None]))
         step, height = step * scatter / np.sqrt(energy), np.hypot(size, scatter)
         terms = [
@@ -137,7 +140,23 @@ class Correction:
             for s in (-1, 0, 1)
         ]
         second_order = lifetime * np.mean(np.abs(terms[0] - 2 * terms[1] + terms[2]))  # twice the expected term
-        return float(second_order + 2 * height**2 / model.design.unit)
+        varying = model.host.equation.quasilinear or model.host.steers_noise
+        return float(
+            second_order + lifetime * self._control_gap(x, local) + varying * 2 * height**2 / model.design.unit
+        )
+
+    def _control_gap(self, x: Floats, local: Local) -> float:
+        """How much lower a longer search takes the Hamiltonian. Where it has no minimum, the value is not shown."""
+        host, control = self.model.host, self.outline.control
+        if control is None or (control.closed_form and not control.in_diffusion):
+            return 0.0
+        state = x, local.value, local.gradient, host.hessian(self.theta, x)[:, 0] if control.in_diffusion else None
+        usual, thorough = (host.place.module.best(*state, effort) for effort in (1, 6))
+        if control.in_diffusion and np.mean(host.place.module.is_minimum(state, usual)) < 0.99:
+            return np.inf
+        return 2 * float(
+            np.mean(np.abs(np.subtract(*(host.place.module.hamiltonian(*state, a) for a in (usual, thorough)))))
+        )
 
     def _log_target(self, x: Floats) -> Floats:
         return np.where(self.solved.reach.holds(self.model, x), self.model.log_measure(self.theta, x), -np.inf)
@@ -204,7 +223,10 @@ class Correction:
         wide: list[reports.Sample | None] = [None] * GROUPS
         few: list[reports.Sample] = []
         if self.needs_nodes and self.rule:
-            wide = [reports.sampled(solved, self.rule, 2048, self.rng) for _ in range(GROUPS)]
+            wide = [
+                reports.sampled(solved, self.rule, 8192 if model.domain.dimension < 3 else 2048, self.rng)
+                for _ in range(GROUPS)
+            ]
             few = [reports.sampled(solved, self.rule, 128, self.rng) for _ in range(GROUPS)]
         plain = [
             reports.read(solved, self.outputs, s and reports.nodes_of(solved, s), solved.eigenvalue).values
@@ -231,7 +253,9 @@ class Correction:
         for report in self.outline.reports:
             tally = self.tallies[report.name]
             change = np.abs(np.mean(tally.fine[-GROUPS:], axis=0) - np.mean([p[report.name] for p in plain], axis=0))
-            doubt = (SLOPE_DOUBT if report.order > 0 else STEP_DOUBT) + (self.slow.doubt if self.slow else 0.0)
+            doubt = (SLOPE_DOUBT if reports.order_of(solved, report) > 0 else STEP_DOUBT) + (
+                self.slow.doubt if self.slow else 0.0
+            )
             relative = self._integral_doubt() * report.uses_integrals + self._rounding()
             allowance = (
                 doubt * change + moved[report.name] + relative * np.maximum(tally.typical, np.abs(tally.fine[-1]))

@@ -9,6 +9,7 @@ from martdsl.codegen.program import Program
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.martingale.batches import with_corners
 from martdsl.martingale.design import Form
+from martdsl.martingale.evolution import EvolutionTask
 from martdsl.martingale.field import Solved
 from martdsl.martingale.model import Model
 from martdsl.martingale.modes import ModesTask
@@ -34,7 +35,8 @@ def solve(program: Program, settings: Settings, listener: Listener, resume: Outc
             size = SIZES[0]._replace(width=int(settings.options.get("width", SIZES[0].width)))
             model = Model(program, design, size, precision)
         region = with_corners(model, region, rng)
-        task: Task = (ModesTask if model.design.form == "modes" else ScalarTask)(model, region, rng)
+        kind = ModesTask if model.design.form == "modes" else EvolutionTask if program.outline.time else ScalarTask
+        task: Task = kind(model, region, rng)
         theta = earlier.theta if resume else task.begin()
         if settings.method == "deepmartnet":
             from martdsl.martingale.deepmartnet import train_as_published
@@ -49,8 +51,11 @@ def restore(program: Program, settings: Settings, outcome: Outcome) -> Solved:
 
 def _form(program: Program) -> Form:
     outline, equation = program.outline, program.outline.equation
-    if equation is None or outline.time or outline.kind == "control":
-        raise UnsupportedError(f"{outline.kind} problems are not solved yet", equation and equation.span)
+    if equation is None:
+        remedy = "solve for one entry of h at a time, or use --method graph"
+        raise UnsupportedError("this method needs one scalar unknown", outline.density and outline.density.span, remedy)
+    if outline.time:
+        return "direct"
     if outline.eigenvalue:
         if not equation.linear:
             raise UnsupportedError(
@@ -71,7 +76,13 @@ def _has_free_constant(program: Program) -> bool:
 def _precision(program: Program, settings: Settings) -> str:
     """Of the hidden layers. The problem's own functions and the normal equations are always in float64."""
     assert program.outline.equation is not None
-    single = program.backend.device == "cuda" and not program.outline.equation.quasilinear
+    control = program.outline.control
+    # A Hessian is taken by differences, which float32 would spoil.
+    single = (
+        program.backend.device == "cuda"
+        and not program.outline.equation.quasilinear
+        and not (control and control.in_diffusion)
+    )
     precision = str(settings.options.get("precision") or ("float32" if single else "float64"))
     if precision not in ("float32", "float64"):
         raise MartError(f"there is no precision {precision!r}", remedy="choose float32 or float64")

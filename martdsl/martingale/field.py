@@ -9,34 +9,16 @@ from numpy.typing import NDArray
 
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError
+from martdsl.martingale.control_network import ControlNetwork
 from martdsl.martingale.design import Design
 from martdsl.martingale.model import Model
 from martdsl.martingale.network import Size
+from martdsl.martingale.policy import simulate
+from martdsl.martingale.reach import Reach
 from martdsl.process.quantities import Gauge
 from martdsl.process.sampling import uniform
 from martdsl.results import Derivatives, Outcome
 from martdsl.symbolic.outline import Floats
-
-
-@dataclass(frozen=True, eq=False)
-class Reach:
-    """The part of an unbounded domain that training covered: a box, less its far corners."""
-
-    lower: Floats
-    upper: Floats
-    radius: float
-
-    @staticmethod
-    def of(model: Model, points: Floats, lower: Floats, upper: Floats) -> "Reach":
-        return Reach(lower.copy(), upper.copy(), 1.15 * float(_radius(model, points).max()) + 0.1)
-
-    def holds(self, model: Model, x: Floats) -> NDArray[np.bool_]:
-        return np.asarray(np.all((self.lower <= x) & (x <= self.upper), axis=1) & (_radius(model, x) <= self.radius))
-
-
-def _radius(model: Model, x: Floats) -> Floats:
-    columns = np.flatnonzero(~model.domain.finite)
-    return np.asarray(np.linalg.norm((x - model.design.centre)[:, columns] / model.design.length[columns], axis=1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +31,7 @@ class Solved:
     gauge: Gauge = field(default_factory=Gauge)
     eigenvalue: Floats | None = None
     integrals: Floats | None = None
+    policy: Floats | None = None  # the weights of `deepmartnet`'s control network
 
     def unknown(self, x: Floats, outputs: Derivatives) -> Derivatives:
         """From the network's outputs to u, before the gauge. An eigenfunction has decayed beyond its reach."""
@@ -64,6 +47,41 @@ class Solved:
         return Derivatives(value[:, modes], gradient, hessian)
 
     def at(self, points: Floats, order: int) -> Derivatives:
+        self._require_known(points)
+        with np.errstate(all="ignore"):
+            return self.gauge.apply(self.unknown(points, self.model.outputs(self.theta, points, order)))
+
+    def control(self, points: Floats) -> Floats:
+        self._require_known(points)
+        return self.controls(points)
+
+    def controls(self, x: Floats) -> Floats:
+        """Also beyond the reach of training, where a path may stray."""
+        with np.errstate(all="ignore"):
+            return self.best_control(x, self.model.outputs(self.theta, x, 1 + self.model.host.steers_noise))[0]
+
+    def best_control(self, x: Floats, outputs: Derivatives) -> tuple[Floats, ...]:
+        """The last argument of a report, if the problem has a control."""
+        if self.policy is not None:
+            return (ControlNetwork(self.model.host).control(self.policy, x),)
+        host = self.model.host.place
+        return (host.module.best(x, *self.unknown(x, outputs)),) if host.outline.control else ()
+
+    def simulate(self, start: Floats, count: int, seed: int, steps: int) -> tuple[Floats, Floats, Floats, Floats]:
+        time = self.model.program.outline.time
+        self._require_known(np.append(start[: self.model.domain.dimension], [time.start] if time else [])[None])
+        with np.errstate(all="ignore"):
+            return simulate(
+                self.model,
+                self.controls,
+                lambda x: self.model.outputs(self.theta, x, 0).value[:, 0],
+                start,
+                count,
+                seed,
+                steps,
+            )
+
+    def _require_known(self, points: Floats) -> None:
         model = self.model
         outside = model.domain.clearance(points) < -1e-6 * model.design.length[: model.domain.dimension].min()
         if outside.any():
@@ -73,8 +91,6 @@ class Solved:
                 f"point {np.argmin(held) + 1} is far outside the region that the paths cover",
                 remedy="solve again with a `start` or a `report` there",
             )
-        with np.errstate(all="ignore"):
-            return self.gauge.apply(self.unknown(points, model.outputs(self.theta, points, order)))
 
     def typical_points(self, count: int, seed: int) -> Floats:
         outline, rng = self.model.program.outline, np.random.default_rng(seed)
@@ -89,15 +105,15 @@ class Solved:
         arrays, design = self.model.design.split()
         own = {
             "weights": self.theta,
-            "reach.lower": self.reach.lower,
-            "reach.upper": self.reach.upper,
+            **{f"reach.{name}": part for name, part in self.reach._asdict().items()},
+            "policy": self.policy,
             "typical": self.typical[: max(256, 2**16 // self.typical.shape[1])][:2048],
             "scale": self.gauge.scale,
             "eigenvalue": self.eigenvalue,
             "integrals": self.integrals,
         }
         arrays |= {name: np.array(value, float, ndmin=1) for name, value in own.items() if value is not None}
-        numbers = {"radius": self.reach.radius, "level": self.level, "shift": self.gauge.shift}
+        numbers = {"level": self.level, "shift": self.gauge.shift}
         return arrays, {"design": design, "size": list(self.model.size), **{k: float(v) for k, v in numbers.items()}}
 
     @staticmethod
@@ -108,10 +124,11 @@ class Solved:
         return Solved(
             Model(program, Design.joined(arrays, notes["design"]), Size(*notes["size"]), precision),
             np.array(arrays["weights"]),
-            Reach(arrays["reach.lower"], arrays["reach.upper"], notes["radius"]),
+            Reach(*(arrays[f"reach.{name}"] for name in Reach._fields)),
             arrays["typical"],
             notes["level"],
             Gauge(arrays["scale"], notes["shift"]),
             eigenvalue if several or eigenvalue is None else eigenvalue.reshape(()),
             arrays.get("integrals"),
+            arrays.get("policy"),
         )

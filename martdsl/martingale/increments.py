@@ -35,12 +35,14 @@ class Increments:
         self.xp, self.dimension = network.xp, self.place.outline.dimension
         assert self.place.outline.equation is not None
         self.equation = self.place.outline.equation
+        control = self.place.outline.control
+        self.steers_noise = control is not None and control.in_diffusion
         self.length = self.place.put(self.design.length[: self.dimension])
 
-    def metric(self, x: Array, u: Array | None = None, du: Array | None = None) -> Metric:
+    def metric(self, x: Array, u: Array | None = None, du: Array | None = None, *control: Array) -> Metric:
         if u is None:
             u, du = self.xp.zeros_like(x[:, 0]) + self.design.offset, self.xp.zeros_like(x)
-        return Metric(self.xp, self.place.module.diffusion(x, u, du), self.dimension)
+        return Metric(self.xp, self.place.module.diffusion(x, u, du, *control), self.dimension)
 
     def read(self, x: Array) -> Inputs:
         return self.network.reader.read(x, self.metric(x))
@@ -61,8 +63,9 @@ class Increments:
         xp, module, design = self.xp, self.place.module, self.design
         inputs = inputs or self.read(x)
         jet, hidden = self.network.evaluate(theta, inputs)
-        if self.equation.quasilinear:
-            inputs = self.network.reader.read(x, self.metric(x, jet.value[:, 0], jet.gradient[:, 0]))
+        control = self.control(theta, x, jet.value[:, 0], jet.gradient[:, 0])
+        if self.equation.quasilinear or self.steers_noise:
+            inputs = self.network.reader.read(x, self.metric(x, jet.value[:, 0], jet.gradient[:, 0], *control))
             jet, hidden = self.network.evaluate(theta, inputs)
         if mix is None:
             value, gradient, second = (part[:, 0] for part in jet)
@@ -70,8 +73,8 @@ class Increments:
             value, second = xp.sum(jet.value * mix, axis=1), xp.sum(jet.curvature * mix, axis=1)
             gradient = xp.sum(jet.gradient * mix[:, :, None], axis=1)
         u = xp.ones_like(value) if design.form == "log" else value
-        residual = second + module.lower_order(x, u, gradient)
-        potential, drift = module.potential(x, u, gradient), module.drift(x, u, gradient)
+        residual = second + module.lower_order(x, u, gradient, *control)
+        potential, drift = module.potential(x, u, gradient, *control), module.drift(x, u, gradient, *control)
         spectrum = self.network.unpack(theta).spectrum / design.time_unit
         mass = self.mass(x)
         if design.form == "log":
@@ -88,8 +91,14 @@ class Increments:
             potential, drift = potential + by_value, drift + widen(xp, by_gradient, x.shape[1])
         return Local(value, gradient, residual, potential, drift, mass, jet.value, inputs, hidden)
 
+    def control(self, theta: Array, x: Array, u: Array, du: Array, effort: int = 1) -> tuple[Array, ...]:
+        """The last argument of a control problem's functions. At the best control, its own change has no effect."""
+        if self.place.outline.control is None:
+            return ()
+        return (self.place.module.best(x, u, du, self.hessian(theta, x)[:, 0] if self.steers_noise else None, effort),)
+
     def lower_order(self, theta: Array, x: Array, u: Array, du: Array) -> Array:
-        return self.place.module.lower_order(x, u, du)
+        return self.place.module.lower_order(x, u, du, *self.control(theta, x, u, du))
 
     def mass(self, x: Array) -> Array:
         if self.place.outline.eigenvalue:

@@ -41,10 +41,16 @@ class Reader:
         degree = 4 if design.form == "log" and not domain.finite.all() and dimension <= 50 else 2
         self.axes = Axes(xp, put, turn_rate, domain.periodic, degree)
         self.open_axes = Axes(xp, put, np.zeros(1), np.zeros(1))
+        if place.outline.time and dimension > 3:  # each term comes once for each power of time
+            harmonics = (harmonics - 3) * 10 // dimension
         self.harmonics = max(0, min(harmonics, BANK_BUDGET // (2 * dimension) - 1))
         self.has_additive = design.symmetry == "none" and dimension <= 2 * BANK_BUDGET
         self.harmonics = max(self.harmonics, int(not self.axes.degree))
-        self.pairs = Pairs(put, ~domain.periodic, PAIR_BUDGET) if self.has_additive else None
+        self.pairs = (
+            Pairs(put, ~domain.periodic, PAIR_BUDGET if not place.outline.time else 300 * (dimension <= 25))
+            if self.has_additive
+            else None
+        )
         self.channels = put(design.channel_matrix), put(design.channel_shift)
         self.kept, self.mean, self.spread = put(design.kept), put(design.feature_mean), put(design.feature_spread)
 
@@ -73,7 +79,9 @@ class Reader:
         found += self._polar(x, calculus)
         if outline.time:
             elapsed = self.gates.elapsed(x)
-            found += [elapsed, calculus.log(elapsed.affine(1.0, 0.02))]
+            found = [elapsed, calculus.log(elapsed.affine(1.0, 0.02)), *found]
+            if design.lift_time_data:
+                found.insert(2, generated(module, "time_data", x, calculus.metric))
         elif gates is not None and not len(design.well_centres):
             found.append(gates)
         if hasattr(module, "features"):

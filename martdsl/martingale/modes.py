@@ -8,11 +8,12 @@ import numpy as np
 
 from martdsl.errors import UnsupportedError
 from martdsl.martingale import batches
-from martdsl.martingale.field import Reach, Solved
+from martdsl.martingale.field import Solved
 from martdsl.martingale.galerkin import Ritz, Rule, draw_rules, folded_ritz, ritz
 from martdsl.martingale.increments import log_weight, weight_slope
 from martdsl.martingale.model import Model
 from martdsl.martingale.optimiser import Batch
+from martdsl.martingale.reach import Reach
 from martdsl.martingale.region import Region
 from martdsl.martingale.spectrum import SpectrumCheck
 from martdsl.martingale.verdict import Verdict, judge
@@ -183,7 +184,8 @@ class ModesTask:
 
     def solved(self, theta: Floats) -> Solved:
         everywhere = np.full(self.model.domain.dimension, np.inf)
-        return Solved(self.model, theta, Reach(-everywhere, everywhere, 1e300), self.points)
+        reach = Reach.of(self.model, self.points, -everywhere, everywhere)
+        return Solved(self.model, theta, reach._replace(radii=np.full(1, np.inf)), self.points)
 
     def verdicts(self, theta: Floats, tol: float) -> Iterator[tuple[Solved, Verdict]]:
         self._follow(theta)

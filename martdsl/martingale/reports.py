@@ -35,10 +35,25 @@ def pointed(solved: Solved) -> dict[bytes, tuple[Floats, int]]:
     outline = solved.model.program.outline
     found: dict[bytes, tuple[Floats, int]] = {}
     for quantity in (*outline.reports, outline.normalization):
-        if quantity and quantity.point is not None and quantity.order >= 0:
+        if quantity and quantity.point is not None and (order := order_of(solved, quantity)) >= 0:
             key = quantity.point.tobytes()
-            found[key] = quantity.point, max(quantity.order, found[key][1] if key in found else 0)
+            found[key] = quantity.point, max(order, found[key][1] if key in found else 0)
     return found
+
+
+def at_points(solved: Solved) -> AtPoints:
+    return {key: solved.model.outputs(solved.theta, x[None], order) for key, (x, order) in pointed(solved).items()}
+
+
+def order_of(solved: Solved, quantity: Quantity) -> int:
+    """The highest derivative of the unknown that it reads, itself or through the optimal control."""
+    return max(quantity.order, 1 + solved.model.host.steers_noise) if quantity.uses_control else quantity.order
+
+
+def _control(solved: Solved, quantity: Quantity, x: Floats, outputs: Derivatives | None) -> tuple[Floats | None, ...]:
+    if outputs is not None and quantity.uses_control:
+        return solved.best_control(x, outputs)
+    return (None,) if solved.model.program.outline.control else ()
 
 
 def has_gauge(solved: Solved) -> bool:
@@ -105,10 +120,11 @@ def read(solved: Solved, at_points: AtPoints, nodes: Nodes | None, eigenvalue: F
         condition = program.outline.normalization
         gauge = _gauge(solved, nodes, condition and unknown(condition), eigenvalue) if has_gauge(solved) else Gauge()
         integrals = integrate(program, nodes._replace(unknown=gauge.apply(nodes.unknown)), eigenvalue)
-    values = {
-        report.name: evaluate(program, report, (found := unknown(report)) and gauge.apply(found), eigenvalue, integrals)
-        for report in program.outline.reports
-    }
+    values = {}
+    for report in program.outline.reports:
+        found, x = unknown(report), np.zeros(1) if report.point is None else report.point
+        control = _control(solved, report, x[None], at_points.get(x.tobytes()))
+        values[report.name] = evaluate(program, report, found and gauge.apply(found), eigenvalue, integrals, *control)
     return Reading(values, gauge, integrals)
 
 
@@ -130,15 +146,17 @@ def typical_sizes(solved: Solved, nodes: Nodes | None) -> dict[str, float]:
     """A report's root mean square over typical points, or its value with every integrand made positive."""
     program, x, sizes = solved.model.program, solved.typical[:128], {}
     for report in program.outline.reports:
-        unknown = solved.gauge.apply(solved.unknown(x, solved.model.outputs(solved.theta, x, report.order)))
-        integrals = solved.integrals
+        outputs = solved.model.outputs(solved.theta, x, order_of(solved, report))
+        unknown, integrals = solved.gauge.apply(solved.unknown(x, outputs)), solved.integrals
         if nodes and report.uses_integrals:
             integrands = program.host.integrands(
                 nodes.x, *solved.gauge.apply(nodes.unknown), solved.eigenvalue, integrals
             )
             weights = np.where(program.outline.integrals.under_density, nodes.mass[:, None], nodes.volume[:, None])
             integrals = np.sum(weights * np.abs(integrands), axis=0)
-        values = getattr(program.host, report.function)(x, *unknown, solved.eigenvalue, integrals)
+        values = getattr(program.host, report.function)(
+            x, *unknown, solved.eigenvalue, integrals, *_control(solved, report, x, outputs)
+        )
         sizes[report.name] = float(np.nan_to_num(np.median(np.abs(values).reshape(len(x), -1).max(axis=1)), posinf=0.0))
     return sizes
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from martdsl.martingale.model import Model
+from martdsl.martingale.pilot import data_time
 from martdsl.martingale.walk import Course, Lanes, Site
 from martdsl.process.domain import FAR
 from martdsl.process.place import map_arrays
@@ -79,17 +80,47 @@ class Runs:
 
     def run(self, theta: Floats, starts: Floats, partner: Floats | None = None, coarse: bool = False) -> Totals:
         """`coarse` doubles the step, to measure its bias."""
-        parts = []
+        parts, time = [], self.model.program.outline.time
+        walk = self._timed if time else self._ergodic if self.model.ergodic else self._killed
         for first in range(0, len(starts), self.lanes):
             rows = np.minimum(np.arange(first, first + self.lanes), len(starts) - 1)
             partners = None if partner is None else partner[rows] - first
-            lanes = (self._ergodic if self.model.ergodic else self._killed)(theta, starts[rows], partners, 1 + coarse)
+            lanes = walk(theta, starts[rows], partners, 1 + coarse)
             unseen = lanes.escaped + (0 if self.model.domain.finite.all() else lanes.weight * np.abs(lanes.site.value))
             totals = Totals(
                 lanes.site.x, lanes.discounted, lanes.plain, lanes.weight, unseen * (not self.model.ergodic)
             )
             parts.append([part[: len(starts) - first] for part in totals])
         return Totals(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def towards_data(self, theta: Floats, starts: Floats, shares: Floats) -> Floats:
+        """Where paths stand after these shares of their time. The steps are long: they only say where to look."""
+        horizon, count = shares * self._time_left(starts), int(STRETCH * max(1, self.refinement // 2)) - 2
+
+        def clock(s: Floats) -> tuple[Floats, Floats]:
+            return horizon * np.minimum(s / count, 1), 0 * s
+
+        return np.asarray(self._go(theta, starts, None, clock, lambda steps, _: steps > count).site.x)
+
+    def _time_left(self, starts: Floats) -> Floats:
+        assert self.model.program.outline.time is not None
+        return np.abs(starts[:, -1] - data_time(self.model.program.outline.time)[0])
+
+    def _timed(self, theta: Floats, starts: Floats, partner: Floats | None, stride: int) -> Lanes:
+        """Runs to the time of the data, in steps that shrink there if they are rough, and adds the mismatch."""
+        design, horizon = self.model.design, self._time_left(starts)
+        stretches = np.clip(ceil(horizon.max() / design.time_unit / (2 * STRETCH * LONGEST_STEP)), 1, 6)
+        count = int(2 * STRETCH * stretches * self.refinement / stride) - 2
+        power = 1.0 if design.lift_time_data and not self.model.soft_faces else 1.6
+
+        def clock(s: Floats) -> tuple[Floats, Floats]:
+            left = np.maximum(1 - s / count, 0)
+            return horizon * (1 - left**power), horizon * power / count * left ** (power - 1) * (left > 0)
+
+        lanes = self._go(theta, starts, partner, clock, lambda steps, _: steps > count)
+        mismatch = self.model.program.host.time_data(lanes.site.x)[:, 0] - lanes.site.value
+        gained = np.outer(np.where(lanes.weight > 0, lanes.weight * mismatch, 0.0), [1, 0])
+        return lanes._replace(discounted=lanes.discounted + gained, weight=0 * lanes.weight)
 
     def _ergodic(self, theta: Floats, starts: Floats, partner: Floats | None, stride: int) -> Lanes:
         """The discount ends the sums; what it cuts off is slow, and is left to `galerkin.py`."""

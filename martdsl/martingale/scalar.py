@@ -8,11 +8,12 @@ import numpy as np
 from martdsl.errors import MartError
 from martdsl.martingale import batches
 from martdsl.martingale.correction import CONSTANT, Correction
-from martdsl.martingale.field import Reach, Solved
+from martdsl.martingale.field import Solved
 from martdsl.martingale.galerkin import energy_directions, tangents
 from martdsl.martingale.jets import Calculus
 from martdsl.martingale.model import Model
 from martdsl.martingale.optimiser import Batch
+from martdsl.martingale.reach import Reach
 from martdsl.martingale.region import Region
 from martdsl.martingale.runs import Runs
 from martdsl.martingale.verdict import Measured, Verdict, judge
@@ -106,7 +107,7 @@ class ScalarTask:
             weights[:kept] = 0.3
         if model.design.form == "log":
             # Where large terms must cancel, paths move on quickly, and a residual does less harm.
-            steepness = np.abs(model.program.host.potential(x, np.ones(len(x)), 0 * x))
+            steepness = np.abs(model.host.place.module.potential(x, np.ones(len(x)), 0 * x))
             slope = model.host.weight_slope(x)[:, None] / 2
             steepness += model.host.metric(x).inner(slope, slope)[:, 0]
             weights /= 1 + steepness / (4 * np.median(steepness[kept:]) + 4 / model.design.time_unit)
@@ -125,7 +126,10 @@ class ScalarTask:
         reach = Reach.of(
             model, np.concatenate([*self.trained, runs.walkers, self.region.anchors]), runs.lower, runs.upper
         )
-        return Solved(model, theta, reach, runs.walkers if model.design.form == "log" else self.region.typical)
+        return Solved(model, theta, reach, self.typical())
+
+    def typical(self) -> Floats:
+        return self.runs.walkers if self.model.design.form == "log" else self.region.typical
 
     def verdicts(self, theta: Floats, tol: float) -> Iterator[tuple[Solved, Verdict]]:
         """Each rests on more paths than the last."""

@@ -102,8 +102,7 @@ class SpectrumCheck:
             size = np.sum(model.outputs(solved.theta, x, 0).value ** 2, axis=1)
             return np.asarray(np.log(size) + reports.log_density(solved, x))
 
-        points = reports.pointed(solved)
-        outputs = {key: model.outputs(solved.theta, x[None], order) for key, (x, order) in points.items()}
+        outputs = reports.at_points(solved)
         rule = reports.fitted_quadrature(solved, log_target, self.rng)
         nodes = reports.nodes_of(solved, reports.sampled(solved, rule, 2**14, self.rng))
         reading = reports.read(solved, outputs, nodes, solved.eigenvalue)

@@ -14,6 +14,7 @@ from martdsl.martingale.region import Region
 from martdsl.martingale.symmetry import candidates, same, symmetric_point
 from martdsl.process.metric import Metric
 from martdsl.process.place import Place, on_host
+from martdsl.process.sampling import Surface
 from martdsl.symbolic.outline import Floats
 
 MOST_REDUCTIONS = 14
@@ -30,7 +31,7 @@ def survey(program: Program, region: Region, form: Form, rng: np.random.Generato
     design = _with_faces(host, region, design)
     design = _with_envelope(region, _with_junctions(host, region, design))
     points = region.spread_out(len(typical), rng)
-    design = _with_units(host, region, design, points)
+    design = (_with_time_units if program.outline.time else _with_units)(host, region, design, points)
     design = _with_channels(host, design, typical)
     return _with_features(host, region, design, points, rng)
 
@@ -147,9 +148,7 @@ def _with_units(host: Place, region: Region, design: Design, x: Floats) -> Desig
         if firm.any():
             offset = float(np.mean(u[firm]))
             sizes.append(float(np.std(u[firm])))
-        found = condition(host, edge.x, 0 * u + offset, 0 * edge.x, edge.normal, lines, _metric(host, edge.x, 1.0))
-        stiffness = np.abs(found.by_value) + np.linalg.norm(found.by_gradient / length, axis=1) / 3
-        sizes.append(_rms(found.residual[stiffness > 0] / stiffness[stiffness > 0]))
+        sizes.append(_boundary_miss(host, edge, 0 * u + offset, length))
     state = x, np.full(len(x), offset), np.zeros_like(x)
     metric = _metric(host, x, offset)
     rate = np.mean(np.sum(metric.diagonal() / length**2, axis=1)) / max(1.0, size**0.5 / 2)
@@ -164,6 +163,42 @@ def _with_units(host: Place, region: Region, design: Design, x: Floats) -> Desig
         source, offset = data.curvature + module.lower_order(x, data.value, data.gradient), 0.0
     unit = max([*sizes, _rms(source) / rate]) or abs(offset) or 1.0
     return replace(design, time_unit=float(1 / rate), offset=offset, unit=float(unit))
+
+
+def _with_time_units(host: Place, region: Region, design: Design, x: Floats) -> Design:
+    """The size of what the network must add to the data, or of the data themselves if it must learn them."""
+    module, outline, size, domain = host.module, host.outline, host.outline.dimension, region.domain
+    assert outline.time is not None
+    length, horizon = design.length[:size], outline.time.end - outline.time.start
+    built_in = (
+        outline.smooth_time_data and not find_landmarks(host, domain, "time_data", region.typical, length).singular[0]
+    )
+    values = module.time_data(x)[:, 0]
+    metric = _metric(host, x, float(np.mean(values)))
+    data = generated(module, "time_data", x, metric)
+    state = x, values, data.gradient[:, 0]
+    closed = np.sum(metric.diagonal() * domain.finite / length**2, axis=1)
+    rate = 1 / horizon + np.mean(closed) / max(1.0, size**0.5 / 2) + np.median(np.abs(module.potential(*state)))
+    change = np.abs(data.curvature[:, 0] * built_in + module.lower_order(*state)) / rate
+    sizes = [float(np.quantile(change[np.isfinite(change)], 0.7)), float(np.std(values))]
+    sizes[0] = (
+        min(sizes[0], 3 * sizes[1])
+        if sizes[1] and not outline.control and not np.any(module.lower_order(x, 0 * values, 0 * x))
+        else sizes[0]
+    )
+    if edge := region.edge:
+        sizes.append(_boundary_miss(host, edge, module.time_data(edge.x)[:, 0], length))
+    unit = max(sizes) or _rms(values) or 1.0
+    offset = 0.0 if built_in else float(np.mean(values))
+    return replace(design, time_unit=float(1 / rate), offset=offset, unit=float(unit), lift_time_data=bool(built_in))
+
+
+def _boundary_miss(host: Place, edge: Surface, u: Floats, length: Floats) -> float:
+    """How much a flat u must change to meet the boundary conditions."""
+    lines = lines_at(host, edge.x, SLACK * length.min())
+    found = condition(host, edge.x, u, 0 * edge.x, edge.normal, lines, _metric(host, edge.x, 1.0))
+    stiffness = np.abs(found.by_value) + np.linalg.norm(found.by_gradient / length, axis=1) / 3
+    return _rms(found.residual / stiffness)
 
 
 def _rms(values: Floats) -> float:

@@ -152,7 +152,7 @@ class Training:
         return outcome_of(solved, verdict, reason, remedy)
 
 
-def outcome_of(solved: Solved, verdict: Verdict | None, reason: str, remedy: str) -> Outcome:
+def outcome_of(solved: Solved, verdict: Verdict | None, reason: str, remedy: str = "resume the run") -> Outcome:
     arrays, notes = solved.saved()
     if verdict is None:
         return Outcome("unconverged", {}, None, arrays, notes, (f"No result yet: {reason}. To go on, {remedy}.",))

@@ -10,7 +10,6 @@ import numpy as np
 from martdsl.backend import Array, Backend, Key
 from martdsl.martingale.boundaries import MIXED, SLACK, UNREACHED, lines_at
 from martdsl.martingale.increments import Increments
-from martdsl.martingale.jets import widen
 from martdsl.process.metric import Metric
 from martdsl.process.paths import Contact, reflect
 from martdsl.process.sampling import one_hot
@@ -74,9 +73,7 @@ class Walker:
             noise = backend.normal(keys[index], (count, domain.dimension))[course.partner]
             metric = Metric(xp, site.diffusion, domain.dimension)
             move = self._mean_move(site, dt) + xp.sqrt(dt)[:, None] * metric.shock(noise, backend.cholesky)
-            end = site.x + widen(xp, move, site.x.shape[1])
-            if end.shape[1] > domain.dimension:
-                end = xp.concat([end[:, :-1], site.x[:, -1:] + site.drift[:, -1:] * dt[:, None]], axis=1)
+            end = site.x + xp.concat([move, site.drift[:, domain.dimension :] * dt[:, None]], axis=1)
             if self.adjusted or domain.has_faces:
                 uniforms = backend.uniform(keys[steps + index], (count, chances))[course.partner]
             if domain.has_faces and not self.adjusted:
@@ -84,7 +81,8 @@ class Walker:
             end = domain.moved(end, xp.zeros_like(move))
             strayed = xp.any((end < course.lower) | (end > course.upper), axis=1) & (dt > 0)
             blocked = strayed | (domain.clearance(end) <= 0)
-            reached = self._site(theta, xp.where(blocked[:, None], site.x, end))
+            held = xp.concat([site.x[:, : domain.dimension], end[:, domain.dimension :]], axis=1)
+            reached = self._site(theta, xp.where(blocked[:, None], held, end))
             if self.adjusted:
                 accepted = xp.log(uniforms[:, 0]) < self._log_ratio(site, reached, move, dt)
                 accepted = (dt == 0) | (accepted & ~blocked)
@@ -112,8 +110,12 @@ class Walker:
 
     def _mean_move(self, site: Site, dt: Array) -> Array:
         xp, move = self.xp, site.drift[:, : self.domain.dimension] * dt[:, None]
-        if self.increments.design.form != "log":
-            return move
+        if self.increments.design.form != "log":  # a stiff drift must not throw a path across the region
+            return (
+                move
+                if self.increments.equation.linear
+                else xp.minimum(xp.maximum(move, -self.increments.length), self.increments.length)
+            )
         # The drift of a ground state is unbounded at a wall.
         diagonal = Metric(xp, site.diffusion, self.domain.dimension).diagonal()
         limit = xp.where(diagonal > 0, 2 * xp.sqrt(xp.abs(diagonal) * dt[:, None]), xp.abs(move))
@@ -139,7 +141,7 @@ class Walker:
         xp, domain, increments, (end, local_time, chosen) = self.xp, self.domain, self.increments, contact
         lanes = lanes._replace(weight=lanes.weight * (1 - chosen @ self.lethal))
         if self.has_soft:
-            x, normal = domain.projected((lanes.site.x + end) / 2, chosen)
+            x, normal = domain.projected(lanes.site.x + domain.displacement(lanes.site.x, end) / 2, chosen)
             lines = chosen @ self.face_lines
             if self.has_mixed:
                 lines = lines + (chosen @ self.mixed)[:, None] * lines_at(increments.place, x, self.slack)

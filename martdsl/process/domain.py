@@ -114,6 +114,14 @@ class Domain:
             space = self.xp.where(self._periodic, self._origin + (space - self._origin) % self._period, space)
         return space if x.shape[1] == self.dimension else self.xp.concat([space, x[:, self.dimension :]], axis=1)
 
+    def displacement(self, start: Array, end: Array) -> Array:
+        """The shortest way from one to the other, round the periodic sides if need be."""
+        step, size = end - start, self.dimension
+        if not self.periodic.any():
+            return step
+        turns = self.xp.where(self._periodic, self.xp.round(step[:, :size] / self._period), 0.0)
+        return self.xp.concat([step[:, :size] - turns * self._period, step[:, size:]], axis=1)
+
     def pushed_inside(self, x: Array, margin: float = 0.0) -> Array:
         faces = self.faces(x)
         return self.moved(x, self.along_normals(faces, self.xp.clip(faces.gaps - margin, None, 0.0)))

@@ -1,12 +1,14 @@
 """Where arrays live. The same mathematics runs in NumPy for set-up work and on the backend for the heavy loops."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from martdsl.backend import Array
 from martdsl.codegen.program import Program
+from martdsl.process.control import Controlled, Loop
 from martdsl.symbolic.outline import Outline
 
 
@@ -18,11 +20,25 @@ class Place(NamedTuple):
 
 
 def on_host(program: Program) -> Place:
-    return Place(program.outline, np, program.host, np.asarray)
+    def loop(step: Callable[[Any], Any], state: Any, count: int) -> Any:
+        return reduce(lambda state, _: step(state), range(count), state)
+
+    return _with_control(Place(program.outline, np, program.host, np.asarray), loop)
 
 
 def on_device(program: Program) -> Place:
-    return Place(program.outline, program.backend.xp, program.module, program.backend.asarray)
+    backend = program.backend
+
+    def loop(step: Callable[[Any], Any], state: Any, count: int) -> Any:
+        return backend.scan(lambda state, _: step(state), state, backend.xp.arange(count))
+
+    return _with_control(Place(program.outline, backend.xp, program.module, backend.asarray), loop)
+
+
+def _with_control(place: Place, loop: Loop) -> Place:
+    if place.outline.control is None:
+        return place
+    return place._replace(module=Controlled(place.module, place.outline, place.xp, place.put, loop))
 
 
 def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -56,7 +56,7 @@ def evaluate(
     unknown: Derivatives | None = None,
     eigenvalue: Floats | None = None,
     integrals: Floats | None = None,
-    *control: Floats,
+    *control: Floats | None,
 ) -> Floats:
     """The quantity's value, given the unknown at its point as a batch of one."""
     outline = program.outline

@@ -86,6 +86,7 @@ class Quantity:
     order: int  # highest derivative of the unknown outside integrals; -1 if the unknown is not there
     uses_integrals: bool
     span: Span
+    uses_control: bool = False
 
 
 @dataclass(frozen=True)

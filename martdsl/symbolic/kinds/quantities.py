@@ -127,7 +127,8 @@ class Reporter:
             raise UnsupportedError("this needs an integral that no report has", span, remedy)
         tensor = request.tensor.substitute(self._columns)
         order = self._order(tensor)
-        quantity = Quantity(request.name, request.function, tensor.sizes, request.point, order, bool(arrays), span)
+        reads = order, bool(arrays), span, tensor.depends_on(*self.controls)
+        quantity = Quantity(request.name, request.function, tensor.sizes, request.point, *reads)
         summary = "Left side less right side." if request.function == "normalization" else f"`{request.name}`."
         return quantity, Function(request.function, self._arguments(), tensor, summary, span)
 

@@ -1,0 +1,105 @@
+"""Parabolic problems, and control over a finite horizon: time is one more input, and paths run towards the data."""
+
+import numpy as np
+
+from martdsl.martingale import batches
+from martdsl.martingale.model import Model
+from martdsl.martingale.optimiser import Batch
+from martdsl.martingale.pilot import data_time, origins
+from martdsl.martingale.region import Region, report_points
+from martdsl.martingale.scalar import ScalarTask
+from martdsl.symbolic.outline import Floats
+
+DATA_SHARE = 5  # one row in this many holds the data, if they are not built in
+DATA_WEIGHT = 2.0
+
+
+class EvolutionTask(ScalarTask):
+    def __init__(self, model: Model, region: Region, rng: np.random.Generator) -> None:
+        super().__init__(model, region, rng)
+        assert model.program.outline.time is not None
+        self.near, self.far = data_time(model.program.outline.time)
+        self.steered = not region.bounded and not model.host.equation.linear and self._drift_follows_gradient()
+        self.pool = region.typical
+
+    def _drift_follows_gradient(self) -> bool:
+        design, x = self.model.design, self.region.typical[:64]
+        u, drift = np.full(len(x), design.offset + design.unit), self.model.host.place.module.drift
+        return not np.array_equal(drift(x, u, 0 * x), drift(x, 2 * u, design.unit / design.length + 0 * x))
+
+    def batch(self, theta: Floats, count: int) -> tuple[Floats, Batch]:
+        model, region, rng = self.model, self.region, self.rng
+        if self.steered and self.rounds > 1 and (self.rounds < 6 or self.rounds % 4 == 0):
+            self._follow(theta)
+        self.rounds += 1
+        on_edge = count // batches.EDGE_SHARE if model.soft_faces else 0
+        on_data = 0 if model.design.lift_time_data else count // DATA_SHARE
+        x, weights = self._inside(count - on_edge - on_data)
+        self.trained = [*self.trained[-5:], x]
+        self.runs.trust(np.concatenate([*self.trained, self.pool[:2048], region.anchors]))
+        parts = [batches.interior(model, x, weights * self._calm(x))._replace(inertia=self._inertia(theta, x))]
+        if on_edge:
+            edge = batches.boundary(model, theta, region, on_edge, rng)
+            edge.x[:, -1] = self._times(on_edge) if region.bounded else edge.x[:, -1]
+            parts.append(edge._replace(weights=edge.weights * self._calm(edge.x)))
+        if on_data:
+            x, weights = self._inside(8 * on_data)
+            rows = np.argsort(np.abs(x[:, -1] - self.near) * (not region.bounded), kind="stable")[: 2 * on_data]
+            rows = rng.permutation(rows)[:on_data]
+            x, weights = x[rows], weights[rows] * DATA_WEIGHT / (model.design.unit * np.sqrt(on_data))
+            x[:, -1] = self.near
+            parts.append(batches.pins(model, x, model.program.host.time_data(x)[:, 0], weights))
+        return theta, batches.joined(parts)
+
+    def _calm(self, x: Floats) -> Floats:
+        """Just after rough or incompatible data, the residual is large for too short a time to matter."""
+        if self.model.design.lift_time_data and not self.model.soft_faces:
+            return np.ones(len(x))
+        return np.asarray(np.minimum(np.abs((x[:, -1] - self.near) / (self.far - self.near)) / 0.15 + 1e-3, 1) ** 0.5)
+
+    def _times(self, count: int) -> Floats:
+        return np.asarray(self.near + (self.far - self.near) * self.rng.random(count) ** self.rng.choice([1, 2], count))
+
+    def _inside(self, count: int) -> tuple[Floats, Floats]:
+        """On an unbounded domain, some points of the paths are drawn in or out from the mean path."""
+        region, rng, domain = self.region, self.rng, self.model.domain
+        if region.bounded:
+            x = region.spread_out(count, rng)
+            x[:, -1] = self._times(count)
+            return x, np.ones(count)
+        x = rng.choice(self.pool, count)
+        x[: count // 4] = rng.choice(region.typical, count // 4)
+        x = rng.permutation(x)
+        size, third, unbounded = domain.dimension, count // 3, ~domain.finite
+        wall = np.where(np.isfinite(domain.lower), domain.lower, np.nan) * np.where(unbounded, 1, np.nan)
+        space = np.where(np.isnan(wall), x[:, :size], np.log(x[:, :size] - wall))  # a half-line is stretched in its log
+        powers = np.vander((x[:, -1] - self.far) / (self.near - self.far), 3)
+        offsets = (space - powers @ np.linalg.lstsq(powers, space)[0])[:third] * unbounded
+        stretch = rng.uniform(-0.3, 1, (third, 1)) / np.sqrt(unbounded.sum())
+        moved, early = space[:third] + stretch * offsets, x[third : third + count // 8].copy()
+        moved = np.where(np.isnan(wall), moved, wall + np.exp(moved))
+        x[:third, :size] = np.where(domain.clearance(moved)[:, None] > 0, moved, x[:third, :size])
+        # Paths from one point have no breadth at first, where reports want the derivatives.
+        starts = origins(self.model.program, domain, report_points(self.model.program), len(early), rng)
+        share = 0.5 * rng.random((len(early), 1))
+        early[:, :size] = starts[:, :size] + share * (early - starts)[:, :size]
+        early[:, -1] = starts[:, -1] + share[:, 0] ** 4 * (early - starts)[:, -1]
+        rows = third + np.flatnonzero(domain.clearance(early) > 0)
+        x[rows] = early[rows - third]
+        weights, squares = np.ones(count), np.sum((offsets / offsets.std(axis=0).clip(1e-300)) ** 2, axis=1)
+        weights[:third] = np.clip(np.exp(-squares * ((1 + stretch[:, 0]) ** 2 - 1) / 10), 0.05, 1)
+        return x, weights
+
+    def _follow(self, theta: Floats) -> None:
+        """Takes the pool from the paths of the current solution, or policy."""
+        program, runs = self.model.program, self.runs
+        starts = origins(program, self.model.domain, report_points(program), runs.lanes, self.rng)
+        ends = runs.towards_data(theta, starts, self.rng.random(runs.lanes))
+        self.pool = np.concatenate([ends, self.pool[: 2 * len(ends)]]) if self.pool is not self.region.typical else ends
+
+    def first_target(self, theta: Floats, tol: float) -> float:
+        values = self.model.outputs(theta, self.pool[:256], 0).value
+        return float(15 * tol * max(np.sqrt(np.mean(values**2)) / self.model.design.unit, 0.3))
+
+    def typical(self) -> Floats:
+        return self.pool
