@@ -13,25 +13,34 @@ from martdsl.cli.common import PATH, backend_option, device_option
 @click.argument("run", type=PATH)
 @click.argument("points", type=PATH)
 @click.option("--expr", metavar="EXPR", help="Such as grad(u), or `scores` for classes. Default: the unknown or label.")
+@click.option("--errors", is_flag=True, help="From samples: the errors of the unknown and of its gradient.")
 @backend_option
 @device_option
-def evaluate(run: Path, points: Path, expr: str | None, backend: str, device: str | None) -> None:
+def evaluate(run: Path, points: Path, expr: str | None, errors: bool, backend: str, device: str | None) -> None:
     """Evaluate a saved solution at new points.
 
     RUN is a folder made by `solve --out`. POINTS is a CSV file with a column for each coordinate.
     """
+    import numpy as np
+
     from martdsl.solution.csv_output import csv_text, entry_names
     from martdsl.tables import read_table
 
+    if errors and expr:
+        raise martdsl.MartError("--errors and --expr exclude each other")
     solution = martdsl.load_solution(run, backend, device)
     table = read_table(points)
     labelled = solution.kind in ("classify", "cluster")
-    if labelled and expr == "scores":
+    name = "label" if labelled else solution.source.model.outline.unknown or "mean"
+    if errors:
+        parts = dict(zip((name, f"grad({name})"), solution.errors(table), strict=True))
+        header = [f"{entry} error" for stem, part in parts.items() for entry in entry_names(stem, part.shape[1:])]
+        values = np.hstack([part.reshape(len(table), -1) for part in parts.values()])
+    elif labelled and expr == "scores":
         values, header = solution.scores(table), list(solution.classes)
     else:
         values = solution(table) if expr is None else solution.eval(expr, table)
-        default = "label" if labelled else solution.source.model.outline.unknown or "mean"
-        header = entry_names(expr or default, values.shape[1:])
+        header = entry_names(expr or name, values.shape[1:])
     sys.stdout.writelines(csv_text(header, values.reshape(len(table), -1)))
 
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Protocol, cast
+from typing import Protocol, cast, runtime_checkable
 
 import numpy as np
 
 from martdsl.backend import Array, Backend
 from martdsl.codegen.driver import Model, build, build_exact, build_expression
 from martdsl.codegen.program import Program
-from martdsl.errors import MartError
-from martdsl.results import Field
+from martdsl.errors import MartError, UnsupportedError
+from martdsl.results import Derivatives, Field
 from martdsl.solution.record import Record
 from martdsl.solution.solvers import solver_for
 from martdsl.symbolic.outline import Floats, Quantity
@@ -25,6 +25,13 @@ class Policy(Protocol):
     def control(self, points: Floats) -> Floats: ...
 
     def simulate(self, start: Floats, count: int, seed: int, steps: int) -> tuple[Floats, Floats, Floats, Floats]: ...
+
+
+@runtime_checkable
+class HasErrors(Protocol):
+    """What a field that was fitted to samples has besides."""
+
+    def errors(self, points: Floats, order: int) -> Derivatives: ...
 
 
 class Evaluator:
@@ -53,6 +60,15 @@ class Evaluator:
 
     def controls(self, points: Floats) -> Floats:
         return _in_blocks(self.policy.control, points, 1)
+
+    def errors(self, points: Floats, order: int) -> Floats:
+        """The statistical error of the unknown (order 0) or of its gradient (order 1)."""
+        if not isinstance(field := self.field, HasErrors):
+            message = (
+                f"a {self.record.kind} problem solved by {self.record.settings.method} has no errors at new points"
+            )
+            raise UnsupportedError(message, remedy="a `report` gives a value with its error")
+        return _in_blocks(lambda block: np.asarray(field.errors(block, order)[order]), points, order)
 
     def expression(self, text: str, points: Floats) -> Floats:
         if text not in self._expressions:

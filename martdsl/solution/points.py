@@ -28,6 +28,11 @@ def space_variables(outline: Outline) -> list[Variable]:
     return [Variable("x", len(_sample_columns(outline)), False)]
 
 
+def is_scalar(outline: Outline) -> bool:
+    """Whether the domain is one scalar variable, so that a point or a gradient needs no axis of its own."""
+    return len(outline.factors) == 1 and outline.factors[0].scalar
+
+
 def time_name(outline: Outline) -> str:
     return outline.time.name if outline.time else "t"
 

@@ -16,7 +16,7 @@ from martdsl.errors import MartError
 from martdsl.results import Estimate, Status
 from martdsl.solution import display
 from martdsl.solution.evaluation import Evaluator
-from martdsl.solution.points import arrange, arrange_state
+from martdsl.solution.points import arrange, arrange_state, is_scalar
 from martdsl.solution.record import Record
 from martdsl.solution.source import Param, Source
 from martdsl.solution.storage import write_run
@@ -35,6 +35,11 @@ class Paths(NamedTuple):
     states: Floats  # (count, steps + 1, D)
     controls: Floats  # (count, steps, C)
     costs: Floats  # (count,)
+
+
+class PointErrors(NamedTuple):
+    value: Floats
+    gradient: Floats
 
 
 class Solution:
@@ -109,6 +114,15 @@ class Solution:
         rows, shape = arrange(self.source.model.outline, points, variables)
         with self.evaluating() as evaluator:
             return _shaped(evaluator.expression(expression, rows), shape)
+
+    def errors(self, points: Any = None, /, **variables: ArrayLike) -> PointErrors:
+        """For a function found from samples: the half-widths of 95% intervals around it and its gradient."""
+        self._require("errors at new points", "poisson", "eigenvalue")
+        outline = self.source.model.outline
+        rows, shape = arrange(outline, points, variables)
+        with self.evaluating() as evaluator:
+            value, gradient = (evaluator.errors(rows, order) for order in (0, 1))
+        return PointErrors(_shaped(value, shape), _shaped(gradient[..., 0] if is_scalar(outline) else gradient, shape))
 
     def scores(self, points: Any = None, /, **variables: ArrayLike) -> Any:
         """A score for each of `classes`; the label is the one with the highest."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from martdsl.errors import MartError
-from martdsl.solution.points import coordinate_names, time_name
+from martdsl.solution.points import coordinate_names, is_scalar, time_name
 from martdsl.symbolic.outline import Floats, Outline
 
 
@@ -31,4 +31,4 @@ def mean_at(outline: Outline, arrays: Mapping[str, NDArray[Any]], times: Floats)
     if times.min() < known[0] - slack or times.max() > known[-1] + slack:
         raise MartError(f"the track is known only for {time_name(outline)} from {known[0]:g} to {known[-1]:g}")
     means = np.column_stack([np.interp(times, known, mean) for mean in arrays["track_mean"].T])
-    return means[:, 0] if len(outline.factors) == 1 and outline.factors[0].scalar else means
+    return means[:, 0] if is_scalar(outline) else means

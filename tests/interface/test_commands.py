@@ -180,6 +180,17 @@ def test_eval_prints_the_entries_under_a_header(command, runs):
     np.testing.assert_allclose(table, [[0, -1], [-0.6, 0.8]], atol=0.02)
 
 
+def test_eval_gives_errors_that_cover_a_gaussians_gain(command, runs):
+    Path("points.csv").write_text("x\n0.1\n0.7\n")
+    gain, errors = (
+        pd.read_csv(io.StringIO(command("eval", runs / "poisson", "points.csv", *words).out))
+        for words in (["--expr", "grad(phi)"], ["--errors"])
+    )
+    assert list(errors.columns) == ["phi error", "grad(phi) error"]
+    assert np.all(abs(gain["grad(phi)"] - 1) < errors["grad(phi) error"])
+    assert command("eval", runs / "eigenvalue", "points.csv", "--errors").status == 2
+
+
 def test_eval_keeps_labels_inert(command, runs):
     Path("points.csv").write_text("width,length\n0,-3\n0,3\n")
     assert command("eval", runs / "classify", "points.csv").out == "label\n'=left()\n$\\right$\n"
