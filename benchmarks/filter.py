@@ -116,8 +116,9 @@ def accuracy(backend: str) -> None:
         for count in (100, 1000):
             filters: list[Callable[[Model, Floats, int], Floats]]
             filters = [partial(feedback, backend, method, count) for method in ("graph", "constant")]
+            filters += [partial(bootstrap, count), kalman]
             cells = []
-            for run in [*filters, partial(bootstrap, count), kalman]:
+            for run in filters:
                 started = time.perf_counter()
                 found = [run(model, readings, seed) for seed, readings in enumerate(tracks)]
                 squares = [np.sum((f - m) ** 2) / np.sum(v) for f, (m, v) in zip(found, posteriors, strict=True)]
@@ -141,7 +142,7 @@ def coverage(backend: str) -> None:
                 results = martdsl.load(Path(folder, "filter.mart")).solve(backend, seed=seed).results.values()
             means, variances = exact(model, readings)
             truth = np.concatenate([means[rows], (variances + means**2)[rows]])
-            misses.append(np.abs([result.value for result in results] - truth))
+            misses.append(np.abs(np.array([result.value for result in results]) - truth))
             errors.append([result.error for result in results])
         ratios = np.array(misses) / np.array(errors)
         figures = (

@@ -38,7 +38,7 @@ TABLES: dict[str, Callable[[], tuple[Floats, Labels]]] = {
 
 
 def graph_learning(points: Floats, shown: Labels) -> Labels:
-    import graphlearning
+    import graphlearning  # type: ignore[import-untyped]
 
     known = np.flatnonzero(shown >= 0)
     neighbours = graphlearning.weightmatrix.knnsearch(points, 11, method="kdtree")

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from poisson_cases import CASES, Floats, draw_case, relative_error, slides_error
 
 import martdsl
 from martdsl.backend import Backend, load_backend
+from martdsl.poisson.field import in_blocks
 from martdsl.poisson.graph import GraphFit, fit_graph
 from martdsl.poisson.weak_form import enclosing
 
@@ -34,7 +36,8 @@ def fit(backend: Backend, points: Floats, h: Floats) -> GraphFit:
 
 def gains(found: GraphFit, points: Floats, coefficients: Floats, count: int = COUNT) -> Floats:
     """(rows of coefficients, count, D), at the first samples."""
-    return np.moveaxis(found.basis.expand((points - points.mean(axis=0))[:count], coefficients.T)[1], 1, 0)
+    surface = partial(found.basis.expand, coefficients=coefficients.T)
+    return np.moveaxis(in_blocks(surface, (points - points.mean(axis=0))[:count])[1], 1, 0)
 
 
 def accuracy(backend: Backend) -> None:

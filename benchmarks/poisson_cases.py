@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse, stats
 from scipy.sparse import linalg
 
-Floats = NDArray[np.floating[Any]]
+Floats = NDArray[np.float64]
 Formula = Callable[..., Any]
 
 

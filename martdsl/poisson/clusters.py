@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
+from threadpoolctl import threadpool_limits
 
 from martdsl.poisson.neighbours import (
     Indices,
@@ -49,7 +50,8 @@ def cluster(points: Floats, count: int | None, kernel: Kernel, seed: int = 0) ->
             f"{specks} outliers are disconnected from the rest of the graph, and joined the nearest cluster"
         )
     wanted = min(count or max(CANDIDATE_COUNTS, large) + 1, len(kept))
-    rates, modes = _slowest_modes(weights[kept][:, kept], parts[kept, None] == kept_parts, wanted, seed)
+    with threadpool_limits(1):  # threads only slow down products of single vectors
+        rates, modes = _slowest_modes(weights[kept][:, kept], parts[kept, None] == kept_parts, wanted, seed)
     if count is None:
         floored = rates + 1e-3 * rates[-1] + 1e-12
         gaps = (floored[1:] / floored[:-1])[1:]
@@ -98,4 +100,5 @@ def _k_means(modes: Floats, seed: int) -> Indices:
     from sklearn.cluster import KMeans
 
     directions = modes / np.linalg.norm(modes, axis=1, keepdims=True)
-    return np.asarray(KMeans(modes.shape[1], n_init=10, random_state=seed).fit_predict(directions))
+    with threadpool_limits(1):
+        return np.asarray(KMeans(modes.shape[1], n_init=10, random_state=seed).fit_predict(directions))

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from martdsl.backend import Backend
 from martdsl.poisson.basis import Basis
@@ -33,7 +34,12 @@ class GraphFit(NamedTuple):
 
 def fit_graph(backend: Backend, points: Floats, source: Floats) -> GraphFit:
     """The points are centred and in random order."""
-    source = source - source.mean()
+    # The host's matrices are small, and its idle threads would spin against the backend's.
+    with threadpool_limits(1, "blas"):
+        return _fit(backend, points, source - source.mean())
+
+
+def _fit(backend: Backend, points: Floats, source: Floats) -> GraphFit:
     whiten = whitening(points[:FRAMING_SAMPLES])
     frames = candidate_frames(points[:FRAMING_SAMPLES], whiten, source[:FRAMING_SAMPLES])
     frames, quadratic = _screen(backend, points[:SCREENING_SAMPLES], source[:SCREENING_SAMPLES], whiten, frames)

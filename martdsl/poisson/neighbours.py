@@ -85,7 +85,8 @@ def weight_matrix(nodes: Floats, kernel: Kernel, favour_crowds: bool = False) ->
     Local bandwidths hide the density. Favouring crowded places restores it, so that a sparse bridge is cheap to cut.
     """
     count = min(kernel.neighbors, len(nodes) - 1)
-    distances, rows = (part[:, 1:] for part in nearest(nodes, nodes, count + 1))
+    distances, rows = nearest(nodes, nodes, count + 1)
+    distances, rows = distances[:, 1:], rows[:, 1:]
     reach = distances[:, -1] + 1e-300
     if kernel.power is None and favour_crowds:
         sparseness = np.log(np.maximum(reach / np.quantile(reach, 0.1), 1))
