@@ -20,6 +20,14 @@ class Bank(NamedTuple):
     bend: Array
 
 
+class Coordinates(NamedTuple):
+    """The standardised coordinates y(x), each a function of its own x. `bend` is None where all are affine."""
+
+    y: Array
+    slope: Array
+    bend: Array | None = None
+
+
 class Axes:
     """Maps each standardised coordinate to an angle, whose harmonics converge fast on any kind of axis.
 
@@ -34,20 +42,20 @@ class Axes:
     def size(self, harmonics: int) -> int:
         return 2 * harmonics + self.degree
 
-    def bank(self, y: Array, harmonics: int, length: Any = 1.0) -> Bank:
-        xp, (cosine, sine, rate, rate_slope) = self.xp, self._angle(y)
-        rate, rate_slope, zero = rate / length, rate_slope / length**2, xp.zeros_like(y)
-        rows = []
+    def bank(self, coordinates: Coordinates, harmonics: int) -> Bank:
+        xp, (y, slope, bend) = self.xp, coordinates
+        (cosine, sine, rate, rate_slope), zero, rows = self._angle(y), xp.zeros_like(y), []
         powers = [zero, zero + self.aperiodic]
         for k in range(1, self.degree + 1):
             powers.append(powers[-1] * y / k)
-            rows.append((powers[-1], powers[-2] / length, powers[-3] / length**2))
+            rows.append((powers[-1], powers[-2], powers[-3]))
         real, imaginary = cosine, sine
         for k in range(1, harmonics + 1):
             # Dividing by k keeps the high harmonics from dominating the derivatives.
             rows.append((real / k, -rate * imaginary, -k * rate**2 * real - rate_slope * imaginary))
             rows.append((imaginary / k, rate * real, -k * rate**2 * imaginary + rate_slope * real))
             real, imaginary = real * cosine - imaginary * sine, imaginary * cosine + real * sine
+        rows = [(f, df * slope, d2f * slope**2 + (0 if bend is None else df * bend)) for f, df, d2f in rows]
         return Bank(*(xp.stack(parts, axis=1) for parts in zip(*rows, strict=True)))
 
     def _angle(self, y: Array) -> tuple[Array, ...]:
@@ -80,8 +88,7 @@ class Additive(NamedTuple):
     """The bank and the pairs at a batch of points."""
 
     bank: Bank
-    y: Array
-    length: Array
+    coordinates: Coordinates
     pairs: Pairs
     metric: Metric
 
@@ -95,8 +102,11 @@ class Additive(NamedTuple):
         gradient = xp.stack([xp.sum(self.bank.slope * by_output[o], axis=1) for o in range(weights.shape[1])], axis=1)
         if pairs.count:
             forms = xp.concat([xp.zeros_like(weights[:1]), weights[size * dimension :]]).T[:, pairs.place]
-            slopes = xp.permute_dims(self.y @ forms, (1, 0, 2))
-            value, gradient = value + xp.sum(slopes * self.y[:, None], axis=2) / 2, gradient + slopes / self.length
+            y, slope, bend = self.coordinates
+            slopes = xp.permute_dims(y @ forms, (1, 0, 2))
+            value, gradient = value + xp.sum(slopes * y[:, None], axis=2) / 2, gradient + slopes * slope[:, None]
+            if bend is not None:
+                curvature = curvature + xp.sum(slopes * (bend * self.metric.diagonal())[:, None], axis=2)
             if self.metric.full:
                 curvature = curvature + self._pair_curvature() @ weights[size * dimension :]
         return Jet(value, widen(xp, gradient, width), curvature)
@@ -109,12 +119,13 @@ class Additive(NamedTuple):
         singles = xp.reshape(singles, (singles.shape[0], -1))
         if not pairs.count:
             return singles
-        half = by_value[:, None] * self.y / 2 + by_gradient / self.length
-        products = half[:, pairs.first] * self.y[:, pairs.second] + half[:, pairs.second] * self.y[:, pairs.first]
+        y, slope, bend = self.coordinates
+        half = by_value[:, None] * y / 2 + by_gradient * slope + (0 if bend is None else second * bend)
+        products = half[:, pairs.first] * y[:, pairs.second] + half[:, pairs.second] * y[:, pairs.first]
         if self.metric.full:
             products = products + by_curvature[:, None] * self._pair_curvature()
         return xp.concat([singles, products], axis=1)
 
     def _pair_curvature(self) -> Array:
-        first, second = self.pairs.first, self.pairs.second
-        return self.metric.diffusion[:, first, second] / (self.length[first] * self.length[second])
+        first, second, slope = self.pairs.first, self.pairs.second, self.coordinates.slope
+        return self.metric.diffusion[:, first, second] * slope[:, first] * slope[:, second]

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from martdsl.backend import Array
 from martdsl.errors import MartError
+from martdsl.martingale.jets import widen
 from martdsl.process.domain import Domain
 from martdsl.process.metric import Metric
 from martdsl.process.place import Place
@@ -42,7 +43,7 @@ def condition(place: Place, x: Array, u: Array, du: Array, normal: Array, lines:
     no_flux = Condition(xp.sum(conormal * du[:, :dimension], axis=1), xp.zeros_like(u), conormal)
     if not place.outline.boundaries:
         return no_flux
-    chosen, arguments = lines[:, :-1] > 0, (x, u, du, normal[:, :dimension])
+    chosen, arguments = lines[:, :-1] > 0, (x, u, du, widen(xp, normal, x.shape[1]))
     slopes = module.boundary_by_gradient(*arguments)[:, :, :dimension]
     return Condition(
         no_flux.residual + xp.sum(xp.where(chosen, module.boundary_residual(*arguments), 0.0), axis=1),

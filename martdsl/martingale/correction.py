@@ -42,10 +42,19 @@ class Correction:
         self.slow: SlowError | None = None
         self.squares: list[Floats] = []
         self.rule: Quadrature | None = None
+        self.exponent = self._cole_hopf_exponent()
+        self.costs: dict[bytes, Tally] = {key: Tally() for key in self.points}
         self.needs_nodes, self.scale_doubt, self.drift = False, 0.0, 0.0
 
     def measured(self) -> dict[str, Measured]:
-        return {name: tally.measured() for name, tally in self.tallies.items()}
+        results = {name: tally.measured() for name, tally in self.tallies.items()}
+        if self.outline.control and self.costs:
+            # The paths follow the learnt policy, so before the remainder their sum is that policy's own cost.
+            results.setdefault(
+                "policy_reward" if self.outline.control.maximise else "policy_cost",
+                next(iter(self.costs.values())).measured(),
+            )
+        return results
 
     def solution_error(self) -> float:
         if self.model.design.form == "log":
@@ -56,7 +65,8 @@ class Correction:
 
     def repeat(self) -> None:
         first = not self.squares
-        self._survey_field(first)
+        if first or self.model.ergodic or not self.outline.reports:
+            self._survey_field(first)
         if first:
             self._settle_gauge()
         if self.outline.reports:
@@ -68,12 +78,24 @@ class Correction:
         group = np.arange(len(starts)) * GROUPS // len(starts)
         return errors + self.slow.at(starts, group) if self.slow else errors
 
+    def _exponential_mean(self, errors: Floats) -> Floats:
+        """Values whose mean is log(mean(exp(γe)))/γ, which by Cole and Hopf's transform is the error exactly."""
+        if not self.exponent:
+            return errors
+        mean = (np.logaddexp.reduce(self.exponent * errors) - np.log(len(errors))) / self.exponent
+        return np.asarray(mean + np.expm1(self.exponent * (errors - mean)) / self.exponent)
+
     def _survey_field(self, first: bool) -> None:
         model, runs, copies = self.model, self.runs, 2 if self.model.ergodic else 4
         sources = (
             runs.walkers[::copies] if model.ergodic else self.rng.choice(self.solved.typical, runs.lanes // copies)
         )
         starts = np.repeat(sources, copies, axis=0)
+        if first and not model.ergodic:
+            runs.measure_stiffness(
+                self.theta,
+                np.concatenate([starts[::8], *(x[None].repeat(32, axis=0) for x, _ in self.points.values())]),
+            )
         shiftable = model.domain.finite.all() and not self.outline.time
         if first and not model.ergodic and shiftable:
             potential = model.host.local(self.theta, self.solved.typical[:1024]).potential
@@ -131,19 +153,42 @@ class Correction:
             return 0.0
         x = self.rng.choice(np.concatenate(self.runs.visited), 512)
         local, lifetime = model.host.local(self.theta, x), float(np.mean(totals.discounted[:, 1])) / model.design.unit
-        step = self.rng.standard_normal(x.shape) / model.design.length
-        step[:, model.domain.dimension :] = 0
-        energy = 2 * lifetime * np.mean(local.inputs.metric.inner(step[:, None], step[:, None]))
-        step, height = step * scatter / np.sqrt(energy), np.hypot(size, scatter)
-        terms = [
-            model.host.lower_order(self.theta, x, local.value + s * height, local.gradient + s * step)
-            for s in (-1, 0, 1)
-        ]
-        second_order = lifetime * np.mean(np.abs(terms[0] - 2 * terms[1] + terms[2]))  # twice the expected term
+        step, height = self._gradient_errors(local), np.hypot(size, scatter)
+        step *= scatter / np.sqrt(
+            2 * lifetime * np.mean(local.inputs.metric.inner(step[:, None], step[:, None])) + 1e-300
+        )
+        second_order = lifetime * np.mean(np.abs(self._second_difference(x, local, height, step)))  # twice the expected
+        if self.exponent and abs(self.exponent) * scatter < 0.5:
+            second_order /= 8  # `_exponential_mean` has it, but for the noise of the time grid
         varying = model.host.equation.quasilinear or model.host.steers_noise
         return float(
             second_order + lifetime * self._control_gap(x, local) + varying * 2 * height**2 / model.design.unit
         )
+
+    def _gradient_errors(self, local: Local) -> Floats:
+        step = self.rng.standard_normal(local.gradient.shape) / self.model.design.length
+        step[:, self.model.domain.dimension :] = 0
+        return step
+
+    def _second_difference(self, x: Floats, local: Local, height: float, step: Floats) -> Floats:
+        terms = [
+            self.model.host.lower_order(self.theta, x, local.value + s * height, local.gradient + s * step)
+            for s in (-1, 0, 1)
+        ]
+        return np.asarray(terms[0] - 2 * terms[1] + terms[2])
+
+    def _cole_hopf_exponent(self) -> float:
+        """γ if the only nonlinearity is `γ grad(u) . a grad(u)` and u itself does not occur: exp(γu) is then linear."""
+        model, x = self.model, self.solved.typical[:128]
+        if model.host.equation.linear or model.host.equation.quasilinear or model.host.steers_noise or model.ergodic:
+            return 0.0
+        local, ratios = model.host.local(self.theta, x), []
+        for size in (0.1, 10.0):
+            step = size * model.design.unit * self._gradient_errors(local)
+            energy = 2 * local.inputs.metric.inner(step[:, None], step[:, None])[:, 0]
+            ratios.append(self._second_difference(x, local, size * model.design.unit, step) / energy)
+        uniform = np.allclose(ratios, np.median(ratios), rtol=1e-4, atol=0) and not np.any(local.potential)
+        return float(np.median(ratios)) if uniform and not model.soft_faces else 0.0
 
     def _control_gap(self, x: Floats, local: Local) -> float:
         """How much lower a longer search takes the Hamiltonian. Where it has no minimum, the value is not shown."""
@@ -287,10 +332,20 @@ class Correction:
         for (key, found), first, last in zip(probes.items(), ends, ends[1:], strict=False):
             totals, outputs = Totals(*(part[first:last] for part in everything)), self.outputs[key]
             errors = self._errors(found.starts, totals)
-            jets[key] = found.corrected(outputs, errors)
+            (self.costs[key].coarse if coarse else self.costs[key].fine).extend(
+                jet.value[0, 0] for jet in found.corrected(outputs, errors)
+            )
+            jets[key] = found.corrected(outputs, self._exponential_mean(errors))
             size = max(self.spread.size, abs(float(errors.mean())))
             value = self._remainder(size, float(errors.std()), totals) + np.mean(totals.unseen)
             value += (not self.model.ergodic) * 2 * np.mean(totals.left) * self.spread.size
+            if not coarse:
+                self.costs[key].allowances.append(
+                    STEP_DOUBT * np.abs(errors.mean()) + np.mean(totals.unseen + 2 * totals.left * size)
+                )
+            if not self.model.ergodic and not coarse:
+                stiffness = self.runs.measure_stiffness(self.theta, np.concatenate(self.runs.visited[-4:]))
+                value += 0 if stiffness * self.runs.step < 1 else np.inf
             local = self.model.host.local(self.theta, found.starts[:256])
             bend = 3 * np.sqrt(np.mean(local.residual**2)) / np.mean(local.inputs.metric.diagonal())
             slope = value / self.model.design.length[: self.model.domain.dimension].min() + found.slope_doubt * bend

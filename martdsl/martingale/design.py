@@ -35,7 +35,12 @@ class Design:
     jumps: NDArray[np.bool_] = field(default_factory=_nothing)  # whether the Dirichlet data jump there
     lift_line: int = -1  # the boundary line whose data is added to the network
     lift_time_data: bool = False
+    fading: float = 0.0  # for smooth data that are not built in, the share of the horizon in which their ripples die
+    extremum: int = 0  # -1 or 1 if the data follow the least or the greatest coordinate
     cut_slopes: Floats = field(default_factory=_nothing)  # typical steepness of each level function
+    kink_widths: Floats = field(default_factory=_nothing)  # how far each kink of the data spreads over the horizon
+    layer_widths: Floats = field(default_factory=_nothing)  # the same for each face with a condition, in spreads
+    log_frame: Floats = field(default_factory=_nothing)  # (3, D): which axes are read by their log, its mean and spread
     gate_sizes: Floats = field(default_factory=lambda: np.ones(1))
 
     # The envelope: log(psi) is a log-sum-exp of wells, and log(u) = log(psi) + tilt. See `envelope.py`.

@@ -29,7 +29,7 @@ class EvolutionTask(ScalarTask):
 
     def batch(self, theta: Floats, count: int) -> tuple[Floats, Batch]:
         model, region, rng = self.model, self.region, self.rng
-        if self.steered and self.rounds > 1 and (self.rounds < 6 or self.rounds % 4 == 0):
+        if self.steered and self.rounds > 1 and (self.rounds < 4 or self.rounds % 3 == 0):
             self._follow(theta)
         self.rounds += 1
         on_edge = count // batches.EDGE_SHARE if model.soft_faces else 0
@@ -37,6 +37,9 @@ class EvolutionTask(ScalarTask):
         x, weights = self._inside(count - on_edge - on_data)
         self.trained = [*self.trained[-5:], x]
         self.runs.trust(np.concatenate([*self.trained, self.pool[:2048], region.anchors]))
+        if not region.bounded:  # where the data grow, so may the residual
+            heights = np.abs(model.program.host.time_data(x)[:, 0] - model.design.offset)
+            weights = weights / np.hypot(1, heights / (3 * np.quantile(heights, 0.8) + model.design.unit))
         parts = [batches.interior(model, x, weights * self._calm(x))._replace(inertia=self._inertia(theta, x))]
         if on_edge:
             edge = batches.boundary(model, theta, region, on_edge, rng)
@@ -94,6 +97,7 @@ class EvolutionTask(ScalarTask):
         """Takes the pool from the paths of the current solution, or policy."""
         program, runs = self.model.program, self.runs
         starts = origins(program, self.model.domain, report_points(program), runs.lanes, self.rng)
+        runs.measure_stiffness(theta, np.concatenate([self.pool[:512], starts[:128]]))
         ends = runs.towards_data(theta, starts, self.rng.random(runs.lanes))
         self.pool = np.concatenate([ends, self.pool[: 2 * len(ends)]]) if self.pool is not self.region.typical else ends
 

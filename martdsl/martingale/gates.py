@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from martdsl.backend import Array
+from martdsl.martingale.boundaries import UNREACHED
 from martdsl.martingale.design import Design
 from martdsl.martingale.jets import Calculus, Jet, generated, widen
 from martdsl.process.domain import Domain
@@ -47,6 +48,7 @@ class Gates:
         widths = LAYER_WIDTHS if design.form == "direct" or not len(design.well_centres) else LAYER_WIDTHS[:1]
         self.widths, self.cut_slopes = put(np.array(widths)), put(design.cut_slopes)
         self.sizes, self.centre = put(design.gate_sizes), put(design.centre[:dimension])
+        self.layer_widths = put(design.layer_widths)
         self.wells = put(design.well_centres), put(design.well_stiffness)
         self.tilt_terms = put(design.tilt_slope), put(design.tilt_stiffness)
 
@@ -55,7 +57,7 @@ class Gates:
         if self.design.form == "log":
             return None
         if self.place.outline.time:
-            return self._time_powers(x, calculus)
+            return calculus.join([self._time_powers(x, calculus), *self.layers(x, calculus)]).affine(1 / self.sizes)
         exponent = self._log_layers(x, calculus, self.widths)
         if len(self.design.well_centres):
             log_psi = self.log_envelope(x, calculus)
@@ -122,6 +124,25 @@ class Gates:
         value, zero = elapsed.value, elapsed.curvature
         powers = range(first, first + TIME_POWERS)
         return calculus.join([calculus.chain(elapsed, value**k, k * value ** max(k - 1, 0), zero) for k in powers])
+
+    def layers(self, x: Array, calculus: Calculus) -> list[Jet]:
+        """How a jump and a kink at the boundary spread inwards with time, summed over the faces."""
+        if not len(self.design.layer_widths):
+            return []
+        faces = np.flatnonzero(self.design.face_line != UNREACHED)
+        gaps = calculus.join([self.level(int(face), x, calculus) for face in faces])
+        return [calculus.total(jet) for jet in self.blurred(gaps.affine(-1 / self.layer_widths), x, calculus)]
+
+    def blurred(self, levels: Jet, x: Array, calculus: Calculus) -> list[Jet]:
+        """`max(level, 0)` and its slope, blurred as by the heat equation. The blur is 1 at the end of the horizon."""
+        root = calculus.power(self.elapsed(x).affine(1.0, 1e-6), 0.5)
+        scaled = calculus.times(levels, calculus.power(root, -1.0))
+        z = scaled.value
+        step, bump = (1 + self.place.erf(z / 2**0.5)) / 2, self.place.xp.exp(-(z**2) / 2) / (2 * pi) ** 0.5
+        return [
+            calculus.times(calculus.chain(scaled, z * step + bump, step, bump), root),
+            calculus.chain(scaled, step, bump, -z * bump),
+        ]
 
     def elapsed(self, x: Array) -> Jet:
         """The distance in time from the data, as a share of the horizon."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from martdsl.backend import Array
-from martdsl.martingale.bank import Additive, Axes, Pairs
+from martdsl.martingale.bank import Additive, Axes, Coordinates, Pairs
 from martdsl.martingale.design import Design
 from martdsl.martingale.gates import Corner, Gates, joined_level
 from martdsl.martingale.jets import Calculus, Jet, generated, widen
@@ -51,6 +51,8 @@ class Reader:
             if self.has_additive
             else None
         )
+        self.log_frame, self.kink_widths = put(design.log_frame), put(design.kink_widths)
+        self.blurs = put(np.array([0.2, 0.45, 0.9]))
         self.channels = put(design.channel_matrix), put(design.channel_shift)
         self.kept, self.mean, self.spread = put(design.kept), put(design.feature_mean), put(design.feature_spread)
 
@@ -68,8 +70,8 @@ class Reader:
             features = _bounded(features, calculus)
         gram = metric.times(features.gradient) @ features.gradient[..., : metric.space].mT
         if self.pairs:
-            y = self._standardised(x)
-            additive = Additive(self.axes.bank(y, self.harmonics, self.length), y, self.length, self.pairs, metric)
+            coordinates = self._coordinates(x)
+            additive = Additive(self.axes.bank(coordinates, self.harmonics), coordinates, self.pairs, metric)
         return Inputs(metric, features, gram, gates, self.gates.lift(x, calculus), additive)
 
     def candidates(self, x: Array, calculus: Calculus, gates: Jet | None) -> Jet:
@@ -77,11 +79,12 @@ class Reader:
         outline, module, design = self.place.outline, self.place.module, self.design
         found = [] if "rotation" in design.symmetry else self._by_coordinate(x, calculus)
         found += self._polar(x, calculus)
+        if hasattr(module, "kinks"):
+            found = self._kinks(x, calculus) + found
         if outline.time:
             elapsed = self.gates.elapsed(x)
             found = [elapsed, calculus.log(elapsed.affine(1.0, 0.02)), *found]
-            if design.lift_time_data:
-                found.insert(2, generated(module, "time_data", x, calculus.metric))
+            found[2:2] = self._from_data(x, elapsed, calculus) + self.gates.layers(x, calculus)
         elif gates is not None and not len(design.well_centres):
             found.append(gates)
         if hasattr(module, "features"):
@@ -93,13 +96,63 @@ class Reader:
             found += [log_psi, self.gates.envelope_radius(log_psi, calculus)]
         return calculus.join(found + self._channel_sums(x, calculus))
 
-    def _standardised(self, x: Array) -> Array:
-        return (x[:, : self.domain.dimension] - self.centre) / self.length
+    def _coordinates(self, x: Array) -> Coordinates:
+        xp, space = self.place.xp, x[:, : self.domain.dimension]
+        affine = Coordinates((space - self.centre) / self.length, 1 / self.length[None])
+        if not len(self.design.log_frame):
+            return affine
+        chosen, mean, spread = self.log_frame[0] > 0, self.log_frame[1], self.log_frame[2]
+        gap = xp.maximum(xp.where(chosen, space - self.domain.floor, 1.0), 1e-12 * self.length)
+        return Coordinates(
+            xp.where(chosen, (xp.log(gap) - mean) / spread, affine.y),
+            xp.where(chosen, 1 / (gap * spread), affine.slope),
+            xp.where(chosen, -1 / (gap**2 * spread), 0.0),
+        )
+
+    def _from_data(self, x: Array, elapsed: Jet, calculus: Calculus) -> list[Jet]:
+        design = self.design
+        if design.extremum:
+            return [self._soft_extremum(x, elapsed, calculus)]
+        if not design.lift_time_data and not design.fading:
+            return []
+        data = generated(self.place.module, "time_data", x, calculus.metric).affine(1.0, -design.offset)
+        if design.lift_time_data:
+            return [data]
+        return [calculus.times(data, calculus.exp(elapsed.affine(-rate / design.fading))) for rate in (1.0, 0.25)]
+
+    def _soft_extremum(self, x: Array, elapsed: Jet, calculus: Calculus) -> Jet:
+        """The least or greatest coordinate, blurred by a few widths that grow like the root of the time."""
+        xp, metric, (y, slope, bend) = self.place.xp, calculus.metric, self._coordinates(x)
+        time = elapsed.value + 1e-5
+        width = self.design.extremum * self.blurs * xp.sqrt(time)
+        top = self.design.extremum * xp.max(self.design.extremum * y, axis=1, keepdims=True)
+        shares = xp.exp((y - top)[:, None] / width[..., None])
+        total = xp.sum(shares, axis=2)
+        shares, value = shares / total[..., None], top + width * xp.log(total)
+        gradient = shares * slope[:, None]
+        bends = (shares @ (metric.diagonal() * slope**2 + 0 * y)[..., None])[..., 0] - metric.inner(gradient, gradient)
+        curvature = bends / width + (0 if bend is None else (shares @ (metric.diagonal() * bend)[..., None])[..., 0])
+        by_time = (value - (shares @ y[..., None])[..., 0]) / (2 * time) * elapsed.gradient[:, :, -1]
+        return Jet(value, xp.concat([gradient, by_time[..., None]], axis=2), curvature)
+
+    def _kinks(self, x: Array, calculus: Calculus) -> list[Jet]:
+        """A kink of the data is smoothed as by the heat equation; one of the equation passes to higher derivatives."""
+        xp, kinks, found = self.place.xp, generated(self.place.module, "kinks", x, calculus.metric), []
+        if not len(self.design.kink_widths):
+            for side in (kinks, kinks.affine(-1.0)):
+                depth, on = xp.clip(side.value, 0.0, None), xp.astype(side.value > 0, x.dtype)
+                found.append(calculus.chain(side, depth**2, 2 * depth, 2 * on))
+                found.append(calculus.chain(side, depth**3, 3 * depth**2, 6 * depth))
+            return found
+        widths = (breadth * self.kink_widths for breadth in (1.0, 1.4))
+        return [jet for width in widths for jet in self.gates.blurred(kinks.affine(1 / width), x, calculus)]
 
     def _by_coordinate(self, x: Array, calculus: Calculus) -> list[Jet]:
         xp, dimension, found = self.place.xp, self.domain.dimension, []
         symmetric = self.design.symmetry == "permutation"
-        bank = self.axes.bank(self._standardised(x), 4 if symmetric else 1, self.length)
+        bank = self.axes.bank(
+            self._coordinates(x), (0 if self.design.extremum else 6 if self.design.fading else 4) if symmetric else 1
+        )
         if not symmetric and dimension <= MOST_COORDINATES:
             turn = self.axes.degree
             for row, wanted in (
@@ -120,7 +173,7 @@ class Reader:
 
     def _dot_products(self, x: Array, calculus: Calculus) -> list[Jet]:
         """The invariants of the rotations that leave the problem as it is."""
-        xp, domain, metric, y = self.place.xp, self.domain, calculus.metric, self._standardised(x)
+        xp, domain, metric, y = self.place.xp, self.domain, calculus.metric, self._coordinates(x).y
         blocks = domain.columns if self.design.symmetry == "joint rotation" else [slice(0, domain.dimension)]
         found = []
         for first, second in combinations_with_replacement(blocks, 2):
@@ -135,7 +188,7 @@ class Reader:
         xp, (matrix, shift), found = self.place.xp, self.channels, []
         for start, stop in pairwise([0, *map(int, self.design.channel_ends)]):
             rows = matrix[start:stop]
-            bank = self.open_axes.bank(x[:, : self.domain.dimension] @ rows.T + shift[start:stop], 3)
+            bank = self.open_axes.bank(Coordinates(x[:, : self.domain.dimension] @ rows.T + shift[start:stop], 1.0), 3)
             curvature = xp.sum(bank.bend * calculus.metric.inner(rows[None], rows[None])[:, None], axis=2)
             found.append(Jet(xp.sum(bank.value, axis=2), widen(xp, bank.slope @ rows, x.shape[1]), curvature))
         return found

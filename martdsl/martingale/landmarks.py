@@ -12,13 +12,14 @@ from martdsl.symbolic.outline import Floats
 
 class Landmarks(NamedTuple):
     points: Floats
-    singular: NDArray[np.bool_]  # for each function, whether its gradient blows up inside the domain
+    singular: NDArray[np.bool_]  # for each function, whether its gradient blows up in the domain or on its boundary
+    singular_inside: NDArray[np.bool_]
 
 
 def find_landmarks(place: Place, domain: Domain, name: str, points: Floats, length: Floats) -> Landmarks:
     """Climbs and descends each column of a generated function from its most extreme samples."""
     if not hasattr(place.module, name):
-        return Landmarks(points[:0], np.zeros(0, bool))
+        return Landmarks(points[:0], np.zeros(0, bool), np.zeros(0, bool))
     function, gradient = getattr(place.module, name), getattr(place.module, f"{name}_gradient")
     points, size = points[:1024], domain.dimension
     values = function(points)
@@ -43,5 +44,6 @@ def find_landmarks(place: Place, domain: Domain, name: str, points: Floats, leng
         for side in np.outer([1, -1], np.cos(np.arange(size)))
     ]
     peaked = best - np.maximum(*beside) > 1e-6 * np.ptp(values, axis=0)[column]  # not on a plateau
-    interior = settled & peaked & (domain.clearance(x) > 1e-3 * length.min())
-    return Landmarks(x[interior], blown.reshape(2, -1).any(axis=0) | ~np.isfinite(values).all(axis=0))
+    inside, undefined = domain.clearance(x) > 1e-3 * length.min(), ~np.isfinite(values).all(axis=0)
+    singular = (flags.reshape(2, -1).any(axis=0) | undefined for flags in (blown, blown & inside))
+    return Landmarks(x[settled & peaked & inside], *singular)

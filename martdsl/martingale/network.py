@@ -11,6 +11,7 @@ import numpy as np
 
 from martdsl.backend import Array
 from martdsl.martingale.design import Design
+from martdsl.martingale.gates import TIME_POWERS
 from martdsl.martingale.inputs import Inputs, Reader
 from martdsl.martingale.jets import Calculus, Jet
 from martdsl.process.place import Place
@@ -60,7 +61,7 @@ class Network:
         self.reader, self.dtype = Reader(place, design, size.harmonics), getattr(place.xp, precision)
         features, width, modes = len(design.kept), size.width, design.outputs
         self.gate_count = len(design.gate_sizes)
-        self.additive_gates = self.gate_count if place.outline.time else 1
+        self.additive_gates = TIME_POWERS if place.outline.time else 1
         self.shapes = Weights(
             (features + 1, width),
             (width + 1, width),

@@ -15,7 +15,8 @@ from martdsl.symbolic.outline import Floats
 
 STRETCH = 16  # steps between looks at the paths
 FIRST_STEP, LONGEST_STEP, GROWTH = 0.004, 0.2, 0.04  # in units of the design's time
-MOST_STEPS = 224
+MOST_STEPS, MOST_STRETCHES = 224, 40
+STIFF_STEP = 0.4  # the longest step, in units of the time in which the drift changes
 
 
 class Totals(NamedTuple):
@@ -34,6 +35,7 @@ class Runs:
         self.visited: list[Floats] = []
         self.shift, self.refinement, self.boldness = 0.0, 1.0, 1.0
         self.lower, self.upper = np.full(points.shape[1], -FAR), np.full(points.shape[1], FAR)
+        self.stiffness = self.step = 0.0
         self.fast = self.slow = 1 / model.design.time_unit
 
     def trust(self, points: Floats) -> None:
@@ -42,6 +44,23 @@ class Runs:
         lower, upper = points[:, unbounded].min(axis=0), points[:, unbounded].max(axis=0)
         margin = 0.1 * (upper - lower) * (1 + np.log(len(unbounded) + 1))
         self.lower[unbounded], self.upper[unbounded] = lower - margin, upper + margin
+        if len(frame := self.model.design.log_frame):
+            axes = np.flatnonzero(frame[0])
+            wall, factor = self.model.domain.lower[axes], np.exp(frame[2, axes] * (1 + np.log(len(axes))))
+            self.lower[axes] = wall + (points[:, axes].min(axis=0) - wall) / factor
+            self.upper[axes] = wall + (points[:, axes].max(axis=0) - wall) * factor
+
+    def measure_stiffness(self, theta: Floats, points: Floats) -> float:
+        """The rate at which the drift draws neighbouring paths together or apart. Euler's steps must be shorter."""
+        model, size = self.model, self.model.domain.dimension
+        x = self.rng.choice(points, 256)
+        step = 1e-3 * model.design.length[:size] * self.rng.standard_normal((len(x), size))
+        here, there = (model.host.local(theta, y).drift[:, :size] for y in (x, model.domain.moved(x, step)))
+        rates = np.linalg.norm((there - here) / model.design.length[:size], axis=1) / np.linalg.norm(
+            step / model.design.length[:size], axis=1
+        )
+        self.stiffness = float(np.quantile(np.nan_to_num(rates), 0.9))
+        return self.stiffness
 
     def stir(self, theta: Floats, stretches: int = 1) -> None:
         """Moves the walkers on, and adapts their step."""
@@ -95,7 +114,8 @@ class Runs:
 
     def towards_data(self, theta: Floats, starts: Floats, shares: Floats) -> Floats:
         """Where paths stand after these shares of their time. The steps are long: they only say where to look."""
-        horizon, count = shares * self._time_left(starts), int(STRETCH * max(1, self.refinement // 2)) - 2
+        horizon = shares * self._time_left(starts)
+        count = STRETCH * int(np.clip(ceil(horizon.max() * self.stiffness / STRETCH), 1, 32)) - 2
 
         def clock(s: Floats) -> tuple[Floats, Floats]:
             return horizon * np.minimum(s / count, 1), 0 * s
@@ -110,8 +130,12 @@ class Runs:
         """Runs to the time of the data, in steps that shrink there if they are rough, and adds the mismatch."""
         design, horizon = self.model.design, self._time_left(starts)
         stretches = np.clip(ceil(horizon.max() / design.time_unit / (2 * STRETCH * LONGEST_STEP)), 1, 6)
+        stretches = max(
+            stretches, min(ceil(horizon.max() * self.stiffness / (2 * STRETCH * STIFF_STEP)), MOST_STRETCHES)
+        )
         count = int(2 * STRETCH * stretches * self.refinement / stride) - 2
-        power = 1.0 if design.lift_time_data and not self.model.soft_faces else 1.6
+        self.step = float(horizon.max() / count)
+        power = 1.0 if design.lift_time_data and not self.model.soft_faces else 2.0 if design.fading else 1.6
 
         def clock(s: Floats) -> tuple[Floats, Floats]:
             left = np.maximum(1 - s / count, 0)
@@ -134,6 +158,8 @@ class Runs:
     def _killed(self, theta: Floats, starts: Floats, partner: Floats | None, stride: int) -> Lanes:
         """The steps grow from short ones, which see the start's neighbourhood, to a limit."""
         unit = min(self.model.design.time_unit, 1 / self.shift if self.shift else np.inf)
+        unit = min(unit, STIFF_STEP / LONGEST_STEP / (self.stiffness + 1e-300))
+        self.step = LONGEST_STEP * unit * stride / self.refinement
         pace, ratio = stride / self.refinement, FIRST_STEP / LONGEST_STEP
 
         def clock(s: Floats) -> tuple[Floats, Floats]:

@@ -10,6 +10,7 @@ from martdsl.martingale.design import Design, Form
 from martdsl.martingale.inputs import MOST_COORDINATES, Reader
 from martdsl.martingale.jets import Calculus, generated
 from martdsl.martingale.landmarks import find_landmarks
+from martdsl.martingale.pilot import data_time
 from martdsl.martingale.region import Region
 from martdsl.martingale.symmetry import candidates, same, symmetric_point
 from martdsl.process.metric import Metric
@@ -18,7 +19,7 @@ from martdsl.process.sampling import Surface
 from martdsl.symbolic.outline import Floats
 
 MOST_REDUCTIONS = 14
-MOST_JUNCTIONS = 4
+MOST_JUNCTIONS, MOST_LAYERS = 4, 24
 
 
 def survey(program: Program, region: Region, form: Form, rng: np.random.Generator) -> Design:
@@ -30,9 +31,14 @@ def survey(program: Program, region: Region, form: Form, rng: np.random.Generato
         design = replace(design, cut_slopes=np.linalg.norm(host.module.cuts_gradient(typical), axis=2).mean(axis=0))
     design = _with_faces(host, region, design)
     design = _with_envelope(region, _with_junctions(host, region, design))
-    points = region.spread_out(len(typical), rng)
+    points = typical if program.outline.time and not region.bounded else region.spread_out(len(typical), rng)
     design = (_with_time_units if program.outline.time else _with_units)(host, region, design, points)
-    design = _with_channels(host, design, typical)
+    if design.extremum:  # the blurred extremum needs all the coordinates on one scale
+        size = domain.dimension
+        centre[:size], length[:size] = centre[:size].mean(), length[:size].mean()
+    design = _with_channels(
+        host, _with_log_axes(host, region, _with_layers(host, region, _with_kinks(host, design, typical))), typical
+    )
     return _with_features(host, region, design, points, rng)
 
 
@@ -171,16 +177,24 @@ def _with_time_units(host: Place, region: Region, design: Design, x: Floats) -> 
     assert outline.time is not None
     length, horizon = design.length[:size], outline.time.end - outline.time.start
     built_in = (
-        outline.smooth_time_data and not find_landmarks(host, domain, "time_data", region.typical, length).singular[0]
+        outline.smooth_time_data
+        and not find_landmarks(host, domain, "time_data", region.typical, length).singular_inside[0]
     )
     values = module.time_data(x)[:, 0]
     metric = _metric(host, x, float(np.mean(values)))
     data = generated(module, "time_data", x, metric)
-    state = x, values, data.gradient[:, 0]
+    state, extremum, fading = (x, values, data.gradient[:, 0]), _extremum(x, data.gradient[:, 0, :size]), 0.0
+    last = np.argsort(np.abs(x[:, -1] - data_time(outline.time)[0]))[: len(x) // 8]
+    if (
+        built_in
+        and not domain.finite.any()
+        and _spread(data.curvature[last]) * horizon > 10 * _spread(values[last]) > 0
+    ):
+        built_in, fading = False, _spread(values[last]) / _spread(data.curvature[last]) / horizon
     closed = np.sum(metric.diagonal() * domain.finite / length**2, axis=1)
     rate = 1 / horizon + np.mean(closed) / max(1.0, size**0.5 / 2) + np.median(np.abs(module.potential(*state)))
     change = np.abs(data.curvature[:, 0] * built_in + module.lower_order(*state)) / rate
-    sizes = [float(np.quantile(change[np.isfinite(change)], 0.7)), float(np.std(values))]
+    sizes = [float(np.quantile(change[np.isfinite(change)], 0.7)), _spread(values) or float(np.std(values))]
     sizes[0] = (
         min(sizes[0], 3 * sizes[1])
         if sizes[1] and not outline.control and not np.any(module.lower_order(x, 0 * values, 0 * x))
@@ -190,7 +204,30 @@ def _with_time_units(host: Place, region: Region, design: Design, x: Floats) -> 
         sizes.append(_boundary_miss(host, edge, module.time_data(edge.x)[:, 0], length))
     unit = max(sizes) or _rms(values) or 1.0
     offset = 0.0 if built_in else float(np.mean(values))
-    return replace(design, time_unit=float(1 / rate), offset=offset, unit=float(unit), lift_time_data=bool(built_in))
+    return replace(
+        design,
+        time_unit=float(1 / rate),
+        offset=offset,
+        unit=float(unit),
+        lift_time_data=bool(built_in),
+        fading=fading,
+        extremum=extremum,
+    )
+
+
+def _spread(values: Floats) -> float:
+    """A standard deviation that heavy tails do not inflate."""
+    return float(np.ptp(np.quantile(values, [0.16, 0.84])) / 2)
+
+
+def _extremum(x: Floats, slopes: Floats) -> int:
+    """Data that follow one coordinate at a time, always the least or always the greatest."""
+    single, size = np.count_nonzero(slopes, axis=1) == 1, slopes.shape[1]
+    if size > 1 and np.mean(single) > 0.05:
+        for sign in (-1, 1):
+            if np.mean(np.argmax(np.abs(slopes[single]), axis=1) == np.argmax(sign * x[single, :size], axis=1)) > 0.9:
+                return sign
+    return 0
 
 
 def _boundary_miss(host: Place, edge: Surface, u: Floats, length: Floats) -> float:
@@ -204,6 +241,44 @@ def _boundary_miss(host: Place, edge: Surface, u: Floats, length: Floats) -> flo
 def _rms(values: Floats) -> float:
     values = values[np.isfinite(values)]
     return float(np.sqrt(np.mean(values**2))) if len(values) else 0.0
+
+
+def _with_kinks(host: Place, design: Design, x: Floats) -> Design:
+    time = host.outline.time
+    if time is None or design.lift_time_data or not hasattr(host.module, "kinks"):
+        return design
+    slopes, levels = host.module.kinks_gradient(x), np.abs(host.module.kinks(x))
+    near = levels <= np.quantile(levels, 0.1, axis=0)
+    rates = np.mean(_metric(host, x, design.offset).inner(slopes, slopes), axis=0, where=near)
+    return replace(
+        design, kink_widths=np.maximum(np.sqrt(2 * rates * (time.end - time.start)), 1e-3 * levels.mean(axis=0))
+    )
+
+
+def _with_layers(host: Place, region: Region, design: Design) -> Design:
+    """Data that do not meet a boundary condition start a layer at that face."""
+    time, edge, faces = host.outline.time, region.edge, np.flatnonzero(design.face_line != UNREACHED)
+    if time is None or edge is None or not 0 < len(faces) <= MOST_LAYERS:
+        return design
+    across = _metric(host, edge.x, design.offset).inner(edge.normal[:, None], edge.normal[:, None])[:, 0]
+    across = across / np.sum((edge.normal * design.length[: region.domain.dimension]) ** 2, axis=1)
+    widths = np.sqrt([2 * (time.end - time.start) * across[edge.face == face].mean() for face in faces])
+    return replace(design, layer_widths=widths) if np.all(widths > 0) else design
+
+
+def _with_log_axes(host: Place, region: Region, design: Design) -> Design:
+    """Where the noise shrinks with the distance from a wall, as a price's does, the logarithm is the natural axis."""
+    domain, x = region.domain, region.typical[:2048]
+    half_line = np.isfinite(domain.lower) & ~domain.finite
+    gaps, closer = np.where(half_line, x[:, : domain.dimension] - domain.lower, 1.0), x[:64].copy()
+    closer[:, : domain.dimension] -= 0.99 * gaps[:64] * half_line
+    far, near = (np.mean(_metric(host, y, design.offset).diagonal() + 0 * gaps[:64], axis=0) for y in (x[:64], closer))
+    chosen, logs = half_line & (near < 1e-3 * far), np.log(gaps)
+    if not chosen.any():
+        return design
+    axis = None if design.symmetry == "permutation" or design.extremum else 0
+    frame = np.broadcast_arrays(1.0 * chosen, logs.mean(axis=axis), np.where(chosen, logs.std(axis=axis), 1.0))
+    return replace(design, log_frame=np.array(frame))
 
 
 def _with_channels(host: Place, design: Design, x: Floats) -> Design:
@@ -247,7 +322,11 @@ def _with_features(host: Place, region: Region, design: Design, x: Floats, rng: 
     for turn in candidates(region.domain, rng).get(design.symmetry, []):
         turned = offered(design.centre + turn(x[:64] - design.centre))
         usable &= [same([a], [b]) for a, b in zip(values[:64].T, turned.T, strict=True)]
-    most = MOST_REDUCTIONS + (size if design.symmetry == "none" and size <= MOST_COORDINATES else 0)
+    most = (
+        MOST_REDUCTIONS
+        + 4 * hasattr(host.module, "kinks")
+        + (size if design.symmetry == "none" and size <= MOST_COORDINATES else 0)
+    )
     kept, basis = [], np.zeros((len(x), 0))
     for column in np.flatnonzero(usable):
         rest = standard[:, column] - basis @ (basis.T @ standard[:, column])

@@ -60,7 +60,7 @@ class Training:
         """Every choice but the deadline rests on counts, so that a seed fixes the numbers."""
         tol = self.settings.tol or DEFAULT_TOLERANCE
         target, checked, checked_at, saved_at = np.inf, False, 0, time.monotonic()
-        if self._already_solved(tol) and self._check(tol, 1.5).excess <= 1:
+        if self._already_solved(tol) and self._check(tol, 2).excess <= 1:
             return self.outcome()
         while True:
             residual = self._round()
@@ -74,8 +74,8 @@ class Training:
             ready = residual < target and since > 1
             if not (ready or stalled or late):
                 continue
-            if late or ready or not larger or residual < (5 if checked else 30) * target:
-                verdict = self._check(tol, 1.5 if ready else 3.0 if larger else 6.0)
+            if late or ready or not larger or not checked or residual < 5 * target:
+                verdict = self._check(tol, 2 if ready else 16 if larger else 256)
                 checked = True
                 if verdict.excess <= 1:
                     return self.outcome()
@@ -122,8 +122,8 @@ class Training:
         self.task.adopt(model)
         self.losses = []
 
-    def _check(self, tol: float, reach: float) -> Verdict:
-        """Adds paths for as long as they can bring an excess below `reach` within the tolerance."""
+    def _check(self, tol: float, most_repeats: int) -> Verdict:
+        """Adds paths for as long as they are expected to meet the tolerance within so many repeats."""
         self.listener(Progress("checking"))
         started = time.monotonic()
         for repeats, (solved, verdict) in enumerate(self.task.verdicts(self.theta, tol), 1):
@@ -139,7 +139,7 @@ class Training:
             needed = repeats * ((verdict.excess - verdict.floor) / max(1 - verdict.floor, 1e-9)) ** 2
             if (
                 verdict.excess <= 1
-                or not needed <= reach**2 + 1
+                or not needed <= most_repeats + repeats // 2
                 or time.monotonic() + self.check_seconds > self.deadline
             ):
                 break

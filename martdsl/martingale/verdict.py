@@ -77,7 +77,12 @@ def judge(
         worst = float(np.nan_to_num(np.max(errors), nan=np.inf, posinf=np.inf))
         return worst / (tol * measured.scale + 1e-300) if np.isfinite(measured.scale) else np.inf
 
-    rows = [(share(m.error, m), share(m.bias + m.rest, m), share(m.bias, m), name) for name, m in results.items()]
+    asked = {report.name for report in outline.reports} | ({outline.eigenvalue.name} if outline.eigenvalue else set())
+    rows = [
+        (share(m.error, m), share(m.bias + m.rest, m), share(m.bias, m), name)
+        for name, m in results.items()
+        if name in asked
+    ]
     solution_error = float(np.nan_to_num(solution_error, nan=np.inf, posinf=np.inf))
     if not results or np.isinf(solution_error) or (bounded and outline.kind in ("boundary-value", "parabolic")):
         excess = solution_error / (tol * (5 if results else 1))

@@ -17,13 +17,14 @@ class Place(NamedTuple):
     xp: Any
     module: Any
     put: Callable[[Any], Array]
+    erf: Callable[[Array], Array]
 
 
 def on_host(program: Program) -> Place:
     def loop(step: Callable[[Any], Any], state: Any, count: int) -> Any:
         return reduce(lambda state, _: step(state), range(count), state)
 
-    return _with_control(Place(program.outline, np, program.host, np.asarray), loop)
+    return _with_control(Place(program.outline, np, program.host, np.asarray, _erf), loop)
 
 
 def on_device(program: Program) -> Place:
@@ -32,7 +33,13 @@ def on_device(program: Program) -> Place:
     def loop(step: Callable[[Any], Any], state: Any, count: int) -> Any:
         return backend.scan(lambda state, _: step(state), state, backend.xp.arange(count))
 
-    return _with_control(Place(program.outline, backend.xp, program.module, backend.asarray), loop)
+    return _with_control(Place(program.outline, backend.xp, program.module, backend.asarray, backend.erf), loop)
+
+
+def _erf(values: Array) -> Array:
+    from scipy.special import erf
+
+    return erf(values)
 
 
 def _with_control(place: Place, loop: Loop) -> Place:

@@ -6,6 +6,7 @@ from itertools import chain
 import numpy as np
 import sympy
 from sympy import Mul
+from sympy.core.relational import Relational
 
 from martdsl.symbolic import nodes
 from martdsl.symbolic.calculus import Space
@@ -20,6 +21,7 @@ from martdsl.symbolic.tensor import Tensor
 
 MAX_FEATURES = 12
 MAX_CHANNELS = 4
+MAX_KINKS = 3
 _MAX_NODES = 200  # a larger candidate would cost more to differentiate than it is likely to give
 _SOFTNESS = (6, 16)  # the powers of the means that stand in for a minimum; higher ones overflow in the curvature
 
@@ -70,6 +72,19 @@ def pick_channels(expressions: Sequence[Tensor], space: Space, factors: Sequence
                     channel = Tensor.over([index], _normalised(inner))
                     found += [] if channel.depends_on(*periodic) else [channel]
     return tuple(dict.fromkeys(found))[:MAX_CHANNELS]
+
+
+def pick_kinks(expressions: Sequence[Tensor], space: Space, factors: Sequence[Factor]) -> list[Tensor]:
+    """Smooth functions of the point that change sign where the problem has a kink or a jump."""
+    ranges, found = ranges_of(space, factors, None, interior=True), []
+    for node in subexpressions(*(tensor.body for tensor in expressions)):
+        if isinstance(node, nodes.Larger | nodes.Smaller | Relational):
+            found.append(node.args[0] - node.args[1])
+        elif isinstance(node, nodes.Magnitude | nodes.Sign):
+            found.append(node.args[0])
+    levels = [_normalised(level) for level in found if not free_indices(level) and _is_spatial(level, space)]
+    kinks = map(Tensor.of, dict.fromkeys(levels))
+    return [k for k in kinks if is_smooth(k, ranges, norms=True) and _is_periodic(k, space, factors)][:MAX_KINKS]
 
 
 def _values(bodies: Sequence[Expr]) -> Iterator[Expr]:
