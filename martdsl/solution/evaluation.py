@@ -104,7 +104,9 @@ class Evaluator:
 
         def evaluate(block: Floats) -> Floats:
             derivatives = self.field.at(block, quantity.order) if quantity.order >= 0 else (None, None, None)
-            control = [self.policy.control(block)] if self.record.kind == "control" else []
+            control = (
+                [self.policy.control(block) if quantity.uses_control else None] if self.model.outline.control else []
+            )
             arguments = (block, *derivatives, *constants, *control)
             result = function(*(None if argument is None else self.backend.asarray(argument) for argument in arguments))
             return np.broadcast_to(self.backend.to_numpy(result), (len(block), *quantity.shape))

@@ -1,6 +1,6 @@
 """Lays out the user's points as the rows that a field takes: the domain variables side by side, then time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from martdsl import tables
 from martdsl.errors import MartError
-from martdsl.symbolic.outline import Floats, Outline
+from martdsl.symbolic.outline import Factor, Floats, Outline
 
 
 class Variable(NamedTuple):
@@ -24,7 +24,7 @@ class Points(NamedTuple):
 
 def space_variables(outline: Outline) -> list[Variable]:
     if outline.factors:
-        return [Variable(factor.name, len(factor.lower), factor.scalar) for factor in outline.factors]
+        return _declared(outline.factors)
     return [Variable("x", len(_sample_columns(outline)), False)]
 
 
@@ -40,6 +40,10 @@ def time_name(outline: Outline) -> str:
 def coordinate_names(outline: Outline) -> list[str]:
     """The samples' own columns if there are any; else scalar names, and x1, x2, ... for a vector x."""
     return _sample_columns(outline) or _variable_columns(space_variables(outline))
+
+
+def control_names(outline: Outline) -> list[str]:
+    return _variable_columns(_declared(outline.control.factors if outline.control else ()))
 
 
 def arrange(outline: Outline, points: Any, named: Mapping[str, ArrayLike]) -> Points:
@@ -80,6 +84,10 @@ def arrange_state(outline: Outline, state: ArrayLike) -> Floats:
     if block.size != block.shape[-1]:
         raise MartError("the start must be one point")
     return block.ravel()
+
+
+def _declared(factors: Sequence[Factor]) -> list[Variable]:
+    return [Variable(factor.name, len(factor.lower), factor.scalar) for factor in factors]
 
 
 def _variables(outline: Outline) -> list[Variable]:

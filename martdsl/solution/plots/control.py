@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from martdsl.solution.evaluation import Evaluator
 from martdsl.solution.plots.panel import Panel, label
 from martdsl.solution.plots.slices import Slicer
+from martdsl.solution.points import control_names
 from martdsl.symbolic.outline import Floats
 
 PATHS, STEPS, MOST_CONTROLS = 20, 200, 4
@@ -15,8 +16,7 @@ PATHS, STEPS, MOST_CONTROLS = 20, 200, 4
 def panels(evaluator: Evaluator) -> list[Panel]:
     slicer = Slicer(evaluator)
     times, states, controls, _ = evaluator.policy.simulate(slicer.start(), PATHS, 0, STEPS)
-    count = controls.shape[-1]
-    names = ["control"] if count == 1 else [f"control {place + 1}" for place in range(min(count, MOST_CONTROLS))]
+    names = control_names(slicer.outline)[:MOST_CONTROLS]
 
     def paths(values: Floats, name: str, axes: Axes) -> None:
         axes.plot(times[: values.shape[1]], values.T, linewidth=0.7, alpha=0.7)

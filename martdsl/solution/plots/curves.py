@@ -28,7 +28,7 @@ def history(record: Record) -> list[Panel]:
         lines = {name: axes.semilogy(*np.transpose(points), styles[name])[0] for name, points in series.items()}
         if record.settings.tol:
             lines["tolerance"] = axes.axhline(record.settings.tol, color="grey", linestyle="--")
-        axes.set_xlim(left=0)
+        axes.set_xlim(0, 1.05 * record.history[-1].seconds)
         label(axes, "seconds", next(iter(lines)) if len(lines) == 1 else "", "error against time")
         legend(axes, list(lines.values()), list(lines))
 

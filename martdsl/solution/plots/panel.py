@@ -14,6 +14,7 @@ from martdsl.symbolic.outline import Floats
 Panel = Callable[[Axes], None]
 MOST_PANELS = 6  # of one sort
 MOST_DOTS = 5000
+LONG_NAME = 26
 
 
 def literal(text: object) -> str:
@@ -28,8 +29,13 @@ def label(axes: Axes, across: str, up: str, title: str = "") -> None:
 
 
 def legend(axes: Axes, handles: list[Any], names: list[str]) -> None:
-    if len(names) > 1:
-        axes.legend(handles, [literal(name) for name in names], fontsize="small", ncols=1 + len(names) // 8)
+    if len(names) < 2:
+        return
+    shown = [literal(name) for name in names]
+    if max(map(len, names)) > LONG_NAME:  # it would hide the curves
+        axes.legend(handles, shown, fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.2))
+    else:
+        axes.legend(handles, shown, fontsize="small", ncols=1 + len(names) // 8)
 
 
 def colours(values: Floats) -> dict[str, Any]:

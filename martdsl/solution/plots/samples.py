@@ -43,16 +43,16 @@ def gain(evaluator: Evaluator) -> list[Panel]:
 def modes(evaluator: Evaluator) -> list[Panel]:
     points = _samples(evaluator)
     values = as_columns(evaluator.values(points))
-    names = panel.component_names(evaluator, values.shape[1])
-    if points.shape[1] == 1:
-        return [partial(_over_histogram, points[:, 0], values, coordinate_names(evaluator.model.outline)[0], names)]
+    names = panel.component_names(evaluator, values.shape[1])[: panel.MOST_PANELS]
     flat, (across, up) = _flattened(evaluator, points)
+    if points.shape[1] == 1:
+        return [partial(_over_histogram, points[:, 0], values[:, : len(names)], across, names)]
 
     def mode(place: int, axes: Axes) -> None:
         panel.coloured_dots(axes, flat[:, 0], flat[:, 1], values[:, place])
         label(axes, across, up, names[place])
 
-    return [partial(mode, place) for place in range(min(len(names), panel.MOST_PANELS))]
+    return [partial(mode, place) for place in range(len(names))]
 
 
 def labelled_points(evaluator: Evaluator) -> list[Panel]:

@@ -18,7 +18,7 @@ from martdsl.symbolic.outline import Floats
 
 Function = Callable[[Floats], Floats]
 CLOUD, SLAB = 4000, 400  # typical points: in all, and nearest to one time
-LINE_POINTS, PLANE_SIDE = 241, 161
+LINE_POINTS, PLANE_SIDE, MOST_LINES = 241, 161, 8
 
 
 class Window(NamedTuple):
@@ -54,7 +54,9 @@ class Slicer:
         for instant in self._instants():
             points, values = self._slice(function, self._window(instant), [0], LINE_POINTS)
             if instant is None:
-                curves = {name: (points[:, 0], column) for name, column in zip(names, values.T, strict=False)}
+                curves = {
+                    name: (points[:, 0], column) for name, column in zip(names[:MOST_LINES], values.T, strict=False)
+                }
             else:
                 curves[f"{self.names[-1]} = {instant:.3g}"] = points[:, 0], values[:, 0]
         legend(axes, [axes.plot(*curve)[0] for curve in curves.values()], list(curves))
@@ -99,7 +101,7 @@ class Slicer:
         if self.outline.dimension <= varied:
             return ""
         if not self.bounded:
-            return "other coordinates at a typical point"
+            return "other coordinates at a typical point" + (" of each time" if self.outline.time else "")
         anchor = self._window(self._instants()[0]).anchor[varied : self.outline.dimension]
         if np.ptp(anchor) == 0:
             return f"{self.names[varied] if len(anchor) == 1 else 'other coordinates'} = {anchor[0]:.3g}"
