@@ -1,7 +1,7 @@
 """Runs the manual's examples, each page in a folder of its own.
 
-A block with a `title` is saved under that name, and a saved .mart file must pass `check` unless a later command shows
-its error. Python blocks share a namespace. In `sh` and `console` blocks each `martdsl` command must succeed.
+A block with a `title` is saved under that name. Python blocks share a namespace. In `sh` and `console` blocks, each
+`martdsl` command must succeed.
 """
 
 import re

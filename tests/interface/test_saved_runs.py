@@ -51,7 +51,9 @@ def test_every_way_to_give_points_agrees(runs):
     for same in (heat(x, t=0.5), heat(np.column_stack([x, [0.5] * 3])), heat(pd.DataFrame({"t": 0.5, "x": x}))):
         np.testing.assert_allclose(same, by_name)
     assert heat(x=1.0, t=0.5) == pytest.approx(by_name[1])
-    assert heat(x=x, t=[[0.1], [0.5]]).shape == (2, 3)
+    np.testing.assert_allclose(heat(x=x[:, None], t=[0.5] * 3), by_name)
+    across, times = np.meshgrid(x, [0.1, 0.5])
+    np.testing.assert_allclose(heat(x=across, t=times)[1], by_name)
 
 
 @pytest.mark.parametrize(
