@@ -35,7 +35,6 @@ class Design:
     jumps: NDArray[np.bool_] = field(default_factory=_nothing)  # whether the Dirichlet data jump there
     lift_line: int = -1  # the boundary line whose data is added to the network
     lift_time_data: bool = False
-    fading: float = 0.0  # for smooth data that are not built in, the share of the horizon in which their ripples die
     extremum: int = 0  # -1 or 1 if the data follow the least or the greatest coordinate
     cut_slopes: Floats = field(default_factory=_nothing)  # typical steepness of each level function
     kink_widths: Floats = field(default_factory=_nothing)  # how far each kink of the data spreads over the horizon

@@ -46,13 +46,24 @@ class EvolutionTask(ScalarTask):
             edge.x[:, -1] = self._times(on_edge) if region.bounded else edge.x[:, -1]
             parts.append(edge._replace(weights=edge.weights * self._calm(edge.x)))
         if on_data:
-            x, weights = self._inside(8 * on_data)
-            rows = np.argsort(np.abs(x[:, -1] - self.near) * (not region.bounded), kind="stable")[: 2 * on_data]
-            rows = rng.permutation(rows)[:on_data]
-            x, weights = x[rows], weights[rows] * DATA_WEIGHT / (model.design.unit * np.sqrt(on_data))
-            x[:, -1] = self.near
+            x, weights = self._at_data(theta, on_data)
+            weights *= DATA_WEIGHT / (model.design.unit * np.sqrt(on_data))
             parts.append(batches.pins(model, x, model.program.host.time_data(x)[:, 0], weights))
         return theta, batches.joined(parts)
+
+    def _at_data(self, theta: Floats, count: int) -> tuple[Floats, Floats]:
+        """The latest points of the paths, carried by the drift over the time that is left."""
+        x, weights = self._inside(count if self.region.bounded else 8 * count)
+        left = np.abs(x[:, -1] - self.near)
+        rows, domain = np.argsort(left)[:count], self.model.domain
+        x, weights = x[rows], weights[rows]
+        if not self.region.bounded:
+            local, dt = self.model.host.local(theta, x), left[rows, None]
+            shock = local.inputs.metric.shock(self.rng.standard_normal((count, domain.dimension)), np.linalg.cholesky)
+            end = domain.moved(x, local.drift[:, :-1] * dt + np.sqrt(dt) * shock)
+            x = np.where(domain.clearance(end)[:, None] > 0, end, x)
+        x[:, -1] = self.near
+        return x, weights
 
     def _calm(self, x: Floats) -> Floats:
         """Just after rough or incompatible data, the residual is large for too short a time to matter."""

@@ -110,15 +110,9 @@ class Reader:
         )
 
     def _from_data(self, x: Array, elapsed: Jet, calculus: Calculus) -> list[Jet]:
-        design = self.design
-        if design.extremum:
+        if self.design.extremum:
             return [self._soft_extremum(x, elapsed, calculus)]
-        if not design.lift_time_data and not design.fading:
-            return []
-        data = generated(self.place.module, "time_data", x, calculus.metric).affine(1.0, -design.offset)
-        if design.lift_time_data:
-            return [data]
-        return [calculus.times(data, calculus.exp(elapsed.affine(-rate / design.fading))) for rate in (1.0, 0.25)]
+        return [generated(self.place.module, "time_data", x, calculus.metric)] if self.design.lift_time_data else []
 
     def _soft_extremum(self, x: Array, elapsed: Jet, calculus: Calculus) -> Jet:
         """The least or greatest coordinate, blurred by a few widths that grow like the root of the time."""
@@ -150,9 +144,7 @@ class Reader:
     def _by_coordinate(self, x: Array, calculus: Calculus) -> list[Jet]:
         xp, dimension, found = self.place.xp, self.domain.dimension, []
         symmetric = self.design.symmetry == "permutation"
-        bank = self.axes.bank(
-            self._coordinates(x), (0 if self.design.extremum else 6 if self.design.fading else 4) if symmetric else 1
-        )
+        bank = self.axes.bank(self._coordinates(x), (0 if self.design.extremum else 4) if symmetric else 1)
         if not symmetric and dimension <= MOST_COORDINATES:
             turn = self.axes.degree
             for row, wanted in (

@@ -8,7 +8,7 @@ from martdsl.martingale.model import Model
 from martdsl.martingale.verdict import GROUPS
 from martdsl.process.sampling import unit_vectors
 from martdsl.results import Derivatives
-from martdsl.symbolic.outline import Floats
+from martdsl.symbolic.outline import Floats, Indices
 
 OFFSET = 0.1  # of the outer paths of a triple, in units of the coordinates' spread
 
@@ -17,7 +17,7 @@ class Probe(NamedTuple):
     """For a gradient the paths come in threes that share their noise: from the point, and from either side of it."""
 
     starts: Floats
-    partner: Floats
+    partner: Indices
     chords: Floats | None  # (triples, D): between the outer starts
     distance: float
     slope_doubt: float  # how far from the point the difference is centred
@@ -45,7 +45,7 @@ def probe(model: Model, x: Floats, order: int, lanes: int, points: int, rng: np.
     count, shortest = lanes // min(2 ** (points - 1).bit_length(), 4), float(length.min())
     starts = np.repeat(x[None], count, axis=0)
     if order < 1:
-        return Probe(_inside(model, starts, shortest), np.arange(count, dtype=float), None, OFFSET * shortest, 0.0)
+        return Probe(_inside(model, starts, shortest), np.arange(count), None, OFFSET * shortest, 0.0)
     offsets = OFFSET * unit_vectors(count // 3, domain.dimension, rng) * length
     outer = np.stack([0 * offsets, offsets, -offsets], axis=1).reshape(count, -1)
     free = starts + np.pad(outer, ((0, 0), (0, len(x) - domain.dimension)))
@@ -53,7 +53,7 @@ def probe(model: Model, x: Floats, order: int, lanes: int, points: int, rng: np.
     chords = (held[1::3] - held[2::3])[:, : domain.dimension]
     chords = np.where(domain.periodic, 2 * offsets, chords)
     lopsided = np.abs(np.where(domain.periodic, 0.0, (held - free)[:, : domain.dimension])).max()
-    return Probe(held, np.arange(count) // 3 * 3.0, chords, OFFSET * shortest, float(lopsided) / 3)
+    return Probe(held, np.arange(count) // 3 * 3, chords, OFFSET * shortest, float(lopsided) / 3)
 
 
 def _inside(model: Model, x: Floats, length: float) -> Floats:

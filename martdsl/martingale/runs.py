@@ -1,6 +1,7 @@
 """Runs of paths: their time grids, how long they go on, and the walkers that follow a stationary law."""
 
 from collections.abc import Callable
+from functools import partial
 from math import ceil
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from martdsl.martingale.pilot import data_time
 from martdsl.martingale.walk import Course, Lanes, Site
 from martdsl.process.domain import FAR
 from martdsl.process.place import map_arrays
-from martdsl.symbolic.outline import Floats
+from martdsl.symbolic.outline import Floats, Indices
 
 STRETCH = 16  # steps between looks at the paths
 FIRST_STEP, LONGEST_STEP, GROWTH = 0.004, 0.2, 0.04  # in units of the design's time
@@ -25,6 +26,10 @@ class Totals(NamedTuple):
     plain: Floats
     left: Floats  # the weight that was still alive at the end
     unseen: Floats  # weight times |u| where the paths left the trained region or were cut short
+
+
+def _even(dt: float, steps: Floats) -> tuple[Floats, Floats]:
+    return dt * steps, dt + 0 * steps
 
 
 class Runs:
@@ -67,7 +72,7 @@ class Runs:
         for _ in range(stretches):
             self._time_scales(theta)
             dt = self._ergodic_step()
-            lanes = self._go(theta, self.walkers, None, lambda s: (dt * s, dt + 0 * s), lambda steps, _: True)
+            lanes = self._go(theta, self.walkers, None, partial(_even, dt), lambda steps, _: True)
             self.walkers = lanes.site.x
             if self.model.walker.adjusted:
                 self.boldness *= float(np.clip(0.1 / (np.mean(lanes.refused) / STRETCH + 1e-3), 0.2, 3) ** 0.6)
@@ -97,10 +102,12 @@ class Runs:
     def _ergodic_step(self) -> float:
         return 0.03 * self.boldness / self.fast / self.refinement
 
-    def run(self, theta: Floats, starts: Floats, partner: Floats | None = None, coarse: bool = False) -> Totals:
-        """`coarse` doubles the step, to measure its bias."""
+    def run(
+        self, theta: Floats, starts: Floats, partner: Indices | None = None, coarse: bool = False, block: int = 1
+    ) -> Totals:
+        """`coarse` doubles the step, to measure its bias. Blocks of so many lanes are independent of each other."""
         parts, time = [], self.model.program.outline.time
-        walk = self._timed if time else self._ergodic if self.model.ergodic else self._killed
+        walk = partial(self._timed, block=block) if time else self._ergodic if self.model.ergodic else self._killed
         for first in range(0, len(starts), self.lanes):
             rows = np.minimum(np.arange(first, first + self.lanes), len(starts) - 1)
             partners = None if partner is None else partner[rows] - first
@@ -120,13 +127,26 @@ class Runs:
         def clock(s: Floats) -> tuple[Floats, Floats]:
             return horizon * np.minimum(s / count, 1), 0 * s
 
-        return np.asarray(self._go(theta, starts, None, clock, lambda steps, _: steps > count).site.x)
+        return np.asarray(
+            self._go(theta, starts, None, clock, lambda steps, _: steps > count, self._aim(horizon)).site.x
+        )
+
+    def _aim(self, horizon: Floats, partner: Indices | None = None, block: int = 1) -> Floats:
+        """Where each Brownian motion ends. A Latin hypercube in each block removes the noise of a sum over axes."""
+        from scipy.special import ndtri
+
+        size = self.model.domain.dimension
+        partner = np.arange(len(horizon)) if partner is None else partner
+        leads = (partner == np.arange(len(horizon))).reshape(-1, block, 1)
+        ranks = np.argsort(np.argsort(np.where(leads, self.rng.random((len(leads), block, size)), 2), axis=1), axis=1)
+        levels = (ranks + self.rng.random(ranks.shape)) / np.maximum(leads.sum(axis=1, keepdims=True), 1)
+        return np.column_stack([np.sqrt(horizon)[:, None] * ndtri(levels.reshape(-1, size)[partner]), horizon])
 
     def _time_left(self, starts: Floats) -> Floats:
         assert self.model.program.outline.time is not None
         return np.abs(starts[:, -1] - data_time(self.model.program.outline.time)[0])
 
-    def _timed(self, theta: Floats, starts: Floats, partner: Floats | None, stride: int) -> Lanes:
+    def _timed(self, theta: Floats, starts: Floats, partner: Indices | None, stride: int, block: int) -> Lanes:
         """Runs to the time of the data, in steps that shrink there if they are rough, and adds the mismatch."""
         design, horizon = self.model.design, self._time_left(starts)
         stretches = np.clip(ceil(horizon.max() / design.time_unit / (2 * STRETCH * LONGEST_STEP)), 1, 6)
@@ -135,27 +155,26 @@ class Runs:
         )
         count = int(2 * STRETCH * stretches * self.refinement / stride) - 2
         self.step = float(horizon.max() / count)
-        power = 1.0 if design.lift_time_data and not self.model.soft_faces else 2.0 if design.fading else 1.6
+        power = 1.0 if design.lift_time_data and not self.model.soft_faces else 1.6
 
         def clock(s: Floats) -> tuple[Floats, Floats]:
             left = np.maximum(1 - s / count, 0)
             return horizon * (1 - left**power), horizon * power / count * left ** (power - 1) * (left > 0)
 
-        lanes = self._go(theta, starts, partner, clock, lambda steps, _: steps > count)
+        aim = self._aim(horizon, partner, block)
+        lanes = self._go(theta, starts, partner, clock, lambda steps, _: steps > count, aim)
         mismatch = self.model.program.host.time_data(lanes.site.x)[:, 0] - lanes.site.value
         gained = np.outer(np.where(lanes.weight > 0, lanes.weight * mismatch, 0.0), [1, 0])
         return lanes._replace(discounted=lanes.discounted + gained, weight=0 * lanes.weight)
 
-    def _ergodic(self, theta: Floats, starts: Floats, partner: Floats | None, stride: int) -> Lanes:
+    def _ergodic(self, theta: Floats, starts: Floats, partner: Indices | None, stride: int) -> Lanes:
         """The discount ends the sums; what it cuts off is slow, and is left to `galerkin.py`."""
         dt = self._ergodic_step()
         count = STRETCH * 2 * ceil(np.clip(4.5 / (self.slow * dt), 64, 160 * self.refinement) / (2 * STRETCH))
         self.shift, dt = 4.5 / (count * dt), dt * stride
-        return self._go(
-            theta, starts, partner, lambda s: (dt * s, dt + 0 * s), lambda steps, _: steps * stride >= count
-        )
+        return self._go(theta, starts, partner, partial(_even, dt), lambda steps, _: steps * stride >= count)
 
-    def _killed(self, theta: Floats, starts: Floats, partner: Floats | None, stride: int) -> Lanes:
+    def _killed(self, theta: Floats, starts: Floats, partner: Indices | None, stride: int) -> Lanes:
         """The steps grow from short ones, which see the start's neighbourhood, to a limit."""
         unit = min(self.model.design.time_unit, 1 / self.shift if self.shift else np.inf)
         unit = min(unit, STIFF_STEP / LONGEST_STEP / (self.stiffness + 1e-300))
@@ -180,16 +199,21 @@ class Runs:
         self,
         theta: Floats,
         starts: Floats,
-        partner: Floats | None,
+        partner: Indices | None,
         clock: Callable[[Floats], tuple[Floats, Floats]],
         finished: Callable[[int, Lanes], bool],
+        aim: Floats | None = None,
     ) -> Lanes:
         """`clock` maps a count of steps to the time and its rate. A random phase makes the sums unbiased in time."""
         backend, count = self.model.program.backend, len(starts)
-        partner = np.arange(count) if partner is None else partner.astype(int)
+        partner = np.arange(count) if partner is None else partner
         phase = self.rng.random(count)[partner]
         fixed = map_arrays(backend.asarray, (partner, np.float64(self.shift), self.lower, self.upper))
-        weights, on_device, steps = backend.asarray(theta), map_arrays(backend.asarray, self._fresh(starts)), 0
+        weights, on_device, steps = (
+            backend.asarray(theta),
+            map_arrays(backend.asarray, self._fresh(starts)._replace(aim=aim)),
+            0,
+        )
         while True:
             marks = np.arange(steps - 2, steps + STRETCH - 1)[:, None] + phase
             times, rates = clock(np.maximum(marks, 0))

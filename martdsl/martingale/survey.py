@@ -183,14 +183,14 @@ def _with_time_units(host: Place, region: Region, design: Design, x: Floats) -> 
     values = module.time_data(x)[:, 0]
     metric = _metric(host, x, float(np.mean(values)))
     data = generated(module, "time_data", x, metric)
-    state, extremum, fading = (x, values, data.gradient[:, 0]), _extremum(x, data.gradient[:, 0, :size]), 0.0
+    state, extremum = (x, values, data.gradient[:, 0]), _extremum(x, data.gradient[:, 0, :size])
     last = np.argsort(np.abs(x[:, -1] - data_time(outline.time)[0]))[: len(x) // 8]
     if (
         built_in
         and not domain.finite.any()
         and _spread(data.curvature[last]) * horizon > 10 * _spread(values[last]) > 0
     ):
-        built_in, fading = False, _spread(values[last]) / _spread(data.curvature[last]) / horizon
+        built_in = False  # ripples that die at once are better left to the paths than cancelled by the network
     closed = np.sum(metric.diagonal() * domain.finite / length**2, axis=1)
     rate = 1 / horizon + np.mean(closed) / max(1.0, size**0.5 / 2) + np.median(np.abs(module.potential(*state)))
     change = np.abs(data.curvature[:, 0] * built_in + module.lower_order(*state)) / rate
@@ -210,7 +210,6 @@ def _with_time_units(host: Place, region: Region, design: Design, x: Floats) -> 
         offset=offset,
         unit=float(unit),
         lift_time_data=bool(built_in),
-        fading=fading,
         extremum=extremum,
     )
 

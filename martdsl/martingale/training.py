@@ -75,7 +75,7 @@ class Training:
             if not (ready or stalled or late):
                 continue
             if late or ready or not larger or not checked or residual < 5 * target:
-                verdict = self._check(tol, 2 if ready else 16 if larger else 256)
+                verdict = self._check(tol, 2 if ready else self._repeats_worth_growing() if larger else 512)
                 checked = True
                 if verdict.excess <= 1:
                     return self.outcome()
@@ -90,6 +90,10 @@ class Training:
                 return self.outcome(
                     "the largest network has stopped improving", "loosen --tol, or smooth any kinks and corners"
                 )
+
+    def _repeats_worth_growing(self) -> int:
+        """In many dimensions a larger network costs more and gains less, so paths are the better buy for longer."""
+        return 128 if self.task.model.domain.dimension > 30 else 12
 
     def _already_solved(self, tol: float) -> bool:
         """What is built in, or a resumed run, may need no training, and then nothing is compiled for it."""

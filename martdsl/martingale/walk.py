@@ -34,6 +34,7 @@ class Lanes(NamedTuple):
     plain: Array  # and without it
     refused: Array  # Metropolis steps not taken
     escaped: Array  # weight times |u| where the path left the trusted box
+    aim: Array | None = None  # (n, D + 1): the noise and the time that remain, if the sum of the noise is drawn first
 
 
 class Course(NamedTuple):
@@ -71,6 +72,9 @@ class Walker:
         def step(lanes: Lanes, index: Array) -> Lanes:
             site, dt = lanes.site, course.dt[index]
             noise = backend.normal(keys[index], (count, domain.dimension))[course.partner]
+            if lanes.aim is not None:
+                noise, aim = _bridged(xp, noise, lanes.aim, dt[:, None])
+                lanes = lanes._replace(aim=aim)
             metric = Metric(xp, site.diffusion, domain.dimension)
             move = self._mean_move(site, dt) + xp.sqrt(dt)[:, None] * metric.shock(noise, backend.cholesky)
             end = site.x + xp.concat([move, site.drift[:, domain.dimension :] * dt[:, None]], axis=1)
@@ -95,7 +99,7 @@ class Walker:
                 weight = xp.where(strayed, 0.0, weight)
             gathered = course.dwell[index][:, None] * reached.rates
             discounted = lanes.discounted + xp.where(weight[:, None] > 0, weight[:, None] * gathered, 0.0)
-            return Lanes(reached, weight, discounted, lanes.plain + gathered, lanes.refused, escaped)
+            return Lanes(reached, weight, discounted, lanes.plain + gathered, lanes.refused, escaped, lanes.aim)
 
         return backend.scan(step, lanes, xp.arange(steps))
 
@@ -164,6 +168,13 @@ class Walker:
             slant = xp.where((touched & reflects)[:, None], found.by_gradient / flux[:, None] - normal, 0.0)
             end = domain.moved(end, -local_time[:, None] * slant)
         return lanes, domain.pushed_inside(end, self.slack / 10)
+
+
+def _bridged(xp: Array, noise: Array, aim: Array, dt: Array) -> tuple[Array, Array]:
+    """The step's standard noise, given the Brownian motion's end, and what is then left to do."""
+    rest, time = aim[:, :-1], xp.maximum(aim[:, -1:], dt) + 1e-300
+    noise = rest * xp.sqrt(dt) / time + xp.sqrt(1 - dt / time) * noise
+    return noise, aim - xp.concat([xp.sqrt(dt) * noise, dt], axis=1)
 
 
 def _either(xp: Array, accepted: Array, new: Array, old: Array) -> Array:

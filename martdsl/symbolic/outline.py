@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from martdsl.errors import Span
 
 Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
 Kind = Literal["eigenvalue", "boundary-value", "parabolic", "control", "poisson", "filter", "classify", "cluster"]
 
 

@@ -1,0 +1,104 @@
+"""The error of one network as a function, from paths that start at typical points."""
+
+import numpy as np
+
+from martdsl.martingale import reports
+from martdsl.martingale.field import Solved
+from martdsl.martingale.galerkin import Rule, SlowError, draw_rules, ritz
+from martdsl.martingale.remainder import Remainder
+from martdsl.martingale.runs import Runs, Totals
+from martdsl.martingale.verdict import GROUPS, Tally
+from martdsl.symbolic.outline import Floats
+
+
+class Deviation:
+    def __init__(self, solved: Solved, runs: Runs, rng: np.random.Generator) -> None:
+        self.solved, self.model, self.theta, self.runs, self.rng = solved, solved.model, solved.theta, runs, rng
+        self.remainder = Remainder(solved, rng)
+        self.constant = Tally()  # the eigenvalue, or the constant that makes the data compatible
+        self.slow: SlowError | None = None
+        self.size = self.scatter = self.left_out = 0.0  # root mean square; of one path's sum; the remainder
+        self._squares: list[Floats] = []
+        self._constant_change = 0.0
+
+    def errors(self, starts: Floats, totals: Totals) -> Floats:
+        """One estimate of the error at each start. The starts come in GROUPS equal blocks."""
+        errors = totals.discounted[:, 0] + self._constant_change * totals.discounted[:, 1]
+        return np.asarray(errors + self.slow.at(starts) if self.slow else errors)
+
+    def second_order(self, size: float, scatter: float, totals: Totals) -> float:
+        lifetime = float(np.mean(totals.discounted[:, 1])) / self.model.design.unit
+        return self.remainder.bound(size, scatter, lifetime, np.concatenate(self.runs.visited))
+
+    def repeat(self) -> None:
+        model, runs, copies = self.model, self.runs, 2 if self.model.ergodic else 4
+        count = runs.lanes // copies
+        starts = np.repeat(
+            runs.walkers[::copies] if model.ergodic else self.rng.choice(self.solved.typical, count), copies, axis=0
+        )
+        totals = runs.run(self.theta, starts) if model.ergodic else self._run_killed(starts)
+        if runs.shift:
+            self.slow = SlowError(model, self.theta, ritz(model, self.theta, self._rules(), self.rng), runs.shift)
+        if model.ergodic:
+            self._read_constant(starts, totals)
+        errors = self.errors(starts, totals).reshape(-1, copies)
+        errors -= errors.mean() if model.ergodic else 0
+        # Products of independent estimates from one start leave out the paths' own noise.
+        self._squares.append((errors.sum(axis=1) ** 2 - np.sum(errors**2, axis=1)) / (copies * (copies - 1)))
+        squares = np.concatenate(self._squares)
+        mean_square = max(squares.mean(), 0) + squares.std() / np.sqrt(len(squares))
+        self.size = float(np.sqrt(mean_square) + np.mean(totals.unseen))
+        self.scatter = float(np.sqrt(errors.var(axis=1, ddof=1).mean()))
+        self.left_out = self.second_order(self.size, self.scatter, totals)
+
+    def _run_killed(self, starts: Floats) -> Totals:
+        """Paths that would gain weight, or outlive the run, are discounted, and `SlowError` makes up for it."""
+        model, runs = self.model, self.runs
+        asked = [x[None].repeat(32, axis=0) for x, _ in reports.pointed(self.solved).values()]
+        runs.measure_stiffness(self.theta, np.concatenate([starts[::8], *asked]))
+        if not model.domain.finite.all() or model.program.outline.time:
+            return runs.run(self.theta, starts)
+        growth = float(model.host.local(self.theta, self.solved.typical[:1024]).potential.max())
+        if growth * model.design.time_unit > 0.1:
+            runs.shift = growth + 0.3 / model.design.time_unit
+        totals = runs.run(self.theta, starts)
+        if runs.shift or np.mean(totals.left) <= 0.02:
+            return totals
+        runs.shift = 0.4 / model.design.time_unit
+        return runs.run(self.theta, starts)
+
+    def _read_constant(self, starts: Floats, totals: Totals) -> None:
+        """The growth rate of the weight exp(∫r): its first cumulant, and in the log form its second."""
+        model, tally, guess = self.model, self.constant, float(self.model.spectrum(self.theta)[0, 0])
+        logarithmic = model.design.form == "log"
+
+        def by_group(totals: Totals) -> tuple[Floats, float]:
+            residual, mass = totals.plain.T
+            second = logarithmic * np.var(residual - residual.sum() / mass.sum() * mass) / (2 * mass.mean())
+            residual, mass = totals.plain.reshape(GROUPS, -1, 2).mean(axis=1).T
+            return guess - residual / mass - second, float(second)
+
+        values, second = by_group(totals)
+        tally.fine += list(values)
+        self.runs.walkers, self._constant_change = totals.end, float(np.mean(tally.fine) - guess + second)
+        if not (model.walker.adjusted and model.host.equation.self_adjoint):  # else the walkers' law is exact
+            tally.coarse += list(by_group(self.runs.run(self.theta, starts, coarse=True))[0])
+            tally.corrections.append(np.array(self._constant_change))
+        mass = float(np.mean(model.host.mass(starts)))
+        slow = self.slow.energy / mass if self.slow and logarithmic else 0.0
+        tally.typical = 1 / (model.design.time_unit * mass)
+        # Only a state that the paths do not leave is the principal one.
+        confined = self.runs.escaping(self.theta) < 0.2
+        tally.allowances.append(np.array(second + 2 * slow + model.rounding * tally.typical if confined else np.inf))
+
+    def _rules(self) -> list[Rule]:
+        model = self.model
+        if model.ergodic and not model.soft_faces:
+            visits = np.stack(self.runs.visited[-6:], axis=1).reshape(GROUPS, -1, model.domain.dimension)
+            return [Rule(x, np.full(len(x), 1 / len(x)), None) for x in visits]
+
+        def log_measure(x: Floats) -> Floats:
+            return np.where(self.solved.reach.holds(model, x), model.log_measure(self.theta, x), -np.inf)
+
+        rule = reports.fitted_quadrature(self.solved, log_measure, self.rng)
+        return draw_rules(model, rule, 512, log_measure, self.rng, normalised=True)
