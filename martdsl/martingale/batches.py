@@ -9,6 +9,7 @@ from martdsl.martingale.jets import Calculus, Jet
 from martdsl.martingale.model import Model
 from martdsl.martingale.optimiser import Batch, Edge
 from martdsl.martingale.region import Region
+from martdsl.process.place import stacked
 from martdsl.process.sampling import Surface, one_hot
 from martdsl.symbolic.outline import Floats
 
@@ -31,13 +32,13 @@ def with_corners(model: Model, region: Region, rng: np.random.Generator) -> Regi
         anchors.append(x[model.domain.clearance(x) > -1e-3 * model.design.length.min()])
     if len(anchors) == 1 or edge is None or not len(corners := np.concatenate(anchors[1:])):
         return region
-    rows = rng.choice(len(edge.x), len(edge.x))
+    rows = rng.choice(len(edge.x), len(edge.x) // 3)
     ends = rng.choice(corners, len(rows))
     x = ends + (edge.x[rows] - ends) * 10 ** rng.uniform(-3, 0, (len(rows), 1))
     x, normal = model.domain.projected(x, one_hot(edge.face[rows], len(model.domain.present)))
     found = np.abs(model.domain.clearance(x)) < 1e-7 * model.design.length.min()
     closer = Surface(x[found], normal[found], edge.face[rows][found], np.zeros(found.sum()))
-    edge = Surface(*(np.concatenate([old, new[: len(old) // 3]]) for old, new in zip(edge, closer, strict=True)))
+    edge = stacked([edge, closer])
     return replace(region, anchors=np.concatenate(anchors), edge=edge)
 
 
@@ -77,10 +78,4 @@ def pins(model: Model, x: Floats, target: Floats, weights: Floats, mix: Floats |
 def joined(batches: list[Batch]) -> Batch:
     """The first is the interior."""
     edges = [batch.edge for batch in batches if batch.edge]
-    return Batch(
-        np.concatenate([batch.x for batch in batches]),
-        np.concatenate([batch.weights for batch in batches]),
-        np.concatenate([batch.inertia for batch in batches]),
-        np.concatenate(mixes) if (mixes := [batch.mix for batch in batches if batch.mix is not None]) else None,
-        Edge(*map(np.concatenate, zip(*edges, strict=True))) if edges else None,
-    )
+    return stacked([batch._replace(edge=None) for batch in batches])._replace(edge=stacked(edges) if edges else None)

@@ -10,8 +10,9 @@ from martdsl.martingale.field import Solved
 from martdsl.martingale.probes import Probe, probe
 from martdsl.martingale.runs import Runs, Totals
 from martdsl.martingale.verdict import GROUPS, Measured, Tally
+from martdsl.process.place import stacked
 from martdsl.process.quadrature import Quadrature, effective_count
-from martdsl.process.quantities import Gauge
+from martdsl.process.quantities import Gauge, Nodes
 from martdsl.results import Derivatives
 from martdsl.symbolic.outline import Floats
 
@@ -73,7 +74,7 @@ class Correction:
         if self.outline.reports:
             self._read_reports()
 
-    def _settle_gauge(self) -> reports.Nodes:
+    def _settle_gauge(self) -> Nodes:
         """Normalises the saved function, and finds whether any report depends on how."""
         solved, model, logarithmic = self.solved, self.model, self.model.design.form == "log"
 

@@ -6,6 +6,7 @@ own; their error is their distance from the corrected ones, plus the error of th
 
 import time
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -74,7 +75,7 @@ def train_as_published(
     backend, loss, split = model.program.backend, PublishedLoss(model, _plan(model, settings)), len(theta)
     samples, adam_round = (
         Samples(model, region, loss.plan.starts, rng),
-        backend.compile(lambda *a: _adam_round(loss, *a)),
+        backend.compile(partial(_adam_round, loss)),
     )
     weights = samples.normalised(theta)
     if loss.policy:

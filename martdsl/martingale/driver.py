@@ -53,7 +53,9 @@ def _form(program: Program) -> Form:
     outline, equation = program.outline, program.outline.equation
     if equation is None:
         remedy = "solve for one entry of h at a time, or use --method graph"
-        raise UnsupportedError("this method needs one scalar unknown", outline.density and outline.density.span, remedy)
+        raise UnsupportedError(
+            "this method needs one scalar unknown", outline.density.span if outline.density else None, remedy
+        )
     if outline.time:
         return "direct"
     if outline.eigenvalue:

@@ -48,10 +48,11 @@ class Envelope:
         noise = rng.standard_normal((half, int(self.open.sum())))
         noise = np.linalg.solve(np.linalg.cholesky(noise.T @ noise / half), noise.T).T
         self.noise = np.stack([noise, -noise], axis=1).reshape(2 * half, -1)  # exact first and second moments
-        backend, device = program.backend, on_device(program)
-        self._gradient = backend.compile(
-            lambda x, level: backend.value_and_grad(lambda x: device.xp.sum(self._height(device, x, level)))(x)[1]
-        )
+        self._gradient = program.backend.compile(self._height_gradient)
+
+    def _height_gradient(self, x: Array, level: Array) -> Array:
+        device = on_device(self.program)
+        return self.program.backend.value_and_grad(lambda x: device.xp.sum(self._height(device, x, level)))(x)[1]
 
     def draw(self, well: Well, count: int | None = None) -> Floats:
         x, noise = self.rest[:count].copy(), self.noise[:count]
@@ -134,14 +135,15 @@ class Envelope:
         )
         x[:, self.open] = well.centre + well.root * noise
         x = self._folded(x)
-        return x[self.domain.clearance(x) > 0]
+        return np.compress(self.domain.clearance(x) > 0, x, axis=0)
 
     def _low_points(self, x: Floats) -> list[Floats]:
         """The lowest point of each basin: those that a barrier parts from all lower ones."""
         height = np.nan_to_num(self._height(self.host, x), nan=np.inf)
         order = np.argsort(height)[: max(len(x) // 2, 1)]
         order = order[np.unique(np.geomspace(1, len(order), 600).astype(int) - 1)]
-        x, height, found = x[order], height[order], []
+        x, height = x[order], height[order]
+        found: list[Floats] = []
         while len(x) and len(found) < 2 * MOST_WELLS:
             found.append(x[0, self.open])
             between = (self._height(self.host, x + share * (x[0] - x)) for share in (0.03, 0.1, 0.25, 0.5, 0.75, 0.9))
@@ -190,7 +192,10 @@ class Envelope:
             target = symmetric_matrix((well.root @ root) @ (well.root @ root).T, symmetry, self.domain)
             centre, current = symmetric_point(centre, symmetry, self.domain), well.root @ well.root.T
             trials = [(centre, target), ((centre + well.centre) / 2, (target + current) / 2)]
-            well = min((self._rated(mean, np.linalg.cholesky(cov)) for mean, cov in trials), key=lambda w: w.energy)
+            well = min(
+                (self._rated(mean, np.linalg.cholesky(cov).astype(float)) for mean, cov in trials),
+                key=lambda w: w.energy,
+            )
             if not well.energy < best.energy - 1e-9 * best.kinetic:
                 break
             best = well

@@ -92,7 +92,7 @@ def face_terms(model: Model, edge: Surface, value: Floats, gradient: Floats) -> 
 
 
 def energy_directions(model: Model, local: Local, rng: np.random.Generator) -> Iterator[Floats]:
-    """Vectors along which the squared slopes add up to `grad . a grad`: exactly in three dimensions, else on average."""
+    """Vectors along which the squared slopes add up to `grad . a grad`: exactly if D ≤ 3, else on average."""
     count, size = len(local.value), model.domain.dimension
     directions = (
         np.eye(size)[:, None] + np.zeros((count, 1)) if size <= 3 else rng.choice([-1, 1], (3, count, size)) / 3**0.5
@@ -203,7 +203,8 @@ class SlowError:
         closeness = float(np.max(2 * doubt / np.abs(values) * (values < shift), initial=0.0))
         self.doubt = 0.1 + closeness / max(1 - closeness, 0.01)  # relative
 
-    def at(self, x: Floats, group: Floats) -> Floats:
+    def at(self, x: Floats) -> Floats:
+        """The points come in equal blocks, one for each rule."""
         model = self.model
         parts = (tangents(model, model.host.local(self.theta, x[rows])) @ self.weights for rows in model.chunks(len(x)))
-        return np.asarray(np.concatenate(list(parts))[np.arange(len(x)), group.astype(int)])
+        return np.asarray(np.concatenate(list(parts))[np.arange(len(x)), np.arange(len(x)) * GROUPS // len(x)])

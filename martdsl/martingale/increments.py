@@ -11,6 +11,7 @@ from martdsl.martingale.jets import Jet, widen
 from martdsl.martingale.network import Hidden, Network
 from martdsl.process.metric import Metric
 from martdsl.process.place import Place
+from martdsl.symbolic.outline import Floats
 
 NUDGE = 1e-5  # of central differences, in units of the coordinates' spread
 
@@ -131,6 +132,11 @@ class Increments:
         u = self.xp.ones_like(value) if logarithmic else value
         found = self.condition(x, u, gradient, normal, lines)
         return found._replace(by_value=self.xp.zeros_like(value)) if logarithmic else found
+
+
+def flat_metric(host: Place, x: Floats, level: float = 0.0) -> Metric:
+    """The metric where u is constant, for use before there is a network."""
+    return Metric(np, host.module.diffusion(x, np.full(len(x), level), np.zeros_like(x)), host.outline.dimension)
 
 
 def weight_slope(place: Place, x: Array, level: float = 0.0) -> Array:

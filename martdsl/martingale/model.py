@@ -1,7 +1,7 @@
 """One network of one size, on the host and on the device, with the compiled loops that use it."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from martdsl.martingale.increments import Increments, log_weight
 from martdsl.martingale.network import Network, Size
 from martdsl.martingale.optimiser import Optimiser
 from martdsl.martingale.walk import Walker
-from martdsl.process.place import on_device, on_host
+from martdsl.process.place import on_device, on_host, stacked
 from martdsl.results import Derivatives
 from martdsl.symbolic.outline import Floats
 
@@ -25,6 +25,7 @@ class Model:
         self.program, self.design, self.size, self.precision = program, design, size, precision
         self.host = Increments(Network(on_host(program), design, size))
         self.domain = self.host.network.reader.domain
+        self.rounding = 1e-6 if precision == "float32" else 1e-11  # relative
         self.ergodic = design.form == "log" or design.free_constant
         self.soft_faces = bool(np.any((design.face_line != UNREACHED) & ~design.built_in))
 
@@ -59,10 +60,12 @@ class Model:
     def outputs(self, theta: Floats, x: Floats, order: int) -> Derivatives:
         """What the network gives, with an axis for the modes: u, or log(u) in the log form."""
         function = (
-            self._on_device(theta, order) if len(x) >= WORTH_COMPILING else lambda x: _jets(self.host, theta, x, order)
+            self._on_device(theta, order)
+            if len(x) >= WORTH_COMPILING
+            else partial(_jets, self.host, theta, order=order)
         )
-        parts = [function(x[rows]) for rows in self.chunks(len(x), 2 * self.domain.dimension if order > 1 else 1)]
-        return Derivatives(*map(np.concatenate, zip(*parts, strict=True)))
+        cost = 2 * self.domain.dimension if order > 1 else 1
+        return stacked([Derivatives(*function(x[rows])) for rows in self.chunks(len(x), cost)])
 
     def _on_device(self, theta: Floats, order: int) -> Callable[[Floats], list[Any]]:
         backend, increments = self.program.backend, self.device

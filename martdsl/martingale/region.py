@@ -11,7 +11,7 @@ from martdsl.martingale.landmarks import find_landmarks
 from martdsl.martingale.pilot import pilot_paths
 from martdsl.martingale.symmetry import find_symmetry
 from martdsl.process.domain import Domain
-from martdsl.process.place import on_host
+from martdsl.process.place import on_host, stacked
 from martdsl.process.sampling import Surface, on_every_face, surface, uniform
 from martdsl.symbolic.outline import Floats
 
@@ -92,7 +92,7 @@ def _around(program: Program, domain: Domain, typical: Floats, asked: Floats, rn
     some = typical[: max(1024, len(typical) // 4)]
     rays = surface(domain, some, np.ones(len(some)), 1.5 * length, rng)
     starts = np.resize(typical, (max(len(some) // 2, 2 * len(domain.present)), typical.shape[1]))
-    edge = Surface(*map(np.concatenate, zip(rays, on_every_face(domain, starts, length, rng), strict=True)))
+    edge = stacked([rays, on_every_face(domain, starts, length, rng)])
     return Region(domain, typical, anchors, edge if len(edge.x) else None)
 
 

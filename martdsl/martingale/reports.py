@@ -13,6 +13,7 @@ from martdsl.results import Derivatives
 from martdsl.symbolic.outline import Floats, Quantity
 
 AtPoints = Mapping[bytes, Derivatives]  # the network's outputs at the points of the reports, by their bytes
+Doubts = dict[bytes, tuple[float, float, float]]  # errors of the value, the gradient and the Hessian there
 
 
 class Sample(NamedTuple):
@@ -118,7 +119,11 @@ def read(solved: Solved, at_points: AtPoints, nodes: Nodes | None, eigenvalue: F
     gauge, integrals = solved.gauge, solved.integrals
     if nodes:
         condition = program.outline.normalization
-        gauge = _gauge(solved, nodes, condition and unknown(condition), eigenvalue) if has_gauge(solved) else Gauge()
+        gauge = (
+            _gauge(solved, nodes, unknown(condition) if condition else None, eigenvalue)
+            if has_gauge(solved)
+            else Gauge()
+        )
         integrals = integrate(program, nodes._replace(unknown=gauge.apply(nodes.unknown)), eigenvalue)
     values = {}
     for report in program.outline.reports:
@@ -168,13 +173,11 @@ def shaken(outputs: Derivatives, sizes: tuple[float, float, float]) -> list[Deri
         if part is not None and size:
             # Both patterns, so that neither a sum nor a difference of entries escapes.
             for pattern in (np.ones(part.shape), np.resize([1.0, -1.0], part.shape)):
-                found.append(Derivatives(*outputs[:index], part + size * pattern, *outputs[index + 1 :]))  # type: ignore[arg-type]
+                found.append(outputs._replace(**{outputs._fields[index]: part + size * pattern}))
     return found
 
 
-def sensitivity(
-    solved: Solved, at_points: AtPoints, sizes: Mapping[bytes, tuple[float, float, float]]
-) -> dict[str, Floats]:
+def sensitivity(solved: Solved, at_points: AtPoints, sizes: Doubts) -> dict[str, Floats]:
     """How far each report moves when the unknown is wrong by these sizes at the points."""
     base = read(solved, at_points, None, solved.eigenvalue).values
     moved = {name: np.zeros_like(value) for name, value in base.items()}

@@ -11,7 +11,7 @@ from martdsl.martingale.model import Model
 from martdsl.martingale.pilot import data_time
 from martdsl.martingale.walk import Course, Lanes, Site
 from martdsl.process.domain import FAR
-from martdsl.process.place import map_arrays
+from martdsl.process.place import map_arrays, stacked
 from martdsl.symbolic.outline import Floats, Indices
 
 STRETCH = 16  # steps between looks at the paths
@@ -116,8 +116,8 @@ class Runs:
             totals = Totals(
                 lanes.site.x, lanes.discounted, lanes.plain, lanes.weight, unseen * (not self.model.ergodic)
             )
-            parts.append([part[: len(starts) - first] for part in totals])
-        return Totals(*map(np.concatenate, zip(*parts, strict=True)))
+            parts.append(Totals(*(part[: len(starts) - first] for part in totals)))
+        return stacked(parts)
 
     def towards_data(self, theta: Floats, starts: Floats, shares: Floats) -> Floats:
         """Where paths stand after these shares of their time. The steps are long: they only say where to look."""

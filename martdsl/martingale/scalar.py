@@ -1,13 +1,12 @@
 """Problems with one unknown function: boundary-value and Poisson problems, and principal eigenfunctions."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from martdsl.errors import MartError
 from martdsl.martingale import batches
-from martdsl.martingale.correction import CONSTANT, Correction
+from martdsl.martingale.correction import Correction
 from martdsl.martingale.field import Solved
 from martdsl.martingale.galerkin import energy_directions, tangents
 from martdsl.martingale.jets import Calculus
@@ -139,19 +138,12 @@ class ScalarTask:
         correction = Correction(self.solved(theta), self.runs, self.rng)
         while True:
             correction.repeat()
-            results, solved = correction.measured(), correction.solved
-            if constant := results.pop(CONSTANT, None):
-                if outline.eigenvalue:
-                    value = np.reshape(
-                        outline.eigenvalue.sign * constant.value, (1,) if outline.eigenvalue.modes else ()
-                    )
-                    parts = (np.reshape(part, value.shape) for part in constant[1:4])
-                    results = {outline.eigenvalue.name: Measured(value, *parts, constant.typical), **results}
-                    solved = replace(solved, eigenvalue=value)
-                elif outline.kind != "poisson":
-                    self._require_zero(constant, tol)
-            error = correction.solution_error() if constant is None or np.isfinite(constant.error) else np.inf
-            yield solved, judge(outline, results, error, tol, self.region.bounded)
+            if self.model.ergodic and outline.kind == "boundary-value":
+                self._require_zero(correction.deviation.constant.measured(), tol)
+            yield (
+                correction.solved,
+                judge(outline, correction.measured(), correction.solution_error(), tol, self.region.bounded),
+            )
 
     def refine(self) -> None:
         self.runs.refinement = min(2 * self.runs.refinement, 8)
@@ -163,7 +155,7 @@ class ScalarTask:
         span = self.model.host.equation.span
         if self.model.design.form == "log":
             raise MartError(
-                f"the equation has no positive solution to normalise: its operator decays at the rate {constant.value:.3g}",
+                f"there is no positive solution to normalise: the operator decays at the rate {constant.value:.3g}",
                 span,
                 "check the signs and the boundary conditions, or ask for an `eigenvalue`",
             )

@@ -90,10 +90,10 @@ class SpectrumCheck:
         repulsion = np.sum(coupled**2 / np.maximum(apart, coupled + 1e-300), axis=0)
         mixing = np.sum(np.where(apart > 1e-3 * self.breadth, coupled / (apart + 1e-300), 0.0), axis=0)
         second = np.minimum(variance / self.gaps, 2 * np.sqrt(variance))  # Kato and Temple, or Weinstein
-        rounding = (1e-6 if self.model.precision == "float32" else 1e-11) * self.breadth
+        rounding = self.model.rounding * self.breadth
         order, sign = np.argsort(levels)[self.wanted], self.eigenvalue.sign
         allowance = (second + repulsion + self.missed + rounding)[order]
-        return Tally(list(sign * diagonals[:, order]), [], [allowance], self.breadth).measured(), mixing
+        return Tally(list(sign * diagonals[:, order]), allowances=[allowance], typical=self.breadth).measured(), mixing
 
     def _read_reports(self, levels: Measured) -> None:
         solved, model = self.solved, self.model

@@ -135,8 +135,7 @@ class Training:
             if (
                 self.best is None
                 or not verdict.excess > self.best[1].excess
-                or repeats > 1
-                and self.best[0].theta is solved.theta
+                or (repeats > 1 and self.best[0].theta is solved.theta)
             ):
                 self.best = solved, verdict
             self.listener(Progress("checking", None, self.outcome("it was stopped while checking")))

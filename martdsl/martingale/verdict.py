@@ -10,6 +10,7 @@ from martdsl.results import Estimate
 from martdsl.symbolic.outline import Floats, Outline
 
 GROUPS = 16  # independent sets of paths or of quadrature points in a repetition
+STEP_DOUBT = 0.08
 
 
 @dataclass
@@ -18,6 +19,7 @@ class Tally:
 
     fine: list[Floats] = field(default_factory=list)
     coarse: list[Floats] = field(default_factory=list)  # with steps twice as long
+    corrections: list[Floats] = field(default_factory=list)  # what the paths added to the network's own value
     allowances: list[Floats] = field(default_factory=list)  # for errors that more paths would not reduce
     typical: float = 0.0
 
@@ -26,7 +28,10 @@ class Tally:
         bias = np.zeros_like(noise)
         if self.coarse:
             other, other_noise = _mean_and_noise(self.coarse)
-            bias = np.maximum(np.abs(other - value) - np.hypot(noise, other_noise), 0)
+            gap, blur = np.abs(other - value), np.hypot(noise, other_noise)
+            # The measured bias, and at least a share of the correction unless the measurement rules that out.
+            usual = np.minimum(STEP_DOUBT * np.abs(np.mean(self.corrections, axis=0)), gap + blur)
+            bias = np.maximum(gap - blur, usual)
         student = 1.96 + 2.6 / (len(self.fine) - 1)
         rest = np.mean(self.allowances, axis=0) + 1e-12 * np.abs(value)
         return Measured(value, student * noise, bias, rest, self.typical)

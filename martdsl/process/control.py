@@ -87,7 +87,10 @@ class Controlled:
     def _final_data(self, x: Array) -> tuple[Array, Array, Array]:
         xp, size, slope = self._xp, self._outline.dimension, self._module.time_data_gradient
         steps = [1e-6 * (xp.abs(x[:, k : k + 1]) + 1e-9) * xp.eye(x.shape[1])[k] for k in range(size)]
-        rows = [(slope(x + step) - slope(x - step))[:, 0, :size] / (2 * xp.sum(step, axis=1, keepdims=True)) for step in steps]
+        rows = [
+            (slope(x + step) - slope(x - step))[:, 0, :size] / (2 * xp.sum(step, axis=1, keepdims=True))
+            for step in steps
+        ]
         return self._module.time_data(x)[:, 0], slope(x)[:, 0], xp.stack(rows, axis=1)
 
     def _on_grid(self, function: Callable[..., Array], state: tuple[Array, ...], controls: Array) -> Array:
@@ -105,7 +108,9 @@ class Controlled:
         rises = xp.concat([-xp.ones_like(slopes[:, :1]), slopes, xp.ones_like(slopes[:, :1])], axis=1)
         heights = xp.cumulative_sum((slopes[:, 1:] + slopes[:, :-1]) * (marks[1:] - marks[:-1]), axis=1)
         heights = xp.concat([xp.zeros_like(slopes[:, :1]), heights], axis=1)
-        heights = xp.minimum(xp.concat([heights[:, :1], heights], axis=1), xp.concat([heights, heights[:, -1:]], axis=1))
+        heights = xp.minimum(
+            xp.concat([heights[:, :1], heights], axis=1), xp.concat([heights, heights[:, -1:]], axis=1)
+        )
         cell = xp.argmin(xp.where((rises[:, :-1] < 0) & (rises[:, 1:] >= 0), heights, xp.inf), axis=1)
         entries, padded = xp.arange(marks.shape[1]), xp.concat([marks[:1], marks, marks[-1:]])
         low, high = padded[cell, entries], padded[cell + 1, entries]
@@ -134,7 +139,11 @@ class Controlled:
             trial = self.project(a - length * slope / xp.maximum(bends, xp.min(reach, axis=1, keepdims=True)))
             value = module.hamiltonian(*state, trial)
             better = (value <= height)[:, None]
-            return xp.where(better, trial, a), xp.where(better[:, 0], value, height), xp.where(better, 1.3, 0.4) * length
+            return (
+                xp.where(better, trial, a),
+                xp.where(better[:, 0], value, height),
+                xp.where(better, 1.3, 0.4) * length,
+            )
 
         return self._loop(step, (a, module.hamiltonian(*state, a), xp.ones_like(a[:, :1])), steps)[0]
 

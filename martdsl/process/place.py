@@ -1,12 +1,12 @@
 """Where arrays live. The same mathematics runs in NumPy for set-up work and on the backend for the heavy loops."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from martdsl.backend import Array
+from martdsl.backend import Array, Tree
 from martdsl.codegen.program import Program
 from martdsl.process.control import Controlled, Loop
 from martdsl.symbolic.outline import Outline
@@ -54,3 +54,11 @@ def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
         parts = [map_arrays(function, part) for part in tree]
         return type(tree)(*parts) if hasattr(tree, "_fields") else tuple(parts)
     return None if tree is None else function(tree)
+
+
+def stacked(trees: Sequence[Tree]) -> Tree:
+    """Joins named tuples of host arrays row after row."""
+    first: Any = trees[0]
+    if isinstance(first, tuple):
+        return cast(Tree, type(first)(*(stacked(parts) for parts in zip(*cast(Any, trees), strict=True))))
+    return cast(Tree, None if first is None else np.concatenate(cast(Any, trees)))

@@ -16,7 +16,7 @@ class Quadrature:
     """Unbounded coordinates are whitened by the points' covariance; each ball takes one more axis, for its radius."""
 
     def __init__(self, domain: Domain, points: Floats, scores: Floats | None = None) -> None:
-        """`scores`, the gradients of the integrand's logarithm at the points, make the whitening exact for a Gaussian."""
+        """`scores`, the gradients of the integrand's logarithm at the points, whiten a Gaussian exactly."""
         self.domain, self.open = domain, ~domain.finite
         self.half_line = self.open & (np.isfinite(domain.lower) | np.isfinite(domain.upper))
         self.free = self.open & ~self.half_line
@@ -41,7 +41,7 @@ class Quadrature:
         weights, levels = np.ones(len(cube)) if weights is None else weights, np.linspace(0, 1, 25)[1:-1]
         for axis in np.flatnonzero(~np.isnan(cube[0])):
             knots = np.quantile(cube[:, axis], levels, weights=weights, method="inverted_cdf")
-            self._bend(axis, np.concatenate([[0], knots, [1]]), np.concatenate([[0], levels, [1]]))
+            self._bend(int(axis), np.concatenate([[0], knots, [1]]), np.concatenate([[0], levels, [1]]))
         return self
 
     def fit(self, points: Floats, log_integrand: Callable[[Floats], Floats]) -> "Quadrature":
@@ -63,7 +63,7 @@ class Quadrature:
         for axis, slices in zip(axes, heights, strict=True):
             masses = np.exp([np.interp(fine, marks, heights) for heights in slices]) * np.diff(knots)
             mass = np.mean(masses / masses.sum(axis=1, keepdims=True), axis=0)
-            self._bend(axis, knots, np.append(0, np.cumsum(mass)))
+            self._bend(int(axis), knots, np.append(0, np.cumsum(mass)))
         return self
 
     def _bend(self, axis: int, knots: Floats, cumulative: Floats) -> None:
@@ -113,7 +113,7 @@ class Quadrature:
             radii.append(
                 (np.linalg.norm(points[:, ball.columns] - ball.centre, axis=1) / ball.radius) ** len(ball.centre)
             )
-        return np.clip(np.column_stack([axes, *radii]), 0, 1)
+        return np.column_stack([axes, *radii]).clip(0, 1).astype(float)
 
 
 def sobol(count: int, dimension: int, rng: np.random.Generator) -> Floats:
@@ -127,7 +127,7 @@ def effective_count(weights: Floats) -> float:
 
 
 def _logistic(values: Floats) -> Floats:
-    return 1 / (1 + np.exp(-values))
+    return np.asarray(1 / (1 + np.exp(-values)))
 
 
 def _log_volume(dimension: int, radius: float) -> float:

@@ -62,7 +62,7 @@ def evaluate(
     outline = program.outline
     point = np.zeros(outline.dimension + bool(outline.time)) if quantity.point is None else quantity.point
     function = getattr(program.host, quantity.function)
-    return np.asarray(function(point[None], *(unknown or (None,) * 3), eigenvalue, integrals, *control), float)[0]
+    return np.asarray(function(point[None], *(unknown or (None,) * 3), eigenvalue, integrals, *control)[0], float)
 
 
 def fix_gauge(

@@ -62,7 +62,7 @@ def uniform(domain: Domain, count: int, rng: np.random.Generator, span: Span) ->
 
 
 def _cut_depth(domain: Domain, points: Floats) -> Floats:
-    return np.nan_to_num(domain.faces(points).gaps[:, -len(domain.cuts) :].min(axis=1), nan=-np.inf)
+    return np.asarray(np.nan_to_num(domain.faces(points).gaps[:, -len(domain.cuts) :].min(axis=1), nan=-np.inf))
 
 
 def _stir(domain: Domain, points: Floats, level: float, sweeps: int, rng: np.random.Generator) -> Floats:

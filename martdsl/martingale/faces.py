@@ -1,0 +1,71 @@
+"""Which boundary conditions the network has built in, and where they meet the others."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from martdsl.martingale.boundaries import SLACK, UNREACHED, assign_faces, lines_at
+from martdsl.martingale.design import Design
+from martdsl.martingale.increments import flat_metric
+from martdsl.martingale.landmarks import find_landmarks
+from martdsl.martingale.region import Region
+from martdsl.process.place import Place
+from martdsl.symbolic.outline import Floats
+
+MOST_JUNCTIONS = 4
+
+
+def with_faces(host: Place, region: Region, design: Design) -> Design:
+    """Builds in the Dirichlet line that covers most whole faces, with the lines that have the same data."""
+    domain, edge, lines = region.domain, region.edge, host.outline.boundaries
+    length, face_line = design.length[: domain.dimension], np.full(len(domain.present), UNREACHED)
+    if edge is None:
+        return replace(design, face_line=face_line, built_in=face_line >= 0)
+    usual = np.mean(flat_metric(host, region.typical[:512], 1.0).diagonal() / length**2)
+    across = flat_metric(host, edge.x, 1.0).inner(edge.normal[:, None], edge.normal[:, None])[:, 0]
+    face_line = assign_faces(host, domain, edge, across / (usual * np.sum((edge.normal * length) ** 2, axis=1)), length)
+    whole = face_line.copy()
+    if domain.cuts and not _smooth_cuts(host, region, length):
+        whole[-len(domain.cuts) :] = UNREACHED
+    dirichlet = [k for k, line in enumerate(lines) if line.dirichlet and k in whole and not host.outline.time]
+    if design.form != "direct":
+        built_in = np.isin(whole, dirichlet)
+        on_soft = lines_at(host, edge.x[~built_in[edge.face]], SLACK * length.min()).any(axis=0)
+        fits = not any(line.dirichlet and soft for line, soft in zip(lines, on_soft, strict=False))
+        return replace(design, face_line=face_line, built_in=built_in, form=design.form if fits else "modes")
+    singular = find_landmarks(host, domain, "boundary_data", region.typical, length).singular
+    usable = [k for k in dirichlet if lines[k].has_data and not singular[k]]
+    if not usable:
+        return replace(design, face_line=face_line, built_in=np.zeros(len(whole), bool))
+    chosen, data = max(usable, key=lambda k: np.sum(whole == k)), host.module.boundary_data(region.typical[:64])
+    equal = [k for k in usable if np.array_equal(data[:, k], data[:, chosen])]
+    return replace(design, face_line=face_line, built_in=np.isin(whole, equal), lift_line=chosen)
+
+
+def with_junctions(host: Place, region: Region, design: Design) -> Design:
+    """Finds where a built-in face meets one with another condition, which makes the solution singular."""
+    edge, soft = region.edge, np.flatnonzero((design.face_line != UNREACHED) & ~design.built_in)
+    if edge is None or design.form == "log" or not design.built_in.any() or not len(soft):
+        return design
+    gaps = region.domain.faces(edge.x).gaps
+    near = np.abs(gaps) < 0.05 * np.quantile(np.abs(gaps), 0.9, axis=0)
+    pairs = [
+        (hard, face) for face in soft for hard in np.flatnonzero(design.built_in & near[edge.face == face].any(axis=0))
+    ]
+    if not 0 < len(pairs) <= MOST_JUNCTIONS:
+        return design
+    lines = [design.face_line[face] for _, face in pairs]
+    jumps = [0 <= line < len(host.outline.boundaries) and host.outline.boundaries[line].dirichlet for line in lines]
+    return replace(design, junctions=np.array(pairs), jumps=np.array(jumps))
+
+
+def _smooth_cuts(host: Place, region: Region, length: Floats) -> bool:
+    """A gate with a kink would hide a source on it. Along a line, a kink's jump does not shrink with the spacing."""
+    if find_landmarks(host, region.domain, "cuts", region.typical, length).singular.any():
+        return False
+    starts, ends = region.typical[:32, None], region.typical[32:64, None]
+    x = starts + np.linspace(0, 1, 257)[:, None] * (ends - starts)
+    slopes = host.module.cuts_gradient(x.reshape(-1, x.shape[2])).reshape(32, 257, -1)
+    fine, coarse = (np.abs(np.diff(slopes[:, ::stride], axis=1)).max(axis=(1, 2)) for stride in (1, 8))
+    inside = (region.domain.clearance(x.reshape(-1, x.shape[2])) > 0).reshape(32, -1).all(axis=1)
+    return not np.any(inside & (fine > 0.7 * coarse) & (fine > 1e-9 * np.abs(slopes).max()))
