@@ -117,6 +117,13 @@ class Correction:
             for name, values in self._by_group(at_points, self._with_errors(many, few, coarse)).items():
                 (self.tallies[name].coarse if coarse else self.tallies[name].fine).extend(values)
         moved = reports.sensitivity(solved, self.outputs, doubts)
+        if many and not model.domain.finite.all():  # what lies beyond the reach is less than its outer shell holds
+            inner = replace(solved, reach=solved.reach._replace(radii=0.85 * solved.reach.radii))
+            cut, whole = (
+                reports.read(each, self.outputs, reports.nodes_of(each, many[0]), solved.eigenvalue)
+                for each in (inner, solved)
+            )
+            moved = {name: value + np.abs(cut.values[name] - whole.values[name]) for name, value in moved.items()}
         if solved.eigenvalue is not None:
             constant = self.deviation.constant.measured()
             through = reports.through_eigenvalue(solved, self.outputs, constant.bias + constant.rest)

@@ -89,8 +89,8 @@ def train_as_published(
         visited = []
         for index in range(rounds):
             rate = np.float64(1e-2 * (FIRST_ROUNDS / rounds) ** 0.5 * (1 - 0.9 * index / rounds))
-            draws = map_arrays(backend.asarray, (samples.draw(), rate))
-            state = adam_round(state, *draws, backend.key(int(rng.integers(2**31))))
+            draws = map_arrays(backend.asarray, samples.draw())
+            state = adam_round(state, draws, backend.asarray(rate), backend.key(int(rng.integers(2**31))))
             visited.append(backend.to_numpy(state.weights))
             checkpoint = None
             if time.monotonic() - saved_at > CHECKPOINT_SECONDS:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from martdsl.process.domain import Domain
 from martdsl.symbolic.outline import Floats
 
 Form = Literal["direct", "log", "modes"]  # the network gives u, log(u), or several eigenfunctions
@@ -31,12 +32,13 @@ class Design:
 
     face_line: NDArray[np.intp] = field(default_factory=_nothing)  # see `boundaries.py`
     built_in: NDArray[np.bool_] = field(default_factory=_nothing)  # faces on which the gates vanish
+    wall_powers: Floats = field(default_factory=_nothing)  # an eigenfunction's order of vanishing there, less 1
     junctions: NDArray[np.intp] = field(default_factory=_nothing)  # pairs of a built-in face and one that is not
     jumps: NDArray[np.bool_] = field(default_factory=_nothing)  # whether the Dirichlet data jump there
     lift_line: int = -1  # the boundary line whose data is added to the network
     lift_time_data: bool = False
     extremum: int = 0  # -1 or 1 if the data follow the least or the greatest coordinate
-    cut_slopes: Floats = field(default_factory=_nothing)  # typical steepness of each level function
+    cut_slopes: Floats = field(default_factory=_nothing)  # steepness of each level function; none if kinked
     kink_widths: Floats = field(default_factory=_nothing)  # how far each kink of the data spreads over the horizon
     layer_widths: Floats = field(default_factory=_nothing)  # the same for each face with a condition, in spreads
     log_frame: Floats = field(default_factory=_nothing)  # (3, D): which axes are read by their log, its mean and spread
@@ -45,6 +47,7 @@ class Design:
     # The envelope: log(psi) is a log-sum-exp of wells, and log(u) = log(psi) + tilt. See `envelope.py`.
     well_centres: Floats = field(default_factory=_nothing)  # (W, D)
     well_stiffness: Floats = field(default_factory=_nothing)  # (W, D, D), or (W, D) if diagonal
+    tails: int = 0  # gates with exponential tails, each slower than the last, for modes in a shallow potential
     tilt_slope: Floats = field(default_factory=_nothing)  # (D,)
     tilt_stiffness: Floats = field(default_factory=_nothing)  # (1, D, D), or (1, D) if diagonal
 
@@ -55,6 +58,10 @@ class Design:
     kept: NDArray[np.intp] = field(default_factory=_nothing)  # the candidate features that the network is fed
     feature_mean: Floats = field(default_factory=_nothing)
     feature_spread: Floats = field(default_factory=_nothing)
+
+    def smooth_faces(self, domain: Domain) -> int:
+        """How many of the first faces have a smooth level function. A kink in an input would hide a source on it."""
+        return len(domain.present) - (0 if len(self.cut_slopes) else len(domain.cuts))
 
     def split(self) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
         """Its arrays, and the rest as JSON."""

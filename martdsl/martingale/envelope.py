@@ -77,35 +77,51 @@ class Envelope:
         x = self.draw(Well(centre, root, 0, 0), count)
         state, slope = (x, np.ones(len(x)), np.zeros_like(x)), np.zeros_like(x)
         slope[:, self.open] = -(np.linalg.solve(root.T, noise.T).T if root.ndim == 2 else noise / root) / 2
+        weights = 1.0 * (self.domain.clearance(x) > 0)
+        if self.domain.wall_count and any(line.dirichlet for line in self.program.outline.boundaries):
+            # The trial function is then the Gaussian, unfolded, times a factor that vanishes on the wall.
+            width = np.sqrt(np.sum(root**2, axis=1)) if root.ndim == 2 else root
+            space = centre + (noise @ root.T if root.ndim == 2 else noise * root)
+            for wall, sign in ((self.domain.floor[self.open], 1), (self.domain.ceiling[self.open], -1)):
+                factor = np.tanh(np.clip(sign * (space - wall) / width, 1e-9, None))
+                weights, slope[:, self.open] = (
+                    weights * np.prod(factor**2, axis=1),
+                    slope[:, self.open] + sign * (1 / factor - factor) / width,
+                )
+            weights *= np.all((self.domain.lower[self.open] < space) & (space < self.domain.upper[self.open]), axis=1)
+        if not (kept := weights > 0).sum() > len(x) / 50:
+            return Well(centre, root, np.inf, 0.0)
         metric = Metric(np, module.diffusion(*state), x.shape[1])
         kinetic = metric.inner(slope[:, None], slope[:, None])[:, 0]
         slope -= weight_slope(self.host, x) / 2 if self.tilted else 0
         energy = metric.inner(slope[:, None], slope[:, None])[:, 0] - module.potential(*state)
-        if any(line.dirichlet for line in self.program.outline.boundaries):
-            # A wall that kills costs about this much within a width of it.
-            width = np.sqrt(np.sum(root**2, axis=1)) if root.ndim == 2 else root
-            gap = np.minimum(x - self.domain.lower, self.domain.upper - x)[:, self.open]
-            energy += np.sum((metric.diagonal() + 0 * x)[:, self.open] / (gap**2 + width**2), axis=1)
-        inside = self.domain.clearance(x) > 0
-        if np.mean(inside) < 0.05:
-            return Well(centre, root, np.inf, 0.0)
-        mass = np.mean(module.mass(x)[inside]) if self.program.outline.eigenvalue else 1.0
-        total = float(np.nan_to_num(np.mean(energy[inside]) / mass, nan=np.inf, posinf=np.inf, neginf=-np.inf))
-        return Well(centre, root, total, float(np.mean(kinetic[inside]) / mass))
+        mass = weights[kept] @ (module.mass(x)[kept] if self.program.outline.eigenvalue else np.ones(kept.sum()))
+        total = float(np.nan_to_num(weights[kept] @ energy[kept] / mass, nan=np.inf, posinf=np.inf, neginf=-np.inf))
+        return Well(centre, root, total, float(weights[kept] @ kinetic[kept] / mass))
 
     def scan(self, centre: Floats, around: Floats | None = None) -> Well | None:
         """The best width at a centre, or None if the energy has no minimum. `around` narrows the search."""
         base = np.ones(len(centre)) if around is None else around
         count = 256 if len(centre) < 100 else 16
+        walls = np.isfinite(self.domain.lower[self.open]), np.isfinite(self.domain.upper[self.open])
+        inwards = 1.0 * (walls[0] & (centre <= self.domain.lower[self.open])) - (
+            walls[1] & (centre >= self.domain.upper[self.open])
+        )
+        inwards *= any(
+            line.dirichlet for line in self.program.outline.boundaries
+        )  # a state keeps off a wall that kills
         decades = np.arange(-40, 40, 0.5) if around is None else np.arange(-4, 3, 0.5)
-        wells = [self._rated(centre, base * 10**decade, count) for decade in decades]
+        wells = [self._rated(centre + 2 * inwards * base * 10**decade, base * 10**decade, count) for decade in decades]
         energy, kinetic = (np.array([getattr(well, name) for well in wells]) for name in ("energy", "kinetic"))
         dips = np.flatnonzero((energy[1:-1] < energy[:-2] - 1e-3 * kinetic[1:-1]) & (energy[1:-1] < energy[2:]))
         dips = dips[np.isfinite(energy[dips + 1]) & (kinetic[dips + 1] > 1e-12 * np.abs(energy[dips + 1]))]
         if not len(dips):
             return None
         best = wells[dips[np.argmin(energy[dips + 1])] + 1]
-        closer = (self._rated(centre, best.root * 10**decade, 8 * count) for decade in np.linspace(-0.4, 0.4, 9))
+        closer = (
+            self._rated(centre + 2 * inwards * best.root * 10**decade, best.root * 10**decade, 8 * count)
+            for decade in np.linspace(-0.4, 0.4, 9)
+        )
         return min(closer, key=lambda well: well.energy)
 
     def first_well(self, hints: Floats) -> Well:
@@ -200,6 +216,17 @@ class Envelope:
                 break
             best = well
         return best
+
+    def is_shallow(self, well: Well) -> bool:
+        stretch = 1 + 5 / len(well.centre) ** 0.5
+        near, far = (self._height(self.host, self.draw(well._replace(root=s * well.root), 512)) for s in (1, stretch))
+        # In a parabola the mean potential above the bottom equals the kinetic energy, and grows as the square.
+        parabola = (
+            well.kinetic * (stretch**2 - 1) * np.mean(self.host.module.mass(self.draw(well, 512)))
+            if self.program.outline.eigenvalue
+            else 0
+        )
+        return bool(np.mean(far) - np.mean(near) < 0.6 * parabola)
 
     def _mean_metric(self, x: Floats) -> Floats:
         metric = Metric(np, self.host.module.diffusion(x, np.ones(len(x)), np.zeros_like(x)), x.shape[1])

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from martdsl.martingale.boundaries import SLACK, UNREACHED, assign_faces, lines_at
 from martdsl.martingale.design import Design
@@ -25,14 +26,20 @@ def with_faces(host: Place, region: Region, design: Design) -> Design:
     across = flat_metric(host, edge.x, 1.0).inner(edge.normal[:, None], edge.normal[:, None])[:, 0]
     face_line = assign_faces(host, domain, edge, across / (usual * np.sum((edge.normal * length) ** 2, axis=1)), length)
     whole = face_line.copy()
-    if domain.cuts and not _smooth_cuts(host, region, length):
+    if domain.cuts and not len(design.cut_slopes):
         whole[-len(domain.cuts) :] = UNREACHED
     dirichlet = [k for k, line in enumerate(lines) if line.dirichlet and k in whole and not host.outline.time]
     if design.form != "direct":
         built_in = np.isin(whole, dirichlet)
         on_soft = lines_at(host, edge.x[~built_in[edge.face]], SLACK * length.min()).any(axis=0)
         fits = not any(line.dirichlet and soft for line, soft in zip(lines, on_soft, strict=False))
-        return replace(design, face_line=face_line, built_in=built_in, form=design.form if fits else "modes")
+        return replace(
+            design,
+            face_line=face_line,
+            built_in=built_in,
+            form=design.form if fits else "modes",
+            wall_powers=_wall_powers(host, region, built_in, length),
+        )
     singular = find_landmarks(host, domain, "boundary_data", region.typical, length).singular
     usable = [k for k in dirichlet if lines[k].has_data and not singular[k]]
     if not usable:
@@ -42,12 +49,26 @@ def with_faces(host: Place, region: Region, design: Design) -> Design:
     return replace(design, face_line=face_line, built_in=np.isin(whole, equal), lift_line=chosen)
 
 
+def _wall_powers(host: Place, region: Region, built_in: NDArray[np.bool_], length: Floats) -> Floats:
+    """Frobenius's exponent, less 1, at each wall. It is not 0 where a coefficient has a pole, as a radial one does."""
+    domain, powers = region.domain, np.zeros(region.domain.wall_count)
+    for face in np.flatnonzero(built_in[: domain.wall_count])[:16]:
+        side, axis = divmod(int(face), domain.dimension)
+        x, gap = region.typical[:8].copy(), 1e-7 * length[axis] * (1 - 2 * side)
+        x[:, axis] = (domain.lower, domain.upper)[side][axis] + gap
+        state, a = (x, np.ones(len(x)), 0 * x), (flat_metric(host, x, 1.0).diagonal() + 0 * x)[:, axis]
+        half = (1 - host.module.drift(*state)[:, axis] * gap / a) / 2
+        roots = half + np.sqrt(half**2 - host.module.potential(*state) * gap**2 / a)
+        powers[face] = np.round(roots[0], 5) - 1 if np.ptp(roots) < 1e-4 and roots[0] > 0 else 0.0
+    return powers
+
+
 def with_junctions(host: Place, region: Region, design: Design) -> Design:
     """Finds where a built-in face meets one with another condition, which makes the solution singular."""
     edge, soft = region.edge, np.flatnonzero((design.face_line != UNREACHED) & ~design.built_in)
     if edge is None or design.form == "log" or not design.built_in.any() or not len(soft):
         return design
-    gaps = region.domain.faces(edge.x).gaps
+    soft, gaps = soft[soft < design.smooth_faces(region.domain)], region.domain.faces(edge.x).gaps
     near = np.abs(gaps) < 0.05 * np.quantile(np.abs(gaps), 0.9, axis=0)
     pairs = [
         (hard, face) for face in soft for hard in np.flatnonzero(design.built_in & near[edge.face == face].any(axis=0))
@@ -59,7 +80,7 @@ def with_junctions(host: Place, region: Region, design: Design) -> Design:
     return replace(design, junctions=np.array(pairs), jumps=np.array(jumps))
 
 
-def _smooth_cuts(host: Place, region: Region, length: Floats) -> bool:
+def smooth_cuts(host: Place, region: Region, length: Floats) -> bool:
     """A gate with a kink would hide a source on it. Along a line, a kink's jump does not shrink with the spacing."""
     if find_landmarks(host, region.domain, "cuts", region.typical, length).singular.any():
         return False

@@ -34,7 +34,12 @@ def with_kinks(host: Place, design: Design, x: Floats) -> Design:
 def with_layers(host: Place, region: Region, design: Design) -> Design:
     """Data that do not meet a boundary condition start a layer at that face."""
     time, edge, faces = host.outline.time, region.edge, np.flatnonzero(design.face_line != UNREACHED)
-    if time is None or edge is None or not 0 < len(faces) <= MOST_LAYERS:
+    if (
+        time is None
+        or edge is None
+        or not 0 < len(faces) <= MOST_LAYERS
+        or faces[-1] >= design.smooth_faces(region.domain)
+    ):
         return design
     across = flat_metric(host, edge.x, design.offset).inner(edge.normal[:, None], edge.normal[:, None])[:, 0]
     across = across / np.sum((edge.normal * design.length[: region.domain.dimension]) ** 2, axis=1)

@@ -102,8 +102,8 @@ def energy_directions(model: Model, local: Local, rng: np.random.Generator) -> I
         yield widen(np, along, local.gradient.shape[1])
 
 
-def ritz(model: Model, theta: Floats, rules: list[Rule], rng: np.random.Generator) -> Ritz:
-    """For modes the values are the eigenvalues themselves, under the equation's mass."""
+def ritz(model: Model, theta: Floats, rules: list[Rule], rng: np.random.Generator, ridge: float = 0.0) -> Ritz:
+    """For modes the values are the eigenvalues themselves, under the equation's mass. `ridge` keeps weights small."""
     modal, stiffnesses, loads, scaled_rows = model.design.form == "modes", [], [], []
     for x, weights, edge in rules:
         local = model.host.local(theta, x, mix=first_mode(model, len(x)))
@@ -127,7 +127,7 @@ def ritz(model: Model, theta: Floats, rules: list[Rule], rng: np.random.Generato
         loads.append(load)
     rows = np.concatenate(scaled_rows) / np.sqrt(len(rules))
     basis = _orthonormal(rows)
-    values, vectors = np.linalg.eigh(basis.T @ np.mean(stiffnesses, axis=0) @ basis)
+    values, vectors = np.linalg.eigh(basis.T @ (np.mean(stiffnesses, axis=0) @ basis + ridge * basis))
     vectors = basis @ vectors
     real = np.sum((rows @ vectors) ** 4, axis=0) < 0.05  # a mode that lives on a few points is an accident of sampling
     values, vectors = values[real], vectors[:, real]

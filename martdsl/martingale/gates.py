@@ -15,7 +15,6 @@ from martdsl.symbolic.outline import Region
 
 # Products of walls at several scales add up to the smooth minimum that a box needs in high dimension.
 LAYER_WIDTHS = (1.6, 0.8, 0.4, 0.15)  # in units of a coordinate's spread
-TAILS = 3  # exponential tails, each slower than the last, for higher modes in few dimensions
 TIME_POWERS = 4
 NEAREST = 1e-9  # the distance from a face below which rounding would spoil the curvature
 
@@ -44,8 +43,10 @@ class Gates:
             # The lowest Laplace mode of a side: a half wave between two walls, a quarter with one, none if open.
             sides = (domain.upper - domain.lower) * np.where(floor & ceiling, 1, 2)
             self.wave = put(np.where(domain.finite & (floor | ceiling), pi / sides, 0.0))
-            self.all_waves = bool(np.all(domain.finite[floor | ceiling]))
-        widths = LAYER_WIDTHS if design.form == "direct" or not len(design.well_centres) else LAYER_WIDTHS[:1]
+            powers = np.reshape(walls + (design.wall_powers if len(design.wall_powers) else 0.0), (2, -1))
+            rest = powers - domain.finite * np.array([floor, ceiling])  # what the waves leave
+            self.powers, self.rest, self.has_rest = put(powers), put(rest), bool(rest.any())
+        widths = LAYER_WIDTHS if design.form == "direct" else LAYER_WIDTHS[:1]
         self.widths, self.cut_slopes = put(np.array(widths)), put(design.cut_slopes)
         self.sizes, self.centre = put(design.gate_sizes), put(design.centre[:dimension])
         self.layer_widths = put(design.layer_widths)
@@ -63,8 +64,9 @@ class Gates:
             log_psi = self.log_envelope(x, calculus)
             radius = self.envelope_radius(log_psi, calculus)
             size = int(np.sum(~self.domain.finite))
-            rates = [(size + 3) ** 0.5 / 2 * float(np.exp(-0.9 * k / size**0.5)) for k in range(min(TAILS, 9 // size))]
-            tails = calculus.join([log_psi, *(radius.affine(-rate) for rate in rates)])
+            rates = [(size + 3) ** 0.5 / 2 * float(np.exp(-0.9 * k / size**0.5)) for k in range(self.design.tails)]
+            wider = [log_psi.affine(0.5)] if size <= 3 and not rates else []
+            tails = calculus.join([log_psi, *wider, *(radius.affine(-rate) for rate in rates)])
             tails = tails.plus(self.tilt(x, calculus))
             exponent = tails.plus(exponent) if exponent else tails
         if exponent and self.design.jumps.any():
@@ -167,15 +169,13 @@ class Gates:
         sine = xp.sin(phase)
         slope = xp.where(from_floor, self.wave, -self.wave) * xp.cos(phase) / sine
         waves = calculus.pooled(xp.log(sine)[:, None], slope[:, None], -((self.wave / sine) ** 2)[:, None], x.shape[1])
-        if self.all_waves:
-            return waves
-        return waves.plus(self._log_walls(x, calculus, self.widths[:1], xp.where(self.wave > 0, 0.0, 1.0)))
+        return waves.plus(self._log_walls(x, calculus, self.widths[:1], self.rest)) if self.has_rest else waves
 
-    def _log_walls(self, x: Array, calculus: Calculus, widths: Array, mask: Array = 1.0) -> Jet:
+    def _log_walls(self, x: Array, calculus: Calculus, widths: Array, powers: tuple[Array, Array]) -> Jet:
         widths, parts = widths[:, None], []
-        for gap, present, sign in zip(self._wall_gaps(x), (self.floor, self.ceiling), (1, -1), strict=True):
+        for gap, share, sign in zip(self._wall_gaps(x), powers, (1, -1), strict=True):
             step = self.place.xp.tanh(gap[:, None] / widths)
-            rate, share = sign / (widths * self.length), present * mask
+            rate = sign / (widths * self.length)
             parts.append(
                 (
                     share * self.place.xp.log(step),
@@ -187,7 +187,7 @@ class Gates:
         return calculus.pooled(value, slope, bend, x.shape[1])
 
     def _log_layers(self, x: Array, calculus: Calculus, widths: Array) -> Jet | None:
-        total = self._log_walls(x, calculus, widths) if self.has_walls else None
+        total = self._log_walls(x, calculus, widths, self.powers) if self.has_walls else None
         for level in self._levels(x, calculus):
             step = self.place.xp.tanh(level.value / widths)
             layer = calculus.chain(

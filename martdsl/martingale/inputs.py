@@ -189,7 +189,7 @@ class Reader:
         """Where the solution may be singular: each corner that an `or` makes, then each junction of conditions."""
         corners: list[Corner] = []
         for cut in self.domain.cuts:
-            if not isinstance(cut, int):
+            if not isinstance(cut, int) and len(self.design.cut_slopes):
                 joined_level(cut, self.gates.cut_levels(x, calculus), calculus, corners)
         return corners + self.gates.junctions(x, calculus)
 

@@ -69,7 +69,7 @@ class Model:
 
     def _on_device(self, theta: Floats, order: int) -> Callable[[Floats], list[Any]]:
         backend, increments = self.program.backend, self.device
-        compiled, weights = backend.compile(lambda theta, x: _jets(increments, theta, x, order)), backend.asarray(theta)
+        compiled, weights = backend.compile(partial(_jets, increments, order=order)), backend.asarray(theta)
         return lambda x: [backend.to_numpy(part) for part in compiled(weights, backend.asarray(x))]
 
 

@@ -21,6 +21,7 @@ from martdsl.process.quadrature import Quadrature
 from martdsl.symbolic.outline import Floats
 
 MOST_GUARDS = 12  # modes trained beyond those asked for, so that a repeated level is not cut in two
+RIDGE = 1e-4  # weights that cancel each other would make the first steps strongly nonlinear
 
 
 class ModesTask:
@@ -72,10 +73,10 @@ class ModesTask:
     def rules(self, count: int) -> list[Rule]:
         return draw_rules(self.model, self.rule, count, self._log_measure, self.rng)
 
-    def _ritz(self, theta: Floats) -> Ritz:
+    def _ritz(self, theta: Floats, ridge: float = RIDGE) -> Ritz:
         if self.model.domain.dimension > 3 and not self.model.soft_faces:
             return folded_ritz(self.model, theta, self.rules(512))
-        return ritz(self.model, theta, self.rules(512), self.rng)
+        return ritz(self.model, theta, self.rules(512), self.rng, ridge / self.model.design.time_unit)
 
     def adopt(self, model: Model) -> None:
         self.model = model
@@ -191,7 +192,7 @@ class ModesTask:
         self._follow(theta)
         x, log_weights = self.rule.draw(4096, self.rng)
         theta = self.diagonalised(theta, x, np.exp(log_weights + self._log_measure(x)) * len(x))[0]
-        found = self._ritz(theta)
+        found = self._ritz(theta, 0.0)
         check = SpectrumCheck(self.solved(theta), found, self.rng)
         self.restart = bool(check.missed.any())
         while True:

@@ -25,6 +25,7 @@ class Region:
     symmetry: Symmetry = "none"
     wells: list[Well] = field(default_factory=list)
     tilt: tuple[Floats, Floats] | None = None
+    shallow: bool = False  # far out, the potential is well below the envelope's parabola
 
     @property
     def bounded(self) -> bool:
@@ -109,4 +110,10 @@ def _under_envelope(program: Program, domain: Domain, asked: Floats, count: int,
     region = _around(program, domain, typical, asked, rng)
     occupied = np.all((typical.min(axis=0) <= region.anchors) & (region.anchors <= typical.max(axis=0)), axis=1)
     region = replace(region, anchors=np.concatenate([asked, region.anchors[occupied]]))
-    return replace(region, symmetry=symmetry, wells=wells, tilt=envelope.tilt(typical, typical.mean(axis=0), symmetry))
+    return replace(
+        region,
+        symmetry=symmetry,
+        wells=wells,
+        shallow=envelope.is_shallow(wells[0]),
+        tilt=envelope.tilt(typical, typical.mean(axis=0), symmetry),
+    )

@@ -7,7 +7,7 @@ import numpy as np
 from martdsl.martingale import reports
 from martdsl.martingale.boundaries import SLACK, UNREACHED, lines_at
 from martdsl.martingale.field import Solved
-from martdsl.martingale.galerkin import Ritz, Rule
+from martdsl.martingale.galerkin import Ritz, Rule, first_mode, tangents
 from martdsl.martingale.jets import Calculus
 from martdsl.martingale.verdict import GROUPS, Measured, Tally
 from martdsl.process.sampling import Surface
@@ -27,6 +27,12 @@ class SpectrumCheck:
         below = levels - ritz_values[:size]
         self.missed = np.where(below > slack[:size] + 0.02 * np.ptp(ritz_values), below, 0.0)
         self.gaps = np.maximum(0.8 * (ritz_values[size] - slack[size] / 2 - levels), 1e-300)
+        # The residual is resolved along the next Ritz vectors; the rest of it belongs to levels above those.
+        last = max(size, min(len(found.values) // 2, size + 40))
+        self.next_vectors = found.vectors[:, size:last]
+        self.next_gaps = np.maximum(0.8 * (found.values[size:last, None] - levels), self.gaps)
+        self.far_gaps = np.maximum(0.5 * (found.values[last] - levels), self.gaps)
+        self.projections: list[Floats] = []
         self.breadth = float(np.ptp(ritz_values))
         self.matrices: list[Floats] = []
         self.variances: list[Floats] = []
@@ -35,20 +41,29 @@ class SpectrumCheck:
 
     def repeat(self, rules: list[Rule]) -> None:
         for rule in rules:
-            mass, load, variance = self._tested(rule)
+            mass, load, variance, projection = self._tested(rule)
+            self.projections.append(projection / np.sqrt(np.diag(mass)))
             self.matrices.append(self.coupling - np.linalg.solve(mass, load))
             self.variances.append(variance / np.diag(mass))
         levels, mixing = self._levels()
-        errors = np.sqrt(np.mean(self.variances, axis=0)) / self.gaps + mixing
+        errors = np.sqrt(self._over_gaps(2)) + mixing
         self.solution_error = float(np.max(np.minimum(errors, 1)[self.wanted]))
         self.solved = replace(self.solved, eigenvalue=np.asarray(levels.value))
         self._read_reports(levels)
 
-    def _tested(self, rule: Rule) -> tuple[Floats, Floats, Floats]:
-        """The modes against each other, against the residuals, and the residuals against themselves."""
+    def _over_gaps(self, power: int) -> Floats:
+        """Each residual's square, with each part of it divided by a power of its level's distance."""
+        near = np.mean(self.projections, axis=0) ** 2 + np.var(self.projections, axis=0) / len(self.projections)
+        return np.asarray(
+            np.sum(near / self.next_gaps**power, axis=0) + np.mean(self.variances, axis=0) / self.far_gaps**power
+        )
+
+    def _tested(self, rule: Rule) -> tuple[Floats, Floats, Floats, Floats]:
+        """The modes against each other; and the residuals against them, themselves and the next Ritz vectors."""
         host, theta, (x, weights, edge) = self.model.host, self.solved.theta, rule
-        inputs = host.read(x)
-        jet, mass = host.network.evaluate(theta, inputs)[0], host.mass(x)[:, None]
+        local = host.local(theta, x, mix=first_mode(self.model, len(x)))
+        inputs, mass = local.inputs, local.mass[:, None]
+        jet = host.network.evaluate(theta, inputs)[0]
         lower = [host.lower_order(theta, x, jet.value[:, k], jet.gradient[:, k]) for k in range(jet.value.shape[1])]
         residual = jet.curvature + np.column_stack(lower) + mass * (jet.value @ self.coupling)
         harm = residual**2 / mass
@@ -58,8 +73,13 @@ class SpectrumCheck:
         load = tests @ residual
         if edge is not None and len(edge.x):
             edge_load, energy = self._on_edge(edge)
-            load, variance = load + edge_load, variance + energy * (self.breadth + self.gaps)
-        return tests @ (mass * jet.value), load, variance
+            load, variance = load + edge_load, variance + energy * (self.breadth / self.gaps + 1) * self.far_gaps
+        return (
+            tests @ (mass * jet.value),
+            load,
+            variance,
+            (tangents(self.model, local) @ self.next_vectors).T @ (weights[:, None] * residual),
+        )
 
     def _on_edge(self, edge: Surface) -> tuple[Floats, Floats]:
         """Green's formula for the boundary mismatch, and the energy of the error that it causes."""
@@ -89,7 +109,7 @@ class SpectrumCheck:
         apart = np.abs(levels - levels[:, None])
         repulsion = np.sum(coupled**2 / np.maximum(apart, coupled + 1e-300), axis=0)
         mixing = np.sum(np.where(apart > 1e-3 * self.breadth, coupled / (apart + 1e-300), 0.0), axis=0)
-        second = np.minimum(variance / self.gaps, 2 * np.sqrt(variance))  # Kato and Temple, or Weinstein
+        second = np.minimum(self._over_gaps(1), 2 * np.sqrt(variance))  # Kato and Temple, or Weinstein
         rounding = self.model.rounding * self.breadth
         order, sign = np.argsort(levels)[self.wanted], self.eigenvalue.sign
         allowance = (second + repulsion + self.missed + rounding)[order]

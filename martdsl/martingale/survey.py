@@ -6,7 +6,7 @@ import numpy as np
 
 from martdsl.codegen.program import Program
 from martdsl.martingale.design import Design, Form
-from martdsl.martingale.faces import with_faces, with_junctions
+from martdsl.martingale.faces import smooth_cuts, with_faces, with_junctions
 from martdsl.martingale.features import with_channels, with_features, with_kinks, with_layers, with_log_axes
 from martdsl.martingale.region import Region
 from martdsl.martingale.scales import with_time_units, with_units
@@ -20,7 +20,7 @@ def survey(program: Program, region: Region, form: Form, rng: np.random.Generato
     host, domain, typical = on_host(program), region.domain, region.typical[:2048]
     centre, length = _frame(region)
     design = Design(form, region.symmetry, centre, length, 1.0)
-    if domain.cuts:
+    if domain.cuts and smooth_cuts(host, region, length[: domain.dimension]):
         design = replace(design, cut_slopes=np.linalg.norm(host.module.cuts_gradient(typical), axis=2).mean(axis=0))
     design = with_faces(host, region, design)
     design = _with_envelope(region, with_junctions(host, region, design))
@@ -67,6 +67,7 @@ def _with_envelope(region: Region, design: Design) -> Design:
         design,
         well_centres=centres,
         well_stiffness=compact(stiffness),
+        tails=min(3, max(1, 9 // int(unbounded.sum()))) * region.shallow,
         tilt_slope=slope,
         tilt_stiffness=compact(tilt[None]),
     )

@@ -10,15 +10,17 @@ import sympy
 
 from martdsl.errors import MartError
 from martdsl.language import syntax
-from martdsl.symbolic.leaves import Expr, Shape, free_indices, is_constant
+from martdsl.symbolic.leaves import Expr, Shape, free_indices, is_constant, whole
 from martdsl.symbolic.lowering.guards import blame
-from martdsl.symbolic.nodes import Mask, negate
+from martdsl.symbolic.nodes import Greatest, Larger, Least, Magnitude, Mask, Smaller, negate
 from martdsl.symbolic.tensor import Tensor
 
 if TYPE_CHECKING:
     from martdsl.symbolic.lowering.expressions import Lowering
 
 Join = Literal["and", "or"]
+
+_MOST_PARTS = 32
 
 
 @dataclass(frozen=True)
@@ -85,4 +87,21 @@ def _tree(body: Expr, condition: Tensor, negated: bool) -> Junction | Test:
     if is_constant(level):
         values = Tensor(shape, body).evaluate()
         return ALWAYS if (values.all() if every else values.any()) else NEVER
-    return Test(Tensor(shape, level), body.rel_op.replace("<", ">"), "and" if every else "or")
+    relation = body.rel_op.replace("<", ">")
+    if ">" in relation and not shape:
+        return _smooth_parts(level, relation)
+    return Test(Tensor(shape, level), relation, "and" if every else "or")
+
+
+def _smooth_parts(level: Expr, relation: str, budget: int = _MOST_PARTS) -> Junction | Test:
+    """`min(v) > 0` and `abs(a) < 1` are several smooth faces, not one face with kinks."""
+    for term in sympy.Add.make_args(level):
+        factor, core = term.as_coeff_Mul()
+        if isinstance(core, Least if factor > 0 else Greatest) and whole(core.size) <= budget:
+            index, body = core.opened()
+            return Test(Tensor.over([index], level - term + factor * body), relation, "and")
+        if budget > 1 and isinstance(core, Smaller if factor > 0 else Larger | Magnitude):
+            sides = core.args if len(core.args) == 2 else (core.args[0], -core.args[0])
+            parts = (level - term + factor * side for side in sides)
+            return joined("and", *(_smooth_parts(part, relation, budget // 2) for part in parts))
+    return Test(Tensor((), level), relation, "and")
