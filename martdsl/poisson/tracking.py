@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from martdsl.codegen.program import Program
 from martdsl.errors import UnsupportedError
@@ -26,6 +27,7 @@ from martdsl.symbolic.outline import Floats, Outline, Quantity
 SIMULATED_ROWS = {True: 200, False: 50}  # by whether the observation is continuous
 BOOTSTRAP_FACTOR = 4
 FEWEST_EFFECTIVE = 20
+THREADED_ENTRIES = 200_000
 
 
 class Readings(NamedTuple):
@@ -56,7 +58,9 @@ def solve_filter(program: Program, settings: Settings, listener: Listener) -> Ou
     count = particle_count(program, settings)
     while True:
         started = clock.monotonic()
-        outcome, worst = _filter_with(program, settings, steps, readings, count, rng, deadline, listener)
+        # Threads gain nothing on small arrays, and on a busy machine they wait for each other at every operation.
+        with threadpool_limits(1, None if FOLDS * count * outline.dimension < THREADED_ENTRIES else "blas"):
+            outcome, worst = _filter_with(program, settings, steps, readings, count, rng, deadline, listener)
         if outcome.status == "converged" or "particles" in settings.options or not np.isfinite(worst):
             return outcome
         affordable = max(0.5 * (deadline - clock.monotonic()) / (clock.monotonic() - started), 0)
