@@ -39,8 +39,8 @@ class Design:
     lift_time_data: bool = False
     extremum: int = 0  # -1 or 1 if the data follow the least or the greatest coordinate
     cut_slopes: Floats = field(default_factory=_nothing)  # steepness of each level function; none if kinked
-    kink_widths: Floats = field(default_factory=_nothing)  # how far each kink of the data spreads over the horizon
-    layer_widths: Floats = field(default_factory=_nothing)  # the same for each face with a condition, in spreads
+    kink_widths: Floats = field(default_factory=_nothing)  # each kink's scale; in the data, its final blur
+    layer_widths: Floats = field(default_factory=_nothing)  # that blur for each face, in spreads
     log_frame: Floats = field(default_factory=_nothing)  # (3, D): which axes are read by their log, its mean and spread
     gate_sizes: Floats = field(default_factory=lambda: np.ones(1))
 
@@ -55,6 +55,7 @@ class Design:
     channel_shift: Floats = field(default_factory=_nothing)
     channel_ends: NDArray[np.intp] = field(default_factory=_nothing)
 
+    axes: NDArray[np.intp] = field(default_factory=lambda: np.zeros(0, int))  # the coordinates among the candidates
     kept: NDArray[np.intp] = field(default_factory=_nothing)  # the candidate features that the network is fed
     feature_mean: Floats = field(default_factory=_nothing)
     feature_spread: Floats = field(default_factory=_nothing)

@@ -7,7 +7,7 @@ import numpy as np
 from martdsl.martingale.boundaries import UNREACHED
 from martdsl.martingale.design import Design
 from martdsl.martingale.increments import flat_metric
-from martdsl.martingale.inputs import MOST_COORDINATES, Reader
+from martdsl.martingale.inputs import Reader
 from martdsl.martingale.jets import Calculus
 from martdsl.martingale.landmarks import find_landmarks
 from martdsl.martingale.region import Region
@@ -15,14 +15,16 @@ from martdsl.martingale.symmetry import candidates, same
 from martdsl.process.place import Place
 from martdsl.symbolic.outline import Floats
 
-MOST_REDUCTIONS = 14
+MOST_COORDINATES, MOST_REDUCTIONS = 12, 14
 MOST_LAYERS = 24
 
 
 def with_kinks(host: Place, design: Design, x: Floats) -> Design:
     time = host.outline.time
-    if time is None or design.lift_time_data or not hasattr(host.module, "kinks"):
+    if not hasattr(host.module, "kinks"):
         return design
+    if time is None or design.lift_time_data:
+        return replace(design, kink_widths=2 * host.module.kinks(x).std(axis=0) + 1e-300)
     slopes, levels = host.module.kinks_gradient(x), np.abs(host.module.kinks(x))
     near = levels <= np.quantile(levels, 0.1, axis=0)
     rates = np.mean(flat_metric(host, x, design.offset).inner(slopes, slopes), axis=0, where=near)
@@ -84,6 +86,23 @@ def with_channels(host: Place, design: Design, x: Floats) -> Design:
     )
 
 
+def with_axes(host: Place, design: Design, x: Floats) -> Design:
+    """In many dimensions the hidden layers see only the few coordinates, if any, that dominate the data."""
+    size, x = host.outline.dimension, x[:32]
+    if design.symmetry != "none" or size > 300:
+        return design
+    if size <= MOST_COORDINATES:
+        return replace(design, axes=np.arange(size))
+    moved = np.reshape(x + np.eye(size + 1, x.shape[1], -1)[:, None] * design.length / 2, (-1, x.shape[1]))
+    state = moved, np.full(len(moved), design.offset if design.form == "direct" else 1.0), 0 * moved
+    data = host.module.lower_order(*state) * design.time_unit + (
+        host.module.time_data(moved)[:, 0] if host.outline.time else 0
+    )
+    changes = np.nan_to_num(np.mean((data.reshape(size + 1, -1)[1:] - data[: len(x)]) ** 2, axis=1))
+    order = np.argsort(-changes)[: MOST_COORDINATES // 2]
+    return replace(design, axes=np.sort(order[changes[order] > 10 * np.median(changes)]))
+
+
 def with_features(host: Place, region: Region, design: Design, x: Floats, rng: np.random.Generator) -> Design:
     size, calculus = host.outline.dimension, Calculus(flat_metric(host, x, design.offset))
     if gates := Reader(host, design).gates.gates(x, calculus):
@@ -108,7 +127,8 @@ def with_features(host: Place, region: Region, design: Design, x: Floats, rng: n
     most = (
         MOST_REDUCTIONS
         + 4 * hasattr(host.module, "kinks")
-        + (size if design.symmetry == "none" and size <= MOST_COORDINATES else 0)
+        + len(design.axes)
+        + int(region.domain.periodic[design.axes].sum())
     )
     kept: list[int] = []
     basis = np.zeros((len(x), 0))

@@ -15,7 +15,6 @@ from martdsl.process.domain import Domain
 from martdsl.process.metric import Metric
 from martdsl.process.place import Place
 
-MOST_COORDINATES = 12  # beyond this the hidden layers see reductions alone
 PAIR_BUDGET = 500
 BANK_BUDGET = 800
 
@@ -38,7 +37,7 @@ class Reader:
         self.centre, self.length = put(design.centre[:dimension]), put(length)
         turn_rate = np.where(domain.finite, pi * length / (domain.upper - domain.lower), 0.0) * (1 + domain.periodic)
         # The logarithm of a bound state grows faster than a square in a steep potential.
-        degree = 4 if design.form == "log" and not domain.finite.all() and dimension <= 50 else 2
+        degree = 4 if design.form == "log" and not domain.finite.all() and dimension <= 50 and not design.tails else 2
         self.axes = Axes(xp, put, turn_rate, domain.periodic, degree)
         self.open_axes = Axes(xp, put, np.zeros(1), np.zeros(1))
         if place.outline.time and dimension > 3:  # each term comes once for each power of time
@@ -53,6 +52,9 @@ class Reader:
         )
         self.log_frame, self.kink_widths = put(design.log_frame), put(design.kink_widths)
         self.blurs = put(np.array([0.2, 0.45, 0.9]))
+        turning, cosine = domain.periodic[design.axes], self.axes.degree
+        rows = (0, design.axes[~turning]), (cosine, design.axes[turning]), (cosine + 1, design.axes[turning])
+        self.fed = [(row, put(axes)) for row, axes in rows if len(axes)]  # a periodic axis is fed as an angle
         self.channels = put(design.channel_matrix), put(design.channel_shift)
         self.kept, self.mean, self.spread = put(design.kept), put(design.feature_mean), put(design.feature_spread)
 
@@ -132,7 +134,10 @@ class Reader:
     def _kinks(self, x: Array, calculus: Calculus) -> list[Jet]:
         """A kink of the data is smoothed as by the heat equation; one of the equation passes to higher derivatives."""
         xp, kinks, found = self.place.xp, generated(self.place.module, "kinks", x, calculus.metric), []
-        if not len(self.design.kink_widths):
+        if not self.place.outline.time or self.design.lift_time_data:
+            level = xp.tanh(kinks.value / self.kink_widths)  # bounded, so that nothing grows far from the kink
+            slope = (1 - level**2) / self.kink_widths
+            kinks = calculus.chain(kinks, level, slope, -2 * level * slope / self.kink_widths)
             for side in (kinks, kinks.affine(-1.0)):
                 depth, on = xp.clip(side.value, 0.0, None), xp.astype(side.value > 0, x.dtype)
                 found.append(calculus.chain(side, depth**2, 2 * depth, 2 * on))
@@ -145,23 +150,14 @@ class Reader:
         xp, dimension, found = self.place.xp, self.domain.dimension, []
         symmetric = self.design.symmetry == "permutation"
         bank = self.axes.bank(self._coordinates(x), (0 if self.design.extremum else 4) if symmetric else 1)
-        if not symmetric and dimension <= MOST_COORDINATES:
-            turn = self.axes.degree
-            for row, wanted in (
-                (0, ~self.domain.periodic),
-                (turn, self.domain.periodic),
-                (turn + 1, self.domain.periodic),
-            ):
-                if wanted.any():
-                    gradient = widen(xp, bank.slope[:, row, :, None] * xp.eye(dimension), x.shape[1])
-                    jet = Jet(bank.value[:, row], gradient, bank.bend[:, row] * calculus.metric.diagonal())
-                    found.append(jet if wanted.all() else self._picked(jet, wanted))
+        for row, axes in self.fed:
+            gradient = widen(xp, bank.slope[:, row][:, axes, None] * xp.eye(dimension)[axes], x.shape[1])
+            found.append(
+                Jet(bank.value[:, row][:, axes], gradient, (bank.bend[:, row] * calculus.metric.diagonal())[:, axes])
+            )
         if dimension > 2:
             found.append(calculus.pooled(*bank, x.shape[1]))
         return found
-
-    def _picked(self, jet: Jet, wanted: Array) -> Jet:
-        return Jet(*(self.place.xp.stack([part[:, int(k)] for k in np.flatnonzero(wanted)], axis=1) for part in jet))
 
     def _dot_products(self, x: Array, calculus: Calculus) -> list[Jet]:
         """The invariants of the rotations that leave the problem as it is."""

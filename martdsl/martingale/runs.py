@@ -47,7 +47,7 @@ class Runs:
         """Keeps the paths, along unbounded axes, within the box that holds these points."""
         unbounded = np.flatnonzero(~self.model.domain.finite)
         lower, upper = points[:, unbounded].min(axis=0), points[:, unbounded].max(axis=0)
-        margin = 0.1 * (upper - lower) * (1 + np.log(len(unbounded) + 1))
+        margin = 0.1 * (upper - lower) * (np.log(max(len(unbounded), 1)) + 1.7 * (not self.model.ergodic))
         self.lower[unbounded], self.upper[unbounded] = lower - margin, upper + margin
         if len(frame := self.model.design.log_frame):
             axes = np.flatnonzero(frame[0])

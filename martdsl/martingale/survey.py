@@ -7,7 +7,7 @@ import numpy as np
 from martdsl.codegen.program import Program
 from martdsl.martingale.design import Design, Form
 from martdsl.martingale.faces import smooth_cuts, with_faces, with_junctions
-from martdsl.martingale.features import with_channels, with_features, with_kinks, with_layers, with_log_axes
+from martdsl.martingale.features import with_axes, with_channels, with_features, with_kinks, with_layers, with_log_axes
 from martdsl.martingale.region import Region
 from martdsl.martingale.scales import with_time_units, with_units
 from martdsl.martingale.symmetry import symmetric_point
@@ -32,7 +32,7 @@ def survey(program: Program, region: Region, form: Form, rng: np.random.Generato
     design = with_channels(
         host, with_log_axes(host, region, with_layers(host, region, with_kinks(host, design, typical))), typical
     )
-    return with_features(host, region, design, points, rng)
+    return with_features(host, region, with_axes(host, design, typical), points, rng)
 
 
 def _frame(region: Region) -> tuple[Floats, Floats]:

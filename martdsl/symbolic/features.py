@@ -82,6 +82,9 @@ def pick_kinks(expressions: Sequence[Tensor], space: Space, factors: Sequence[Fa
             found.append(node.args[0] - node.args[1])
         elif isinstance(node, nodes.Magnitude | nodes.Sign):
             found.append(node.args[0])
+    for level in list(found):  # abs(a) = 1 is a = 1 and a = -1
+        for inner in (node for node in subexpressions(level) if isinstance(node, nodes.Magnitude)):
+            found[:0] = [level.xreplace({inner: sign * inner.args[0]}) for sign in (1, -1)]
     levels = [_normalised(level) for level in found if not free_indices(level) and _is_spatial(level, space)]
     kinks = map(Tensor.of, dict.fromkeys(levels))
     return [k for k in kinks if is_smooth(k, ranges, norms=True) and _is_periodic(k, space, factors)][:MAX_KINKS]

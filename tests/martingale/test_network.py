@@ -1,0 +1,166 @@
+"""The hand-written derivatives, against differences; and exact solutions in the network's place."""
+
+import numpy as np
+import pytest
+
+from martdsl.martingale.network import Functional
+
+ROBIN = "unknown u\nequation -laplacian(u) = 1\nboundary dn(u) + u = 0"
+CASES = {
+    "full diffusion": (
+        "domain x in [0, 1]^3\nunknown u\nboundary u = x[1]^2\n"
+        "equation -(2 + x[2])*laplacian(u) - diff(u, x[1], x[3]) = sin(x[1]*x[2])",
+        "direct",
+    ),
+    "junctions": (
+        "domain x in [0, 1]\ndomain y in [0, 2]\nunknown u\nequation laplacian(u) = abs(x - y)\n"
+        "boundary u = 1 where y = 2\nboundary u = 0",
+        "direct",
+    ),
+    "periodic and ball": (f"domain x in periodic(0, 2)\ndomain y in ball(2)\n{ROBIN}", "direct"),
+    "pooled": (f"domain x in [0, 1]^4\n{ROBIN}", "direct"),
+    "inner corner": (
+        "domain x in [-1, 1]^2 where x[1] < 0 or x[2] < 0\nunknown u\neigenvalue E\n"
+        "equation -laplacian(u) = E*u\nboundary u = 0",
+        "log",
+    ),
+    "two wells and a half-line": (
+        "domain x in R\ndomain r in [0, inf]\nunknown u\neigenvalue E\nboundary u = 0\n"
+        "equation -laplacian(u) + x*diff(u, x) + ((x^2 - 9)^2 + r)*u = E*u",
+        "log",
+    ),
+    "channels": (
+        "domain x in R^4\nunknown u\neigenvalue E\n"
+        "equation -laplacian(u) + (norm(x)^2 + sum((x[i] - x[i+1])^4 for i in 1..3))*u = E*u",
+        "log",
+    ),
+    "tails": ("domain x in R^2\nunknown u\neigenvalue E modes 2\nequation -laplacian(u) + x[1]^4*u + x[2]^2*u = E*u", "modes"),
+    "kinked payoff": (
+        "domain S in [0, inf]^2\ntime t in [0, 1]\nunknown V\nterminal V = max(S[1] - S[2], 0)\n"
+        "equation diff(V, t) + sum(S[i]^2*diff(V, S[i], 2) for i in 1..2)/20 = 0\nstart S = 1",
+        "direct",
+    ),
+    "least coordinate": (
+        "domain x in R^4\ntime t in [0, 1]\nunknown u\nterminal u = min(x)\n"
+        "equation diff(u, t) + laplacian(u) = 0\nstart x = 0",
+        "direct",
+    ),
+    "layers": (
+        "domain x in ball(2)\ntime t in [0, 1]\nunknown u\ninitial u = 1 + x[1]\n"
+        "equation diff(u, t) = laplacian(u)\nboundary u = 0",
+        "direct",
+    ),
+}
+
+
+def inner_points(model, region):
+    x = region.typical[model.domain.clearance(region.typical) > 0.2 * model.design.length.min()]
+    return x[np.abs(x[:, -1] - 0.5) < 0.4][:12] if model.program.outline.time else x[:12]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_jets_and_tangents_match_differences(untrained, name):
+    model, region, theta = untrained(*CASES[name])
+    host, x, rng = model.host, inner_points(model, region), np.random.default_rng(1)
+    jet, size = host.jet(theta, x), model.domain.dimension
+
+    steps = 1e-6 * np.diag(model.design.length)
+    slopes = [(host.jet(theta, x + s).value - host.jet(theta, x - s).value) / (2 * s.sum()) for s in steps]
+    np.testing.assert_allclose(np.stack(slopes, axis=2), jet.gradient, atol=1e-6 * np.abs(jet.gradient).max())
+
+    metric, hessian = host.metric(x), host.hessian(theta, x)[:, 0]
+    curvature = np.trace(metric.times(hessian)[:, :size], axis1=1, axis2=2)
+    np.testing.assert_allclose(curvature, jet.curvature[:, 0], atol=1e-5 * np.abs(curvature).max())
+
+    functional = Functional(rng.normal(size=len(x)), rng.normal(size=x.shape), rng.normal(size=len(x)))
+    inputs, direction = host.read(x), rng.normal(size=len(theta))
+
+    def tested(weights):
+        value, gradient, second = (part[:, 0] for part in host.jet(weights, x))
+        return functional[0] * value + np.sum(functional[1] * gradient, axis=1) + functional[2] * second
+
+    rows = np.hstack(host.network.tangents(theta, inputs, host.network.evaluate(theta, inputs)[1], functional, None))
+    expected = (tested(theta + 1e-6 * direction) - tested(theta - 1e-6 * direction)) / 2e-6
+    np.testing.assert_allclose(rows @ direction[: rows.shape[1]], expected, atol=1e-6 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("name", ["full diffusion", "junctions", "kinked payoff", "two wells and a half-line"])
+def test_the_device_agrees_with_the_host(untrained, name):
+    model, region, theta = untrained(*CASES[name])
+    backend, x = model.program.backend, inner_points(model, region)
+    found = model.device.local(backend.asarray(theta), backend.asarray(x)).residual
+    np.testing.assert_allclose(backend.to_numpy(found), model.host.local(theta, x).residual, rtol=1e-9)
+
+
+def test_growing_keeps_the_function(untrained):
+    model, region, theta = untrained(*CASES["full diffusion"])
+    larger = type(model)(model.program, model.design, model.size._replace(width=9, harmonics=4))
+    grown = larger.host.network.inherited(model.host.network, theta, np.random.default_rng(0))
+    np.testing.assert_allclose(larger.host.jet(grown, region.typical[:9]).value, model.host.jet(theta, region.typical[:9]).value)
+
+
+# With all weights zero the network is what is built in: here, the exact solution.
+EXACT = {
+    "semilinear": (
+        "domain x in ball(5)\nunknown u\nlet g = sin(x[1])*x[2]\nboundary u = g\n"
+        "equation laplacian(u) + x[3]*diff(u, x[2]) - u^3 = -g + x[3]*sin(x[1]) - g^3",
+        "direct",
+        None,
+    ),
+    "quasilinear": (
+        "domain x in [0, 1]^2\nunknown u\nboundary u = sqrt(1 + x[1] + 2*x[2])\nequation div(u*grad(u)) = 0",
+        "direct",
+        None,
+    ),
+    "box": (
+        "domain x in box([0, 0], [1, 2])\nunknown u\neigenvalue E\nequation -laplacian(u) = E*u\nboundary u = 0",
+        "log",
+        1.25 * np.pi**2,
+    ),
+    "coupled oscillators": (
+        "domain x in R^2\nunknown u\neigenvalue E\nequation -laplacian(u)/2 + (norm(x - 3)^2 + 1.5*(x[1] - x[2])^2)/2*u = E*u",
+        "log",
+        1.5,
+    ),
+    "stationary value": (
+        "domain x in R\ntime t in [0, 1]\nnoise W in R\ncontrol a in R\ndynamics dx = a*dt + dW\nunknown v\n"
+        "cost running x^2 + a^2 - 1\ncost terminal x^2\nstart x = 1",
+        "direct",
+        None,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_an_exact_solution_has_no_residual(untrained, name):
+    text, form, eigenvalue = EXACT[name]
+    model, region, theta = untrained(text, form)
+    exact = 0 * theta
+    model.host.network.unpack(exact).spectrum[:] = (eigenvalue or 0) * model.design.time_unit
+    x = inner_points(model, region)
+    assert np.abs(model.host.local(exact, x).residual).max() < 1e-7
+    assert np.abs(model.host.local(exact + 0.1 * theta, x).residual).max() > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("potential", "symmetry"),
+    [
+        ("norm(x)^2 + norm(y)^2 + 1", "rotation"),
+        ("norm(x)^2 + norm(y)^2 + 1/norm(x - y)", "joint rotation"),
+        ("sum(x^4) + sum(y^4)", "permutation"),
+        ("norm(x)^2 + norm(y)^2 + 1e-4*x[1]", "none"),
+        ("norm(x)^2 + norm(y)^2 - exp(-1e4*norm(x - [1, 0.5])^2)", "none"),
+    ],
+)
+def test_symmetry_is_found_only_where_it_holds(untrained, potential, symmetry):
+    text = f"domain x in R^2\ndomain y in R^2\nunknown u\neigenvalue E\nequation -laplacian(u) + ({potential})*u = E*u"
+    assert untrained(text, "log")[0].design.symmetry == symmetry
+
+
+def test_data_with_a_pole_inside_are_not_built_in(untrained):
+    """This g is harmonic but for one point, so as a lift it would have no residual and be wrong."""
+    text = "domain x in ball(3)\nunknown u\nequation laplacian(u) = 0\nboundary u = 1/norm(x - [0.3, 0, 0])"
+    model, region, _ = untrained(text)
+    assert model.design.lift_line == -1
+    near_pole = np.array([[0.3 + 1e-7, 0, 0]])
+    assert np.abs(model.host.read(near_pole).features.value).max() < 1e3
