@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test lint wheel-check
 
 demo: $(VENV)/.installed
-	$(BIN)/martdsl solve problems/helium.mart --tol 1e-4
+	$(BIN)/martdsl solve problems/helium.mart
 
 test: $(VENV)/.developing
 	$(BIN)/pytest -q
