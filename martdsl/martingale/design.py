@@ -30,8 +30,11 @@ class Design:
     outputs: int = 1
     free_constant: bool = False  # the equation holds up to a constant that is found with the solution
 
+    roomy: bool = False  # the boxes are treated as unbounded; see `region.py`
+
     face_line: NDArray[np.intp] = field(default_factory=_nothing)  # see `boundaries.py`
     built_in: NDArray[np.bool_] = field(default_factory=_nothing)  # faces on which the gates vanish
+    layer_lengths: Floats = field(default_factory=_nothing)  # how far from a wall of each axis the gates rise
     wall_powers: Floats = field(default_factory=_nothing)  # an eigenfunction's order of vanishing there, less 1
     junctions: NDArray[np.intp] = field(default_factory=_nothing)  # pairs of a built-in face and one that is not
     jumps: NDArray[np.bool_] = field(default_factory=_nothing)  # whether the Dirichlet data jump there

@@ -78,14 +78,14 @@ class Deviation:
             residual, mass = totals.plain.reshape(GROUPS, -1, 2).mean(axis=1).T
             return guess - residual / mass - second, float(second)
 
-        values, second = by_group(totals)
-        tally.fine += list(values)
-        self.runs.walkers, self._constant_change = totals.end, float(np.mean(tally.fine) - guess + second)
-        if not (model.walker.adjusted and model.host.equation.self_adjoint):  # else the walkers' law is exact
-            tally.coarse += list(by_group(self.runs.run(self.theta, starts, coarse=True))[0])
-            tally.corrections.append(np.array(self._constant_change))
         mass = float(np.mean(model.host.mass(starts)))
-        slow = self.slow.energy / mass if self.slow and logarithmic else 0.0
+        slow = self.slow.energy / mass if self.slow and logarithmic else 0.0  # what the run is too short to see
+        values, second = by_group(totals)
+        tally.fine += list(values - slow)
+        self.runs.walkers, self._constant_change = totals.end, float(np.mean(tally.fine) - guess + second + slow)
+        if not (model.walker.adjusted and model.host.equation.self_adjoint):  # else the walkers' law is exact
+            tally.coarse += list(by_group(self.runs.run(self.theta, starts, coarse=True))[0] - slow)
+            tally.corrections.append(np.array(self._constant_change))
         tally.typical = 1 / (model.design.time_unit * mass)
         # Only a state that the paths do not leave is the principal one.
         confined = self.runs.escaping(self.theta) < 0.2

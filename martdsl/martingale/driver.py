@@ -13,7 +13,7 @@ from martdsl.martingale.evolution import EvolutionTask
 from martdsl.martingale.field import Solved
 from martdsl.martingale.model import Model
 from martdsl.martingale.modes import ModesTask
-from martdsl.martingale.region import find_region
+from martdsl.martingale.region import confines_tightly, find_region, with_roomy_boxes
 from martdsl.martingale.scalar import ScalarTask
 from martdsl.martingale.survey import survey
 from martdsl.martingale.training import SIZES, Task, Training
@@ -26,6 +26,8 @@ def solve(program: Program, settings: Settings, listener: Listener, resume: Outc
     # Scans of scale, the far side of a `where` and lanes that have ended all overflow harmlessly; results are checked.
     with np.errstate(all="ignore"):
         form, precision = _form(program), _precision(program, settings)
+        if resume.notes["design"]["roomy"] if resume else form != "direct" and confines_tightly(program, rng):
+            program = with_roomy_boxes(program)
         region = find_region(program, form != "direct", rng)
         if resume:
             earlier = Solved.restored(program, resume, precision)
@@ -46,7 +48,7 @@ def solve(program: Program, settings: Settings, listener: Listener, resume: Outc
 
 
 def restore(program: Program, settings: Settings, outcome: Outcome) -> Solved:
-    return Solved.restored(program, outcome)
+    return Solved.restored(with_roomy_boxes(program) if outcome.notes["design"]["roomy"] else program, outcome)
 
 
 def _form(program: Program) -> Form:

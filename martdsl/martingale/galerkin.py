@@ -201,7 +201,7 @@ class SlowError:
         self.weights = vectors @ (loads * response).T
         self.energy = float(np.sum(np.abs(response) * loads.mean(axis=0) ** 2))
         closeness = float(np.max(2 * doubt / np.abs(values) * (values < shift), initial=0.0))
-        self.doubt = 0.1 + closeness / max(1 - closeness, 0.01)  # relative
+        self.doubt = 0.2 + closeness / max(1 - closeness, 0.01)  # relative
 
     def at(self, x: Floats) -> Floats:
         """The points come in equal blocks, one for each rule."""

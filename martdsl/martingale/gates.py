@@ -31,7 +31,7 @@ class Gates:
     def __init__(self, place: Place, domain: Domain, design: Design) -> None:
         self.place, self.domain, self.design, put = place, domain, design, place.put
         dimension = domain.dimension
-        self.length, self.shortest = put(design.length[:dimension]), float(design.length[:dimension].min())
+        self.length, self.shortest = put(design.layer_lengths), float(design.length[:dimension].min())
         walls = design.built_in[: domain.wall_count]
         self.has_walls, self.curved = (
             bool(walls.any()),

@@ -7,12 +7,13 @@ import numpy as np
 from martdsl.codegen.program import Program
 from martdsl.martingale.design import Symmetry
 from martdsl.martingale.envelope import Envelope, Well
+from martdsl.martingale.increments import flat_metric
 from martdsl.martingale.landmarks import find_landmarks
 from martdsl.martingale.pilot import pilot_paths
 from martdsl.martingale.symmetry import find_symmetry
 from martdsl.process.domain import Domain
 from martdsl.process.place import on_host, stacked
-from martdsl.process.sampling import Surface, on_every_face, surface, uniform
+from martdsl.process.sampling import Surface, on_every_face, surface, uniform, uniform_in_factors
 from martdsl.symbolic.outline import Floats
 
 
@@ -36,7 +37,7 @@ class Region:
         points = rng.choice(self.typical, count)
         share = count // 4
         targets = [(slice(0, share), self.anchors)]
-        targets += [(slice(share, 2 * share), self.edge.x)] if self.edge else []
+        targets += [(slice(share, 2 * share), self.edge.x)] if self.edge and not self.wells else []
         for rows, ends in targets:
             ends = rng.choice(ends, share)
             left = rng.random((share, 1)) ** rng.choice([1, 3], (share, 1))
@@ -51,6 +52,23 @@ def report_points(program: Program) -> Floats:
         report.point for report in (*outline.reports, outline.normalization) if report and report.point is not None
     ]
     return np.unique(np.reshape(points, (-1, outline.dimension + bool(outline.time))), axis=0)
+
+
+def confines_tightly(program: Program, rng: np.random.Generator) -> bool:
+    """Whether the potential holds an eigenfunction in a small part of its box, which then needs an envelope."""
+    host = on_host(program)
+    domain = Domain(host)
+    if not domain.finite.all() or domain.balls or domain.cuts or domain.periodic.any():
+        return False
+    x = uniform_in_factors(domain, 2048, rng)
+    height = -host.module.potential(x, np.ones(len(x)), 0 * x)
+    kinetic = np.mean(np.sum(flat_metric(host, x).diagonal() * (np.pi / (domain.upper - domain.lower)) ** 2, axis=1))
+    return bool(np.quantile(height, 0.5) - height.min() > 60 * kinetic)
+
+
+def with_roomy_boxes(program: Program) -> Program:
+    factors = tuple(replace(factor, roomy=True) for factor in program.outline.factors)
+    return replace(program, outline=replace(program.outline, factors=factors))
 
 
 def find_region(program: Program, principal: bool, rng: np.random.Generator) -> Region:

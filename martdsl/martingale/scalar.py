@@ -79,10 +79,15 @@ class ScalarTask:
     def _inertia(self, theta: Floats, x: Floats) -> Floats:
         """Where an equation has several solutions, short steps of its flow lead to the stable one."""
         model, design = self.model, self.model.design
-        if design.form == "direct" and model.host.equation.linear:
+        # A free constant times an uneven inertia could mimic any residual, so there the flow must end.
+        if (design.form == "direct" and model.host.equation.linear) or (
+            model.ergodic and self.rounds > 7 * self.caution
+        ):
             return np.zeros(len(x))
-        residual = np.nan_to_num(np.abs(model.host.local(theta, x).residual))
-        return np.asarray(self.caution * (residual / design.unit + 0.1 ** max(self.rounds - 2, 0) / design.time_unit))
+        residual = np.nan_to_num(np.abs(model.host.local(theta, x).residual)) * design.time_unit / design.unit
+        return np.asarray(
+            self.caution * (np.maximum(residual - 0.1, 0) + 0.1 ** max(self.rounds - 2, 0)) / design.time_unit
+        )
 
     def _with_walkers(self, theta: Floats, x: Floats) -> tuple[Floats, Floats]:
         """Most points follow the stationary law. Some are stretched into its tails, where they count for less."""
@@ -98,11 +103,16 @@ class ScalarTask:
                 np.arange(len(offsets)), np.argmin(np.sum((offsets / model.design.length) ** 2, axis=2), axis=1)
             ]
             near = x[-len(offsets) :]
-            far = near + rng.random((len(near), 1)) * 1.2 / np.sqrt(unbounded.sum()) * offsets
+            stretch = rng.random(len(near)) * 1.2 / np.sqrt(unbounded.sum())
+            # Others go anywhere up to the trusted box, so that a walker meets no place where the network is wild.
+            room = np.where(offsets > 0, self.runs.upper - near, self.runs.lower - near) / offsets
+            filling = np.arange(len(near)) % 3 == 0
+            room = np.min(np.where(offsets != 0, room, np.inf), axis=1).clip(0) * np.sqrt(rng.random(len(near)))
+            far = near + np.where(filling, room, stretch)[:, None] * offsets
             fall = np.subtract(*np.split(model.log_measure(theta, np.concatenate([near, far])), 2))
-            usable = (model.domain.clearance(far) > 0) & (fall < 14)
+            usable = (model.domain.clearance(far) > 0) & (fall < np.where(filling, 30, 14))
             x[-len(far) :] = np.where(usable[:, None], far, near)
-            weights[-len(far) :] = np.where(usable, np.exp(-np.clip(fall, 0, None) / 5), 1.0)
+            weights[-len(far) :] = np.where(usable, np.exp(-np.clip(fall, 0, 20) / 5), 1.0)
             weights[:kept] = 0.3
         if model.design.form == "log":
             # Where large terms must cancel, paths move on quickly, and a residual does less harm.

@@ -8,6 +8,7 @@ from martdsl.codegen.program import Program
 from martdsl.martingale.design import Design, Form
 from martdsl.martingale.faces import smooth_cuts, with_faces, with_junctions
 from martdsl.martingale.features import with_axes, with_channels, with_features, with_kinks, with_layers, with_log_axes
+from martdsl.martingale.increments import flat_metric
 from martdsl.martingale.region import Region
 from martdsl.martingale.scales import with_time_units, with_units
 from martdsl.martingale.symmetry import symmetric_point
@@ -19,7 +20,25 @@ def survey(program: Program, region: Region, form: Form, rng: np.random.Generato
     """Asked for the log form, it falls back on `modes` if a Dirichlet condition cannot be built in."""
     host, domain, typical = on_host(program), region.domain, region.typical[:2048]
     centre, length = _frame(region)
-    design = Design(form, region.symmetry, centre, length, 1.0)
+    # On a long, thin domain the solution reaches its level within the thickness.
+    speeds, spreads = (
+        np.sqrt(np.mean(flat_metric(host, typical, 1.0).diagonal(), axis=0) + 0 * domain.lower),
+        length[: domain.dimension],
+    )
+    layers = (
+        np.fmin(spreads, np.where(speeds > 0, 1.5 * speeds * np.min(spreads / speeds), np.inf))
+        if form == "direct"
+        else spreads
+    )
+    design = Design(
+        form,
+        region.symmetry,
+        centre,
+        length,
+        1.0,
+        layer_lengths=layers.copy(),
+        roomy=any(f.roomy for f in program.outline.factors),
+    )
     if domain.cuts and smooth_cuts(host, region, length[: domain.dimension]):
         design = replace(design, cut_slopes=np.linalg.norm(host.module.cuts_gradient(typical), axis=2).mean(axis=0))
     design = with_faces(host, region, design)

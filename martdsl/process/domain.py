@@ -34,7 +34,8 @@ class Domain:
         self.upper = np.concatenate([factor.upper for factor in factors]).astype(float)
         shapes = np.concatenate([[factor.shape] * len(factor.lower) for factor in factors])
         self.periodic, boxed = shapes == "periodic", shapes == "box"
-        self.finite = np.isfinite(self.lower) & np.isfinite(self.upper)
+        roomy = np.concatenate([[factor.roomy] * len(factor.lower) for factor in factors])
+        self.finite = np.isfinite(self.upper - self.lower) & ~roomy
         ends = np.cumsum([len(factor.lower) for factor in factors])
         self.columns = [slice(int(end) - len(f.lower), int(end)) for f, end in zip(factors, ends, strict=True)]
         self.balls = [

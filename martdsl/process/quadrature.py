@@ -18,7 +18,7 @@ class Quadrature:
     def __init__(self, domain: Domain, points: Floats, scores: Floats | None = None) -> None:
         """`scores`, the gradients of the integrand's logarithm at the points, whiten a Gaussian exactly."""
         self.domain, self.open = domain, ~domain.finite
-        self.half_line = self.open & (np.isfinite(domain.lower) | np.isfinite(domain.upper))
+        self.half_line = self.open & (np.isfinite(domain.lower) ^ np.isfinite(domain.upper))
         self.free = self.open & ~self.half_line
         self.wall = np.where(np.isfinite(domain.lower), domain.lower, domain.upper)[self.half_line]
         self.depth = np.mean(points[:, self.half_line] - self.wall, axis=0)

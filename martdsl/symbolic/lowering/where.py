@@ -93,7 +93,7 @@ def _tree(body: Expr, condition: Tensor, negated: bool) -> Junction | Test:
     return Test(Tensor(shape, level), relation, "and" if every else "or")
 
 
-def _smooth_parts(level: Expr, relation: str, budget: int = _MOST_PARTS) -> Junction | Test:
+def _smooth_parts(level: Expr, relation: Literal[">", ">="], budget: int = _MOST_PARTS) -> Junction | Test:
     """`min(v) > 0` and `abs(a) < 1` are several smooth faces, not one face with kinks."""
     for term in sympy.Add.make_args(level):
         factor, core = term.as_coeff_Mul()
