@@ -62,7 +62,7 @@ class Backend(Protocol):
         """The function is pure, and its arguments and results are trees of arrays."""
 
     def scan(self, step: Callable[[Tree, Array], Tree], state: Tree, inputs: Array) -> Tree:
-        """Folds `step` over the first axis of `inputs`."""
+        """Folds `step` over the first axis of `inputs`, which may be a NumPy array of counters."""
 
     def value_and_grad(self, function: Callable[[Tree], Array]) -> Callable[[Tree], tuple[Array, Tree]]: ...
 

@@ -58,7 +58,7 @@ def _adam_round(loss: PublishedLoss, state: Adam, draws: Draw, rate: Array, key:
         change = momentum / (1 - 0.9**count) / (xp.sqrt(power / (1 - 0.99**count)) + 1e-12)
         return Adam(state.weights - rate * change, momentum, power, count, 0.95 * state.loss + 0.05 * value)
 
-    return backend.scan(step, state, xp.arange(STEPS_PER_ROUND))
+    return backend.scan(step, state, np.arange(STEPS_PER_ROUND))
 
 
 def train_as_published(

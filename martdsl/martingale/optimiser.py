@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from martdsl.backend import Array, Backend
 from martdsl.martingale.increments import Increments, Local
 from martdsl.martingale.jets import widen
@@ -76,7 +78,7 @@ class Optimiser:
             )
 
         unset = -xp.ones_like(damping)
-        return backend.scan(step, State(theta, damping, unset, unset), xp.arange(STEPS_PER_ROUND))
+        return backend.scan(step, State(theta, damping, unset, unset), np.arange(STEPS_PER_ROUND))
 
     def _jacobian(self, theta: Array, local: Local, functional: Functional, batch: Batch) -> Array:
         xp, design = self.xp, self.increments.design

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from martdsl.codegen.program import Program
+from martdsl.errors import UnsupportedError
 from martdsl.martingale.design import Symmetry
 from martdsl.martingale.envelope import Envelope, Well
 from martdsl.martingale.increments import flat_metric
@@ -76,21 +77,44 @@ def find_region(program: Program, principal: bool, rng: np.random.Generator) -> 
     host, outline = on_host(program), program.outline
     domain, asked = Domain(host), report_points(program)
     count = int(np.clip(2**19 // domain.dimension, 2048, 16384))
-    if principal and not domain.finite.all():
-        return _under_envelope(program, domain, asked, count, rng)
     if outline.density is not None:
         from martdsl.process.densities import sample_density
 
         typical = sample_density(program, min(count, 4096), rng)
-    elif domain.finite.all() and not outline.time:
-        typical = uniform(
-            domain, count // (4 if domain.cuts and domain.dimension > 3 else 1), rng, outline.factors[0].span
-        )
-    else:
-        typical = pilot_paths(program, domain, asked, count, rng)
+        _require_continuous(program, domain, typical)
+    if principal and not domain.finite.all():
+        return _under_envelope(program, domain, asked, count, rng)
+    if outline.density is None:
+        typical = _uniform_or_paths(program, domain, asked, count, rng)
     region = _around(program, domain, typical, asked, rng)
     trials = np.concatenate([region.spread_out(512, rng), region.anchors])
     return replace(region, symmetry=_symmetry(program, region, trials, rng))
+
+
+def _uniform_or_paths(program: Program, domain: Domain, asked: Floats, count: int, rng: np.random.Generator) -> Floats:
+    if program.outline.time or not domain.finite.all():
+        return pilot_paths(program, domain, asked, count, rng)
+    return uniform(
+        domain, count // (4 if domain.cuts and domain.dimension > 3 else 1), rng, program.outline.factors[0].span
+    )
+
+
+def _require_continuous(program: Program, domain: Domain, samples: Floats) -> None:
+    """The Langevin drift is the gradient of log(density), which knows nothing of a jump or an edge."""
+    starts, ends = samples[:32, None], samples[32:64, None]
+    lines = starts + np.linspace(-0.2, 1.2, 513)[:, None] * (ends - starts)
+    x = lines.reshape(-1, domain.dimension)
+    rises = np.diff(program.host.log_density(x).reshape(32, -1), axis=1)
+    slopes = np.sum(program.host.log_density_gradient(x).reshape(lines.shape) * (lines[:, 1:2] - lines[:, :1]), axis=2)
+    inside = (domain.clearance(x) > 0).reshape(32, -1)
+    smooth = np.abs(rises - slopes[:, 1:]) <= 2 * np.abs(np.diff(slopes, axis=1)) + 1e-3
+    if np.any(inside[:, 1:] & inside[:, :-1] & ~smooth):
+        assert program.outline.density is not None
+        raise UnsupportedError(
+            "this method needs a density that is positive and continuous in the domain",
+            program.outline.density.span,
+            "make the domain the density's support, or use --method graph",
+        )
 
 
 def _symmetry(program: Program, region: Region, trials: Floats, rng: np.random.Generator) -> Symmetry:

@@ -124,11 +124,12 @@ class ScalarTask:
 
     def first_target(self, theta: Floats, tol: float) -> float:
         """The residual at which the tolerance may first hold."""
-        model = self.model
+        model, target = self.model, 10 * tol
         if model.design.form == "log" and not model.program.outline.reports:
             allowed = tol * max(abs(model.host.network.unpack(theta).spectrum[0, 0]), 0.1)
-            return float(min(40 * allowed, allowed**0.5))
-        return 10 * tol
+            target = float(min(25 * allowed, allowed**0.5))
+        # Walkers take some rounds to reach the tails, where a rare large residual would escape a check.
+        return target / 30 if model.ergodic and not self.region.bounded and self.rounds < 9 else target
 
     def solved(self, theta: Floats) -> Solved:
         runs, model = self.runs, self.model

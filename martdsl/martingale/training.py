@@ -59,7 +59,7 @@ class Training:
     def run(self) -> Outcome:
         """Every choice but the deadline rests on counts, so that a seed fixes the numbers."""
         tol = self.settings.tol or DEFAULT_TOLERANCE
-        target, checked, checked_at, saved_at = np.inf, False, 0, time.monotonic()
+        target, checked, checked_at, saved_at = np.inf, False, 0, -np.inf
         if self._already_solved(tol) and self._check(tol, 2).excess <= 1:
             return self.outcome()
         while True:

@@ -10,7 +10,8 @@ from martdsl.results import Estimate
 from martdsl.symbolic.outline import Floats, Outline
 
 GROUPS = 16  # independent sets of paths or of quadrature points in a repetition
-STEP_DOUBT = 0.08
+STEP_DOUBT = 0.08  # share of a correction allowed for a bias of the time step that is too small to measure
+SKEW = 1.15  # widens Student's interval, since sums of a residual have heavy tails
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Tally:
             # The measured bias, and at least a share of the correction unless the measurement rules that out.
             usual = np.minimum(STEP_DOUBT * np.abs(np.mean(self.corrections, axis=0)), gap + blur)
             bias = np.maximum(gap - blur, usual)
-        student = 1.96 + 2.6 / (len(self.fine) - 1)
+        student = SKEW * (1.96 + 2.6 / (len(self.fine) - 1))
         rest = np.mean(self.allowances, axis=0) + 1e-12 * np.abs(value)
         return Measured(value, student * noise, bias, rest, self.typical)
 

@@ -101,7 +101,7 @@ class Walker:
             discounted = lanes.discounted + xp.where(weight[:, None] > 0, weight[:, None] * gathered, 0.0)
             return Lanes(reached, weight, discounted, lanes.plain + gathered, lanes.refused, escaped, lanes.aim)
 
-        return backend.scan(step, lanes, xp.arange(steps))
+        return backend.scan(step, lanes, np.arange(steps))
 
     def _site(self, theta: Array, x: Array) -> Site:
         xp, increments = self.xp, self.increments

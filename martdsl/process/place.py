@@ -31,7 +31,7 @@ def on_device(program: Program) -> Place:
     backend = program.backend
 
     def loop(step: Callable[[Any], Any], state: Any, count: int) -> Any:
-        return backend.scan(lambda state, _: step(state), state, backend.xp.arange(count))
+        return backend.scan(lambda state, _: step(state), state, np.arange(count))
 
     return _with_control(Place(program.outline, backend.xp, program.module, backend.asarray, backend.erf), loop)
 

@@ -2,8 +2,13 @@
 
 import numpy as np
 import pytest
+from martdsl_torch import TorchBackend
 
+from martdsl.codegen.driver import analyse, build
+from martdsl.martingale.evolution import EvolutionTask
 from martdsl.martingale.network import Functional
+from martdsl.martingale.scalar import ScalarTask
+from martdsl.process.place import map_arrays
 
 ROBIN = "unknown u\nequation -laplacian(u) = 1\nboundary dn(u) + u = 0"
 CASES = {
@@ -34,7 +39,10 @@ CASES = {
         "equation -laplacian(u) + (norm(x)^2 + sum((x[i] - x[i+1])^4 for i in 1..3))*u = E*u",
         "log",
     ),
-    "tails": ("domain x in R^2\nunknown u\neigenvalue E modes 2\nequation -laplacian(u) + x[1]^4*u + x[2]^2*u = E*u", "modes"),
+    "tails": (
+        "domain x in R^2\nunknown u\neigenvalue E modes 2\nequation -laplacian(u) + x[1]^4*u + x[2]^2*u = E*u",
+        "modes",
+    ),
     "kinked payoff": (
         "domain S in [0, inf]^2\ntime t in [0, 1]\nunknown V\nterminal V = max(S[1] - S[2], 0)\n"
         "equation diff(V, t) + sum(S[i]^2*diff(V, S[i], 2) for i in 1..2)/20 = 0\nstart S = 1",
@@ -96,7 +104,9 @@ def test_growing_keeps_the_function(untrained):
     model, region, theta = untrained(*CASES["full diffusion"])
     larger = type(model)(model.program, model.design, model.size._replace(width=9, harmonics=4))
     grown = larger.host.network.inherited(model.host.network, theta, np.random.default_rng(0))
-    np.testing.assert_allclose(larger.host.jet(grown, region.typical[:9]).value, model.host.jet(theta, region.typical[:9]).value)
+    np.testing.assert_allclose(
+        larger.host.jet(grown, region.typical[:9]).value, model.host.jet(theta, region.typical[:9]).value
+    )
 
 
 # With all weights zero the network is what is built in: here, the exact solution.
@@ -164,3 +174,29 @@ def test_data_with_a_pole_inside_are_not_built_in(untrained):
     assert model.design.lift_line == -1
     near_pole = np.array([[0.3 + 1e-7, 0, 0]])
     assert np.abs(model.host.read(near_pole).features.value).max() < 1e3
+
+
+def test_a_cut_with_a_kink_gives_the_network_no_kink(untrained):
+    """An input with a kink would hide a source on it from the residual."""
+    cut = "min(x[1] + x[2], 1.5 - x[1]^2 - x[2])^3 > 0.001"
+    model, _, _ = untrained(f"domain x in [0, 1]^2 where {cut}\nunknown u\nequation laplacian(u) = 1\nboundary u = 0")
+    assert not model.design.built_in[-1]
+    assert model.design.built_in[:-1].any()
+    assert not len(model.design.junctions)
+
+
+class Shapes(TorchBackend):
+    """Torch's `meta` device holds no values, so a read from the host or a stray host array is an error there."""
+
+    device = "meta"
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name != "tails"])
+def test_a_training_round_never_leaves_the_device(untrained, name):
+    model, region, theta = untrained(*CASES[name])
+    task = (EvolutionTask if model.program.outline.time else ScalarTask)(model, region, np.random.default_rng(0))
+    batch, backend = task.batch(theta, 64)[1], Shapes()
+    with backend.active():
+        elsewhere = type(model)(build(analyse(CASES[name][0]), backend), model.design, model.size, "float32")
+        state = elsewhere.optimiser.round(*map_arrays(backend.asarray, (theta, np.float64(1), batch)))
+    assert state.theta.device.type == "meta"

@@ -27,7 +27,9 @@ def mean_local_time(domain, start, horizon, steps, count):
     x, total, dt = np.tile(start, (count, 1)), np.zeros(count), np.full(count, horizon / steps)
     for _ in range(steps):
         free = x + np.sqrt(horizon / steps) * rng.standard_normal(x.shape)
-        x, pushed, _ = reflect(domain, x, free, Metric(np, np.ones(1), size), dt, rng.random((count, len(domain.present) + 1)))
+        x, pushed, _ = reflect(
+            domain, x, free, Metric(np, np.ones(1), size), dt, rng.random((count, len(domain.present) + 1))
+        )
         total += pushed
     return total.mean(), total.std() / np.sqrt(count)
 

@@ -21,7 +21,8 @@ CASES = {
         {"mid": (1 / np.cos(np.sqrt(20) / 2) - 1) / 20},
     ),
     "pure Neumann": (
-        ROD + "equation -diff(u, x, 2) = 2\nboundary dn(u) = -1\nreport end = u at x = 0\nreport square = integral(u^2)",
+        ROD
+        + "equation -diff(u, x, 2) = 2\nboundary dn(u) = -1\nreport end = u at x = 0\nreport square = integral(u^2)",
         {"end": -1 / 6, "square": 1 / 180},
     ),
     "conductivity that follows u": (
@@ -38,6 +39,14 @@ CASES = {
         "equation -hbar^2/(2*m)*laplacian(psi) + V*psi = E*psi",
         {"E": -np.array([9, 4]) / 2 * 1.054571817e-34**2 / 9.1093837e-31 / 1e-16},
     ),
+    "a square well": (
+        "domain x in R\npotential V = 0 if abs(x) < 1 else 10\nunknown u\neigenvalue E\nequation -laplacian(u)/2 + V*u = E*u",
+        {"E": optimize.brentq(lambda k: k * np.tan(k) - np.sqrt(20 - k * k), 0.1, 1.5) ** 2 / 2},
+    ),
+    "a small state in a wide box": (
+        "domain x in [0, 30]\nunknown u\neigenvalue E\nequation -laplacian(u) + x*u = E*u\nboundary u = 0",
+        {"E": -special.ai_zeros(1)[0][0]},
+    ),
     "Robin disc": (DISC + "boundary dn(u) + 2*u = 0", {"E": ROBIN_DISC}),
     "a repeated mode": (
         DISC.replace("E\n", "E modes 3\n", 1) + "boundary u = 0",
@@ -51,7 +60,11 @@ CASES = {
     "a regulator": (
         "domain x in R\ntime t in [0, 1]\nnoise W in R\ncontrol a in R\ndynamics dx = a*dt + dW\nunknown v\n"
         "cost running x^2 + a^2\nreport value = v at t = 0, x = 1\nreport action = a at t = 0, x = 1",
-        {"value": np.tanh(1) + np.log(np.cosh(1)), "action": -np.tanh(1), "policy_cost": np.tanh(1) + np.log(np.cosh(1))},
+        {
+            "value": np.tanh(1) + np.log(np.cosh(1)),
+            "action": -np.tanh(1),
+            "policy_cost": np.tanh(1) + np.log(np.cosh(1)),
+        },
     ),
 }
 
@@ -97,6 +110,11 @@ def test_the_policy_costs_what_the_value_says():
         (ROD + "equation -diff(u, x, 2) = 1\nboundary u = 0 where x = 0", "no condition"),
         ("domain x in R\nunknown u\neigenvalue E\nequation -diff(u, x, 2) + u = E*u", "no bound state"),
         (DISC.replace("ball(2)", "ball(2) where x[1]*x[2] > 0.6") + "boundary u = 0", "is empty"),
+        (
+            "domain x in R\ndensity rho = uniform(0, 1)\nunknown u\nsolver method = martingale\n"
+            "equation -div(rho*grad(u))/rho = x - expect(x)",
+            "positive and continuous",
+        ),
     ],
 )
 def test_ill_posed_problems_are_refused(text, message):
