@@ -118,10 +118,10 @@ class Correction:
                 (self.tallies[name].coarse if coarse else self.tallies[name].fine).extend(values)
         moved = reports.sensitivity(solved, self.outputs, doubts)
         if many and not model.domain.finite.all():  # what lies beyond the reach is less than its outer shell holds
-            inner = replace(solved, reach=solved.reach._replace(radii=0.85 * solved.reach.radii))
+            inner = solved.reach._replace(radii=0.85 * solved.reach.radii).holds(model, many[0].x)
             cut, whole = (
-                reports.read(each, self.outputs, reports.nodes_of(each, many[0]), solved.eigenvalue)
-                for each in (inner, solved)
+                reports.read(solved, self.outputs, reports.nodes_of(solved, sample), solved.eigenvalue)
+                for sample in (many[0]._replace(signs=1.0 * inner), many[0])
             )
             moved = {name: value + np.abs(cut.values[name] - whole.values[name]) for name, value in moved.items()}
         if solved.eigenvalue is not None:

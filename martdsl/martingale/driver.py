@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from martdsl.codegen.program import Program
-from martdsl.errors import MartError, UnsupportedError
+from martdsl.errors import MartError
 from martdsl.martingale.batches import with_corners
 from martdsl.martingale.design import Form
 from martdsl.martingale.evolution import EvolutionTask
 from martdsl.martingale.field import Solved
+from martdsl.martingale.limits import require_supported
 from martdsl.martingale.model import Model
 from martdsl.martingale.modes import ModesTask
 from martdsl.martingale.region import confines_tightly, find_region, with_roomy_boxes
@@ -25,6 +26,7 @@ def solve(program: Program, settings: Settings, listener: Listener, resume: Outc
     listener(Progress("surveying"))
     # Scans of scale, the far side of a `where` and lanes that have ended all overflow harmlessly; results are checked.
     with np.errstate(all="ignore"):
+        require_supported(program.outline)
         form, precision = _form(program), _precision(program, settings)
         if resume.notes["design"]["roomy"] if resume else form != "direct" and confines_tightly(program, rng):
             program = with_roomy_boxes(program)
@@ -53,18 +55,10 @@ def restore(program: Program, settings: Settings, outcome: Outcome) -> Solved:
 
 def _form(program: Program) -> Form:
     outline, equation = program.outline, program.outline.equation
-    if equation is None:
-        remedy = "solve for one entry of h at a time, or use --method graph"
-        raise UnsupportedError(
-            "this method needs one scalar unknown", outline.density.span if outline.density else None, remedy
-        )
+    assert equation is not None
     if outline.time:
         return "direct"
     if outline.eigenvalue:
-        if not equation.linear:
-            raise UnsupportedError(
-                "a nonlinear eigenvalue problem", equation.span, "make the equation linear in the unknown"
-            )
         return "modes" if (outline.eigenvalue.modes or 1) > 1 else "log"
     return "log" if equation.homogeneous and outline.normalization and not equation.shift_invariant else "direct"
 

@@ -10,7 +10,7 @@ from martdsl.martingale.field import Solved
 from martdsl.process.quadrature import Quadrature
 from martdsl.process.quantities import Gauge, Nodes, evaluate, fix_gauge, integrate
 from martdsl.results import Derivatives
-from martdsl.symbolic.outline import Floats, Quantity
+from martdsl.symbolic.outline import Floats, Outline, Quantity
 
 AtPoints = Mapping[bytes, Derivatives]  # the network's outputs at the points of the reports, by their bytes
 Doubts = dict[bytes, tuple[float, float, float]]  # errors of the value, the gradient and the Hessian there
@@ -57,6 +57,11 @@ def _control(solved: Solved, quantity: Quantity, x: Floats, outputs: Derivatives
     return (None,) if solved.model.program.outline.control else ()
 
 
+def integral_times(outline: Outline) -> set[float]:
+    timed = (report.point for report in outline.reports if report.uses_integrals and outline.time)
+    return {float(point[-1]) for point in timed if point is not None}
+
+
 def has_gauge(solved: Solved) -> bool:
     return solved.model.design.form != "direct" or solved.model.design.free_constant
 
@@ -69,7 +74,10 @@ def log_density(solved: Solved, x: Floats) -> Floats:
 def fitted_quadrature(solved: Solved, log_target: Callable[[Floats], Floats], rng: np.random.Generator) -> Quadrature:
     model, points = solved.model, rng.permutation(solved.typical)
     if model.domain.cuts and model.domain.dimension > 3:
-        return Quadrature(model.domain, points).adapt(points)
+        space = points[:, : model.domain.dimension]
+        return Quadrature(model.domain, space).adapt(space)
+    if model.program.outline.time:
+        return Quadrature(model.domain, points[:, :-1])
     if model.design.form != "log":
         even = model.domain.finite.all() and np.ptp(log_target(points[:256])) == 0
         return Quadrature(model.domain, points) if even else Quadrature(model.domain, points).fit(points, log_target)
@@ -81,6 +89,8 @@ def fitted_quadrature(solved: Solved, log_target: Callable[[Floats], Floats], rn
 
 def sampled(solved: Solved, rule: Quadrature, count: int, rng: np.random.Generator) -> Sample:
     x, log_weights = rule.draw(count, rng)
+    for time in integral_times(solved.model.program.outline):
+        x = np.column_stack([x, np.full(len(x), time)])
     if solved.model.design.form != "modes":
         held = solved.reach.holds(solved.model, x)
         x, log_weights = x[held], log_weights[held]

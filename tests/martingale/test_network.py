@@ -128,7 +128,8 @@ EXACT = {
         1.25 * np.pi**2,
     ),
     "coupled oscillators": (
-        "domain x in R^2\nunknown u\neigenvalue E\nequation -laplacian(u)/2 + (norm(x - 3)^2 + 1.5*(x[1] - x[2])^2)/2*u = E*u",
+        "domain x in R^2\nunknown u\neigenvalue E\n"
+        "equation -laplacian(u)/2 + (norm(x - 3)^2 + 1.5*(x[1] - x[2])^2)/2*u = E*u",
         "log",
         1.5,
     ),
@@ -170,7 +171,7 @@ def test_symmetry_is_found_only_where_it_holds(untrained, potential, symmetry):
 def test_data_with_a_pole_inside_are_not_built_in(untrained):
     """This g is harmonic but for one point, so as a lift it would have no residual and be wrong."""
     text = "domain x in ball(3)\nunknown u\nequation laplacian(u) = 0\nboundary u = 1/norm(x - [0.3, 0, 0])"
-    model, region, _ = untrained(text)
+    model, _, _ = untrained(text)
     assert model.design.lift_line == -1
     near_pole = np.array([[0.3 + 1e-7, 0, 0]])
     assert np.abs(model.host.read(near_pole).features.value).max() < 1e3

@@ -40,7 +40,8 @@ CASES = {
         {"E": -np.array([9, 4]) / 2 * 1.054571817e-34**2 / 9.1093837e-31 / 1e-16},
     ),
     "a square well": (
-        "domain x in R\npotential V = 0 if abs(x) < 1 else 10\nunknown u\neigenvalue E\nequation -laplacian(u)/2 + V*u = E*u",
+        "domain x in R\npotential V = 0 if abs(x) < 1 else 10\nunknown u\neigenvalue E\n"
+        "equation -laplacian(u)/2 + V*u = E*u",
         {"E": optimize.brentq(lambda k: k * np.tan(k) - np.sqrt(20 - k * k), 0.1, 1.5) ** 2 / 2},
     ),
     "a small state in a wide box": (
@@ -51,6 +52,11 @@ CASES = {
     "a repeated mode": (
         DISC.replace("E\n", "E modes 3\n", 1) + "boundary u = 0",
         {"E": np.array([special.jn_zeros(order, 1)[0] for order in (0, 1, 1)]) ** 2},
+    ),
+    "a cooling rod": (
+        ROD + "time t in [0, 0.1]\nequation diff(u, t) = diff(u, x, 2)\ninitial u = sin(pi*x)\nboundary u = 0\n"
+        "report heat = integral(u) at t = 0.1",
+        {"heat": 2 / np.pi * np.exp(-0.1 * np.pi**2)},
     ),
     "Cole and Hopf": (
         "domain x in R\ntime t in [0, 1]\nunknown u\nterminal u = x^2\n"
@@ -110,6 +116,7 @@ def test_the_policy_costs_what_the_value_says():
         (ROD + "equation -diff(u, x, 2) = 1\nboundary u = 0 where x = 0", "no condition"),
         ("domain x in R\nunknown u\neigenvalue E\nequation -diff(u, x, 2) + u = E*u", "no bound state"),
         (DISC.replace("ball(2)", "ball(2) where x[1]*x[2] > 0.6") + "boundary u = 0", "is empty"),
+        (DISC.replace("ball(2)", "[0, 1]^5000") + "boundary u = 0", "too many"),
         (
             "domain x in R\ndensity rho = uniform(0, 1)\nunknown u\nsolver method = martingale\n"
             "equation -div(rho*grad(u))/rho = x - expect(x)",
