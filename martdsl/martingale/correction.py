@@ -153,7 +153,10 @@ class Correction:
         size = 1.0 if design.form == "log" else np.sqrt(np.mean(local.value**2))
         energy = design.time_unit * np.mean(local.inputs.metric.inner(local.gradient[:, None], local.gradient[:, None]))
         derivatives = (order > 0) * deviation.scatter + (order > 1) * design.time_unit * np.std(local.residual)
-        return float(2 * (deviation.left_out / size + derivatives / np.sqrt(energy + 1e-300)) + (self.scale_doubt >= 1))
+        tails = 10 * deviation.in_tails * design.time_unit  # an integrand may be large there
+        return float(
+            2 * ((deviation.left_out + tails) / size + derivatives / np.sqrt(energy + 1e-300)) + (self.scale_doubt >= 1)
+        )
 
     def _probed(self, probes: dict[bytes, Probe], coarse: bool) -> tuple[list[reports.AtPoints], reports.Doubts]:
         """Each group's corrected outputs at the points, and the sizes of the errors that are not corrected."""

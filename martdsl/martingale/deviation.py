@@ -20,6 +20,7 @@ class Deviation:
         self.size = self.scatter = self.left_out = 0.0  # root mean square; of one path's sum; the remainder
         self._squares: list[Floats] = []
         self._constant_change = 0.0
+        self.in_tails = 0.0  # the mean |residual| from where the walkers are too rare to see it
 
     def errors(self, starts: Floats, totals: Totals) -> Floats:
         """One estimate of the error at each start. The starts come in GROUPS equal blocks."""
@@ -89,7 +90,23 @@ class Deviation:
         tally.typical = 1 / (model.design.time_unit * mass)
         # Only a state that the paths do not leave is the principal one.
         confined = self.runs.escaping(self.theta) < 0.2
-        tally.allowances.append(np.array(second + 2 * slow + model.rounding * tally.typical if confined else np.inf))
+        self.in_tails = 0.0 if model.domain.finite.all() else self._residual_in_tails(totals.end)
+        allowance = second + 2 * slow + 1.5 * self.in_tails / mass + model.rounding * tally.typical
+        tally.allowances.append(np.array(allowance if confined else np.inf))
+
+    def _residual_in_tails(self, walkers: Floats) -> float:
+        """By importance sampling with stretched walkers. Beyond the trusted box the residual is of unit size."""
+        model, runs, unbounded = self.model, self.runs, ~self.model.domain.finite
+        offsets, size = model.from_wells(walkers), int(unbounded.sum())
+        near, stretch = model.log_measure(self.theta, walkers), 1 + np.linspace(0.3, 2.5, len(walkers)) / np.sqrt(size)
+        x = walkers + (stretch[:, None] - 1) * offsets
+        held = np.clip(x, runs.lower, runs.upper)
+        inside, beyond = model.domain.clearance(x) > 0, np.any(held != x, axis=1)
+        held = np.where(inside[:, None], held, walkers)
+        far, local = model.log_measure(self.theta, held), model.host.local(self.theta, held)
+        residual = np.where(beyond, model.design.unit / model.design.time_unit / size, np.abs(local.residual))
+        weights = np.exp(np.minimum(far - near + size * np.log(stretch), 0))
+        return float(np.mean(np.where(inside & (far < np.quantile(near, 0.002)), weights * residual, 0.0)))
 
     def _rules(self) -> list[Rule]:
         model = self.model

@@ -52,6 +52,14 @@ class Model:
         measure = log_weight(self.host.place, x, self.design.centre, self.design.offset)
         return np.asarray(measure + 2 * self.outputs(theta, x, 0).value[:, 0] if self.design.form == "log" else measure)
 
+    def from_wells(self, x: Floats) -> Floats:
+        """Each point's offset, along the unbounded axes, from the nearest well."""
+        centres = self.design.well_centres if len(self.design.well_centres) else self.design.centre[None]
+        offsets = (x[:, None] - centres) * ~self.domain.finite
+        return np.asarray(
+            offsets[np.arange(len(x)), np.argmin(np.sum((offsets / self.design.length) ** 2, axis=2), axis=1)]
+        )
+
     def chunks(self, count: int, cost: int = 1) -> Iterator[slice]:
         """Batches that stay in the cache."""
         rows = max(8, min(2048, 2**17 // self.domain.dimension) // cost)

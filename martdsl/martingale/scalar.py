@@ -97,12 +97,8 @@ class ScalarTask:
         x[kept:] = rng.choice(walkers, len(x) - kept, replace=len(x) - kept > len(walkers))
         weights = np.ones(len(x))
         if not self.region.bounded:
-            centres = model.design.well_centres if len(model.design.well_centres) else model.design.centre[None]
-            offsets = (x[-len(x) // 3 :, None] - centres) * unbounded
-            offsets = offsets[
-                np.arange(len(offsets)), np.argmin(np.sum((offsets / model.design.length) ** 2, axis=2), axis=1)
-            ]
-            near = x[-len(offsets) :]
+            near = x[-len(x) // 3 :]
+            offsets = model.from_wells(near)
             stretch = rng.random(len(near)) * 1.2 / np.sqrt(unbounded.sum())
             # Others go anywhere up to the trusted box, so that a walker meets no place where the network is wild.
             room = np.where(offsets > 0, self.runs.upper - near, self.runs.lower - near) / offsets
