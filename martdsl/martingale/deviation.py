@@ -91,7 +91,7 @@ class Deviation:
         # Only a state that the paths do not leave is the principal one.
         confined = self.runs.escaping(self.theta) < 0.2
         self.in_tails = 0.0 if model.domain.finite.all() else self._residual_in_tails(totals.end)
-        allowance = second + 2 * slow + 1.5 * self.in_tails / mass + model.rounding * tally.typical
+        allowance = second + 2 * slow + self.in_tails / mass + model.rounding * tally.typical
         tally.allowances.append(np.array(allowance if confined else np.inf))
 
     def _residual_in_tails(self, walkers: Floats) -> float:
