@@ -20,7 +20,7 @@ class Deviation:
         self.size = self.scatter = self.left_out = 0.0  # root mean square; of one path's sum; the remainder
         self._squares: list[Floats] = []
         self._constant_change = 0.0
-        self.in_tails = 0.0  # the mean |residual| from where the walkers are too rare to see it
+        self.in_tails = 0.0  # the mean residual from where the walkers are too rare to see it
 
     def errors(self, starts: Floats, totals: Totals) -> Floats:
         """One estimate of the error at each start. The starts come in GROUPS equal blocks."""
@@ -104,9 +104,12 @@ class Deviation:
         inside, beyond = model.domain.clearance(x) > 0, np.any(held != x, axis=1)
         held = np.where(inside[:, None], held, walkers)
         far, local = model.log_measure(self.theta, held), model.host.local(self.theta, held)
-        residual = np.where(beyond, model.design.unit / model.design.time_unit / size, np.abs(local.residual))
-        weights = np.exp(np.minimum(far - near + size * np.log(stretch), 0))
-        return float(np.mean(np.where(inside & (far < np.quantile(near, 0.002)), weights * residual, 0.0)))
+        weights = np.exp(np.minimum(far - near + size * np.log(stretch), 0)) * (
+            inside & (far < np.quantile(near, 0.002))
+        )
+        seen = np.where(beyond | (weights == 0), 0.0, weights * local.residual)
+        unseen = np.mean(weights * beyond) * model.design.unit / model.design.time_unit / size
+        return float(abs(seen.mean()) + 2 * seen.std() / np.sqrt(len(seen)) + unseen)
 
     def _rules(self) -> list[Rule]:
         model = self.model

@@ -72,14 +72,19 @@ class ScalarTask:
         self.trained = [*self.trained[-5:], x]
         self.runs.trust(np.concatenate([*self.trained, self.runs.walkers, region.anchors]))
         edges = [batches.boundary(model, theta, region, on_edge, self.rng)] if on_edge else []
-        return theta, batches.joined(
-            [batches.interior(model, x, weights)._replace(inertia=self._inertia(theta, x)), *edges]
-        )
+        inside = batches.interior(model, x, weights)._replace(inertia=self._inertia(theta, x))
+        if model.ergodic and inside.inertia.any():
+            # A free constant times an uneven inertia could mimic any residual. One row of inertia alone holds it.
+            row = np.argmax(model.log_measure(theta, x[-len(x) // 2 :])) + len(x) // 2
+            inside.weights[row], inside.inertia[row] = (
+                1e-6 * model.design.time_unit / model.design.unit,
+                1e6 / model.design.time_unit,
+            )
+        return theta, batches.joined([inside, *edges])
 
     def _inertia(self, theta: Floats, x: Floats) -> Floats:
         """Where an equation has several solutions, short steps of its flow lead to the stable one."""
         model, design = self.model, self.model.design
-        # A free constant times an uneven inertia could mimic any residual, so there the flow must end.
         if (design.form == "direct" and model.host.equation.linear) or (
             model.ergodic and self.rounds > 7 * self.caution
         ):

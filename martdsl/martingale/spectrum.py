@@ -31,7 +31,7 @@ class SpectrumCheck:
         last = max(size, min(len(found.values) // 2, size + 40))
         self.next_vectors = found.vectors[:, size:last]
         self.next_gaps = np.maximum(0.8 * (found.values[size:last, None] - levels), self.gaps)
-        self.far_gaps = np.maximum(0.5 * (found.values[last] - levels), self.gaps)
+        self.far_gaps = np.maximum(0.8 * (found.values[last] - levels), self.gaps)
         self.projections: list[Floats] = []
         self.breadth = float(np.ptp(ritz_values))
         self.matrices: list[Floats] = []
