@@ -1,6 +1,6 @@
 """Points that random sampling would miss: where the problem's own features are extreme."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from martdsl.symbolic.outline import Floats
 
 class Landmarks(NamedTuple):
     points: Floats
-    singular: NDArray[np.bool_]  # for each function, whether its gradient blows up in the domain or on its boundary
+    singular: NDArray[np.bool_]  # for each function, whether it has a seam, or a pole in the domain or on its boundary
     singular_inside: NDArray[np.bool_]
 
 
@@ -45,5 +45,16 @@ def find_landmarks(place: Place, domain: Domain, name: str, points: Floats, leng
     ]
     peaked = best - np.maximum(*beside) > 1e-6 * np.ptp(values, axis=0)[column]  # not on a plateau
     inside, undefined = domain.clearance(x) > 1e-3 * length.min(), ~np.isfinite(values).all(axis=0)
+    undefined |= _has_seam(function, gradient, domain, points[:64], length)
     singular = (flags.reshape(2, -1).any(axis=0) | undefined for flags in (blown, blown & inside))
     return Landmarks(x[settled & peaked & inside], *singular)
+
+
+def _has_seam(function: Any, gradient: Any, domain: Domain, points: Floats, length: Floats) -> NDArray[np.bool_]:
+    """Whether each column, or its gradient, differs between the two ends of a periodic side."""
+    axes, ends = np.flatnonzero(domain.periodic), [points.copy(), points.copy()]
+    if len(axes):
+        rows, axis = np.arange(len(points)), np.resize(axes, len(points))
+        ends[0][rows, axis], ends[1][rows, axis] = domain.lower[axis], domain.upper[axis]
+    low, high = (np.dstack([function(x), gradient(x)[:, :, : domain.dimension] * length]) for x in ends)
+    return np.asarray(np.abs(high - low).max(axis=(0, 2)) > 1e-8 * np.abs(function(points)).max(axis=0))

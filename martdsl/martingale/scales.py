@@ -82,7 +82,7 @@ def with_time_units(host: Place, region: Region, design: Design, x: Floats) -> D
         offset=offset,
         unit=float(unit),
         lift_time_data=bool(built_in),
-        extremum=extremum,
+        extremum=0 if domain.periodic.any() else extremum,
     )
 
 

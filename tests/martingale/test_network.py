@@ -201,3 +201,13 @@ def test_a_training_round_never_leaves_the_device(untrained, name):
         elsewhere = type(model)(build(analyse(CASES[name][0]), backend), model.design, model.size, "float32")
         state = elsewhere.optimiser.round(*map_arrays(backend.asarray, (theta, np.float64(1), batch)))
     assert state.theta.device.type == "meta"
+
+
+def test_nothing_with_a_seam_on_a_periodic_side_is_built_in(untrained):
+    strip = "domain x in periodic(0, 1)\ndomain y in [0, 1]\nunknown u\nequation laplacian(u) = 0\nboundary u = "
+    assert untrained(strip + "sin(2*pi*x)")[0].design.lift_line == 0
+    assert untrained(strip + "x*(1 - x)")[0].design.lift_line == -1
+    cell = "domain x in periodic(-1, 1)^2 where norm(x) > 0.5\nunknown u\nequation -laplacian(u) = 1\nboundary u = 0"
+    assert not untrained(cell)[0].design.built_in.any()
+    ring = "domain x in periodic(0, 1)\ntime t in [0, 1]\nunknown u\nequation diff(u, t) = laplacian(u)\ninitial u = x"
+    assert not untrained(ring)[0].design.lift_time_data
