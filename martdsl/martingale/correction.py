@@ -121,7 +121,7 @@ class Correction:
             inner = solved.reach._replace(radii=0.85 * solved.reach.radii).holds(model, many[0].x)
             cut, whole = (
                 reports.read(solved, self.outputs, reports.nodes_of(solved, sample), solved.eigenvalue)
-                for sample in (many[0]._replace(signs=1.0 * inner), many[0])
+                for sample in (many[0]._replace(signs=inner.astype(float)), many[0])
             )
             moved = {name: value + np.abs(cut.values[name] - whole.values[name]) for name, value in moved.items()}
         if solved.eigenvalue is not None:

@@ -11,7 +11,7 @@ from martdsl.martingale.batches import with_corners
 from martdsl.martingale.design import Form
 from martdsl.martingale.evolution import EvolutionTask
 from martdsl.martingale.field import Solved
-from martdsl.martingale.limits import require_supported
+from martdsl.martingale.limits import needs_hessian, require_supported
 from martdsl.martingale.model import Model
 from martdsl.martingale.modes import ModesTask
 from martdsl.martingale.region import confines_tightly, find_region, with_roomy_boxes
@@ -73,15 +73,7 @@ def _has_free_constant(program: Program) -> bool:
 
 def _precision(program: Program, settings: Settings) -> str:
     """Of the hidden layers. The problem's own functions and the normal equations are always in float64."""
-    assert program.outline.equation is not None
-    control = program.outline.control
-    # A Hessian is taken by differences, which float32 would spoil.
-    single = (
-        program.backend.device == "cuda"
-        and not program.outline.equation.quasilinear
-        and not (control and control.in_diffusion)
-    )
-    precision = str(settings.options.get("precision") or ("float32" if single else "float64"))
+    precision = str(settings.options.get("precision") or ("float32" if program.backend.device == "cuda" else "float64"))
     if precision not in ("float32", "float64"):
         raise MartError(f"there is no precision {precision!r}", remedy="choose float32 or float64")
-    return precision
+    return "float64" if needs_hessian(program.outline) else precision  # it is taken by differences

@@ -7,6 +7,12 @@ from martdsl.martingale.reports import integral_times
 from martdsl.symbolic.outline import Outline
 
 
+def needs_hessian(outline: Outline) -> bool:
+    return bool(
+        (outline.equation and outline.equation.quasilinear) or (outline.control and outline.control.in_diffusion)
+    )
+
+
 def require_supported(outline: Outline) -> None:
     equation, factors = outline.equation, outline.factors
     if equation is None:
@@ -16,9 +22,8 @@ def require_supported(outline: Outline) -> None:
         )
         raise UnsupportedError("this method needs one scalar unknown", span, remedy)
     walled = any(f.shape == "box" and np.isfinite([f.lower, f.upper]).any() for f in factors)
-    needs_hessian = equation.quasilinear or (outline.control is not None and outline.control.in_diffusion)
     for applies, most, what in (
-        (needs_hessian, 20, "a diffusion that depends on the unknown or on a control"),
+        (needs_hessian(outline), 20, "a diffusion that depends on the unknown or on a control"),
         (equation.diffusion == "full" and not equation.constant_diffusion, 150, "a full diffusion matrix that varies"),
         (
             walled or outline.eigenvalue or equation.diffusion == "full",

@@ -27,7 +27,9 @@ RIDGE = 1e-4  # weights that cancel each other would make the first steps strong
 class ModesTask:
     def __init__(self, model: Model, region: Region, rng: np.random.Generator) -> None:
         self.model, self.region, self.rng, self.rounds = model, region, rng, 0
-        assert model.program.outline.eigenvalue is not None
+        if model.program.outline.eigenvalue is None:
+            message = "a normalised solution with a Dirichlet condition on part of a face"
+            raise UnsupportedError(message, model.host.equation.span, "ask for an `eigenvalue`")
         self.eigenvalue = model.program.outline.eigenvalue
         self.wanted, self.restart = self.eigenvalue.modes or 1, False
         centre, unbounded = model.design.centre, ~model.domain.finite

@@ -20,25 +20,11 @@ def survey(program: Program, region: Region, form: Form, rng: np.random.Generato
     """Asked for the log form, it falls back on `modes` if a Dirichlet condition cannot be built in."""
     host, domain, typical = on_host(program), region.domain, region.typical[:2048]
     centre, length = _frame(region)
-    # On a long, thin domain the solution reaches its level within the thickness.
-    speeds, spreads = (
-        np.sqrt(np.mean(flat_metric(host, typical, 1.0).diagonal(), axis=0) + 0 * domain.lower),
-        length[: domain.dimension],
-    )
-    layers = (
-        np.fmin(spreads, np.where(speeds > 0, 1.5 * speeds * np.min(spreads / speeds), np.inf))
-        if form == "direct"
-        else spreads
-    )
-    design = Design(
-        form,
-        region.symmetry,
-        centre,
-        length,
-        1.0,
-        layer_lengths=layers.copy(),
-        roomy=any(f.roomy for f in program.outline.factors),
-    )
+    roomy, layers = any(factor.roomy for factor in program.outline.factors), length[: domain.dimension].copy()
+    if form == "direct":  # on a long, thin domain the solution reaches its level within the thickness
+        speeds = np.sqrt(np.mean(flat_metric(host, typical, 1.0).diagonal(), axis=0))
+        layers = np.fmin(layers, np.where(speeds > 0, 1.5 * speeds * np.min(layers / speeds), np.inf))
+    design = Design(form, region.symmetry, centre, length, 1.0, layer_lengths=layers, roomy=roomy)
     if domain.cuts and smooth_cuts(host, region, length[: domain.dimension]):
         design = replace(design, cut_slopes=np.linalg.norm(host.module.cuts_gradient(typical), axis=2).mean(axis=0))
     design = with_faces(host, region, design)
@@ -48,9 +34,8 @@ def survey(program: Program, region: Region, form: Form, rng: np.random.Generato
     if design.extremum:  # the blurred extremum needs all the coordinates on one scale
         size = domain.dimension
         centre[:size], length[:size] = centre[:size].mean(), length[:size].mean()
-    design = with_channels(
-        host, with_log_axes(host, region, with_layers(host, region, with_kinks(host, design, typical))), typical
-    )
+    design = with_layers(host, region, with_kinks(host, design, typical))
+    design = with_channels(host, with_log_axes(host, region, design), typical)
     return with_features(host, region, with_axes(host, design, typical), points, rng)
 
 

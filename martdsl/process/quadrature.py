@@ -35,12 +35,12 @@ class Quadrature:
         self.root = np.linalg.cholesky(covariance + 1e-6 * np.diag(np.diag(covariance)))
         self.edges = np.tile(np.linspace(0, 1, BINS + 1), (domain.dimension + len(domain.balls), 1))
 
-    def adapt(self, points: Floats, weights: Floats | None = None) -> "Quadrature":
-        """Fits the histograms to weighted points, and keeps a share of the base law for the tails."""
+    def adapt(self, points: Floats) -> "Quadrature":
+        """Fits the histograms to the points, and keeps a share of the base law for the tails."""
         cube = self._to_cube(points)
-        weights, levels = np.ones(len(cube)) if weights is None else weights, np.linspace(0, 1, 25)[1:-1]
+        levels = np.linspace(0, 1, 25)[1:-1]
         for axis in np.flatnonzero(~np.isnan(cube[0])):
-            knots = np.quantile(cube[:, axis], levels, weights=weights, method="inverted_cdf")
+            knots = np.quantile(cube[:, axis], levels, method="inverted_cdf")
             self._bend(int(axis), np.concatenate([[0], knots, [1]]), np.concatenate([[0], levels, [1]]))
         return self
 

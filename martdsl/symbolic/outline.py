@@ -39,7 +39,6 @@ class Region:
 class BoundaryLine:
     dirichlet: bool  # no derivative of the unknown occurs
     has_data: bool  # Dirichlet, `u = g(x)` with g continuously differentiable: a column of `boundary_data`
-    constant_data: bool
     span: Span
 
 

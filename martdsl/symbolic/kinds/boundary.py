@@ -53,7 +53,7 @@ def read_condition(draft: Draft, statement: Statement) -> Condition:
             for test in where.tests():
                 require_only(test.level, space.columns, "the condition after `where`")
             _check_selects(draft.domain, where)
-    line = BoundaryLine(dirichlet, data is not None, data is not None and data.is_constant, statement.span)
+    line = BoundaryLine(dirichlet, data is not None, statement.span)
     homogeneous = at_zero is not None and vanishes(at_zero)
     return Condition(line, residual, data or Tensor.of(0), where, linear, homogeneous)
 
