@@ -104,6 +104,8 @@ class Deviation:
         inside, beyond = model.domain.clearance(x) > 0, np.any(held != x, axis=1)
         held = np.where(inside[:, None], held, walkers)
         far, local = model.log_measure(self.theta, held), model.host.local(self.theta, held)
+        # Beyond the box the network's own decay is believed, but no rise.
+        far = np.where(beyond & inside, np.fmin(far, model.log_measure(self.theta, x)), far)
         weights = np.exp(np.minimum(far - near + size * np.log(stretch), 0)) * (
             inside & (far < np.quantile(near, 0.002))
         )
