@@ -99,6 +99,7 @@ class Deviation:
         model, runs, unbounded = self.model, self.runs, ~self.model.domain.finite
         offsets, size = model.from_wells(walkers), int(unbounded.sum())
         near, stretch = model.log_measure(self.theta, walkers), 1 + np.linspace(0.3, 2.5, len(walkers)) / np.sqrt(size)
+        rare = np.quantile(model.log_measure(self.theta, np.concatenate(runs.visited[-max(1, 40 // size) :])), 2e-4)
         x = walkers + (stretch[:, None] - 1) * offsets
         held = np.clip(x, runs.lower, runs.upper)
         inside, beyond = model.domain.clearance(x) > 0, np.any(held != x, axis=1)
@@ -106,9 +107,7 @@ class Deviation:
         far, local = model.log_measure(self.theta, held), model.host.local(self.theta, held)
         # Beyond the box the network's own decay is believed, but no rise.
         far = np.where(beyond & inside, np.fmin(far, model.log_measure(self.theta, x)), far)
-        weights = np.exp(np.minimum(far - near + size * np.log(stretch), 0)) * (
-            inside & (far < np.quantile(near, 0.002))
-        )
+        weights = np.exp(np.minimum(far - near + size * np.log(stretch), 0)) * (inside & (far < rare))
         seen = np.where(beyond | (weights == 0), 0.0, weights * local.residual)
         unseen = np.mean(weights * beyond) * model.design.unit / model.design.time_unit / size
         return float(abs(seen.mean()) + 2 * seen.std() / np.sqrt(len(seen)) + unseen)

@@ -59,6 +59,7 @@ class ScalarTask:
 
     def batch(self, theta: Floats, count: int) -> tuple[Floats, Batch]:
         model, region = self.model, self.region
+        count *= 2 if model.design.form == "log" and not region.bounded and count <= 1024 else 1  # for the tails
         on_edge = count // batches.EDGE_SHARE if model.soft_faces else 0
         x, weights = region.spread_out(count - on_edge, self.rng), np.ones(count - on_edge)
         if model.ergodic and (model.design.form == "log" or not region.bounded):
