@@ -202,10 +202,7 @@ class Lowering(Arithmetic):
 
     def _lookup(self, expr: Expr) -> Value:
         body, *positions = expr.args
-        own: list[Index] = []
-        while isinstance(body, nodes.Table):
-            index, body = body.opened()
-            own.append(index)
+        own, body = nodes.opened_tables(body)
         value, graph = self.value(body), self.graph
         outer = tuple(axis for axis in value.axes if axis not in own)
         table = self.arranger.full(value, (*outer, *own))

@@ -12,7 +12,7 @@ from martdsl.backend import Array
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError
 from martdsl.martingale.design import Symmetry
-from martdsl.martingale.increments import weight_slope
+from martdsl.martingale.increments import flat_metric, weight_slope
 from martdsl.martingale.symmetry import symmetric_matrix, symmetric_point
 from martdsl.process.domain import Domain
 from martdsl.process.metric import Metric
@@ -91,7 +91,7 @@ class Envelope:
             weights *= np.all((self.domain.lower[self.open] < space) & (space < self.domain.upper[self.open]), axis=1)
         if not (kept := weights > 0).sum() > len(x) / 50:
             return Well(centre, root, np.inf, 0.0)
-        metric = Metric(np, module.diffusion(*state), x.shape[1])
+        metric = flat_metric(self.host, x, 1.0)
         kinetic = metric.inner(slope[:, None], slope[:, None])[:, 0]
         slope -= weight_slope(self.host, x) / 2 if self.tilted else 0
         energy = metric.inner(slope[:, None], slope[:, None])[:, 0] - module.potential(*state)
@@ -229,7 +229,7 @@ class Envelope:
         return bool(np.mean(far) - np.mean(near) < 0.6 * parabola)
 
     def _mean_metric(self, x: Floats) -> Floats:
-        metric = Metric(np, self.host.module.diffusion(x, np.ones(len(x)), np.zeros_like(x)), x.shape[1])
+        metric = flat_metric(self.host, x, 1.0)
         full = metric.diffusion.mean(axis=0) / 2 if metric.full else np.diag((metric.diagonal() + 0 * x).mean(axis=0))
         return np.asarray(full[np.ix_(self.open, self.open)])
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError, UnsupportedError
+from martdsl.martingale.increments import flat_metric
 from martdsl.process.domain import Domain
 from martdsl.process.laws import draw
 from martdsl.process.metric import Metric
@@ -74,7 +75,7 @@ def _guess(host: Place, x: Floats) -> tuple[Floats, Floats]:
 def _horizon(host: Place, domain: Domain, x: Floats) -> float:
     """Several times as long as it takes to be discounted, to meet a wall, or to be carried off by the drift."""
     module, state = host.module, (x, np.zeros(len(x)), np.zeros_like(x))
-    metric = Metric(np, module.diffusion(*state), domain.dimension)
+    metric = flat_metric(host, x)
     a, drift = metric.diagonal() + 0 * x, module.drift(*state)
     closed = np.sum(np.where(domain.finite, 4 * a / (domain.upper - domain.lower) ** 2, 0.0), axis=1)
     rate = np.median(np.abs(module.potential(*state)) + closed)

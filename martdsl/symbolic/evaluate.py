@@ -141,10 +141,7 @@ class _Frame:
 
     def _lookup(self, expr: Expr) -> Values:
         body, *positions = expr.args
-        own: list[Index] = []
-        while isinstance(body, nodes.Table):
-            index, body = body.opened()
-            own.append(index)
+        own, body = nodes.opened_tables(body)
         inner, sizes = _Frame((*own, *self.indices), self.given, self.rows), [index.size for index in own]
         _check_size(free_indices(body) | set(own), MAX_FACTORED_ENTRIES if is_constant(body) else MAX_POINT_ENTRIES)
         table = np.moveaxis(inner._full(inner.value(body), sizes), range(len(own)), range(-len(own), 0))

@@ -302,6 +302,15 @@ class Table(Binder):
     """A whole vector, or with a `Table` for its body a whole matrix, as the first argument of a `Lookup`."""
 
 
+def opened_tables(body: Expr) -> tuple[list[Index], Expr]:
+    """The indices of nested tables, outermost first, and the entry inside them."""
+    indices: list[Index] = []
+    while isinstance(body, Table):
+        index, body = body.opened()
+        indices.append(index)
+    return indices, body
+
+
 class Lookup(Node):
     """`Lookup(table, *positions)`: an entry of a function of a whole table."""
 
