@@ -7,13 +7,12 @@ import numpy as np
 from martdsl.martingale import reports
 from martdsl.martingale.deviation import Deviation
 from martdsl.martingale.field import Solved
-from martdsl.martingale.probes import Probe, probe
-from martdsl.martingale.runs import Runs, Totals
+from martdsl.martingale.pointwise import Pointwise
+from martdsl.martingale.runs import Runs
 from martdsl.martingale.verdict import GROUPS, Measured, Tally
 from martdsl.process.place import stacked
 from martdsl.process.quadrature import Quadrature, effective_count
 from martdsl.process.quantities import Gauge, Nodes
-from martdsl.results import Derivatives
 from martdsl.symbolic.outline import Floats
 
 SLOPE_DOUBT = 0.25  # share of a gradient's correction allowed for its being a difference over a finite distance
@@ -26,9 +25,9 @@ class Correction:
         self.solved, self.runs, self.rng = solved, runs, rng
         self.model, self.theta, self.outline = solved.model, solved.theta, solved.model.program.outline
         self.deviation = Deviation(solved, runs, rng)
-        self.points, self.outputs = reports.pointed(solved), reports.at_points(solved)
+        self.pointwise = Pointwise(solved, self.deviation, runs, rng)
+        self.outputs = self.pointwise.outputs
         self.tallies = {report.name: Tally() for report in self.outline.reports}
-        self.policy_cost = Tally()
         self.rule: Quadrature | None = None  # set if a report depends on an integral
         self.scale_doubt, self.repeats = 0.0, 0
 
@@ -38,10 +37,9 @@ class Correction:
             constant, name = self.deviation.constant.measured(), self.outline.eigenvalue.name
             noise, bias, rest = (np.reshape(part, self._eigenvalue(0.0).shape) for part in constant[1:4])
             results = {name: Measured(self._eigenvalue(constant.value), noise, bias, rest, constant.typical), **results}
-        if self.outline.control and self.points:
-            results.setdefault(
-                "policy_reward" if self.outline.control.maximise else "policy_cost", self.policy_cost.measured()
-            )
+        if self.outline.control and self.outputs:
+            name = "policy_reward" if self.outline.control.maximise else "policy_cost"
+            results.setdefault(name, self.pointwise.policy_cost.measured())
         return results
 
     def _eigenvalue(self, constant: Floats | float) -> Floats:
@@ -101,10 +99,7 @@ class Correction:
 
     def _read_reports(self) -> None:
         solved, model, rng = self.solved, self.model, self.rng
-        probes = {
-            key: probe(model, x, order, self.runs.lanes, len(self.points), rng)
-            for key, (x, order) in self.points.items()
-        }
+        *at_points, doubts = self.pointwise.repeat()
         # Many nodes integrate the network, and a few, with paths from them, its error.
         sizes = (8192 if model.domain.dimension < 3 else 2048, 128) if self.rule else (0, 0)
         many, few = (
@@ -112,9 +107,8 @@ class Correction:
             for size in sizes
         )
         uncorrected = self._by_group([self.outputs] * GROUPS, many)
-        for coarse in (True, False):
-            at_points, doubts = self._probed(probes, coarse)
-            for name, values in self._by_group(at_points, self._with_errors(many, few, coarse)).items():
+        for coarse, outputs in zip((True, False), at_points, strict=True):
+            for name, values in self._by_group(outputs, self._with_errors(many, few, coarse)).items():
                 (self.tallies[name].coarse if coarse else self.tallies[name].fine).extend(values)
         moved = reports.sensitivity(solved, self.outputs, doubts)
         if many and not model.domain.finite.all():  # what lies beyond the reach is less than its outer shell holds
@@ -130,6 +124,7 @@ class Correction:
             moved = {name: value + through[name] for name, value in moved.items()}
         for report in self.outline.reports:
             tally, slow = self.tallies[report.name], self.deviation.slow
+            tally.plain = any(self.pointwise.plain.values())
             tally.corrections.append(np.mean(tally.fine[-GROUPS:], axis=0) - np.mean(uncorrected[report.name], axis=0))
             doubt = SLOPE_DOUBT * (reports.order_of(solved, report) > 0) + (slow.doubt if slow else 0.0)
             relative = model.rounding + (self._integral_doubt() if report.uses_integrals else 0.0)
@@ -157,45 +152,6 @@ class Correction:
         return float(
             2 * ((deviation.left_out + tails) / size + derivatives / np.sqrt(energy + 1e-300)) + (self.scale_doubt >= 1)
         )
-
-    def _probed(self, probes: dict[bytes, Probe], coarse: bool) -> tuple[list[reports.AtPoints], reports.Doubts]:
-        """Each group's corrected outputs at the points, and the sizes of the errors that are not corrected."""
-        jets: dict[bytes, list[Derivatives]] = {}
-        doubts: reports.Doubts = {}
-        if probes:
-            count = len(next(iter(probes.values())).starts)
-            starts = np.concatenate([found.starts for found in probes.values()])
-            partner = np.concatenate([found.partner + index * count for index, found in enumerate(probes.values())])
-            everything = self.runs.run(self.theta, starts, partner, coarse, count // GROUPS)
-        for index, (key, found) in enumerate(probes.items()):
-            totals = Totals(*(part[index * count : (index + 1) * count] for part in everything))
-            errors = self.deviation.errors(found.starts, totals)
-            jets[key] = found.corrected(self.outputs[key], self.deviation.remainder.exponential_mean(errors))
-            if not coarse:
-                doubts[key] = self._doubts(found, totals, errors)
-            if index == 0:  # the paths follow the learnt policy, so their plain sum is that policy's own cost
-                costs = [jet.value[0, 0] for jet in found.corrected(self.outputs[key], errors)]
-                (self.policy_cost.coarse if coarse else self.policy_cost.fine).extend(costs)
-                self.policy_cost.corrections.append(np.array(errors.mean()))
-                self.policy_cost.allowances += [] if coarse else [np.array(self._cut_short(totals))]
-        return [{key: parts[group] for key, parts in jets.items()} for group in range(GROUPS)], doubts
-
-    def _cut_short(self, totals: Totals) -> float:
-        """What the paths did not see, by ending early or by steps too long for the drift that they met."""
-        if self.model.ergodic:
-            return 0.0
-        if self.runs.measure_stiffness(self.theta, np.concatenate(self.runs.visited[-4:])) * self.runs.step > 1:
-            return np.inf
-        return float(np.mean(totals.unseen + 2 * totals.left * self.deviation.size))
-
-    def _doubts(self, found: Probe, totals: Totals, errors: Floats) -> tuple[float, float, float]:
-        deviation, length = self.deviation, self.model.design.length[: self.model.domain.dimension].min()
-        size = max(deviation.size, abs(float(errors.mean())))
-        value = deviation.second_order(size, float(errors.std()), totals) + self._cut_short(totals)
-        local = self.model.host.local(self.theta, found.starts[:256])
-        bend = 3 * np.sqrt(np.mean(local.residual**2)) / np.mean(local.inputs.metric.diagonal())
-        slope = value / length + (found.slope_doubt and found.slope_doubt * bend)
-        return value, float(slope), float(bend + deviation.scatter / found.distance**2 / 10)
 
     def _with_errors(self, many: list[reports.Sample], few: list[reports.Sample], coarse: bool) -> list[reports.Sample]:
         """Each rule gains the few nodes with their errors added, and loses them without."""

@@ -22,6 +22,7 @@ class Local(NamedTuple):
     value: Array  # (n,): u, or log(u) in the log form
     gradient: Array
     residual: Array
+    curvature: Array  # its second-order term
     potential: Array
     drift: Array
     mass: Array  # the residual's derivative by the eigenvalue or the free constant
@@ -90,7 +91,7 @@ class Increments:
         if self.equation.quasilinear:
             by_value, by_gradient = self._diffusion_slopes(theta, x, value, gradient)
             potential, drift = potential + by_value, drift + widen(xp, by_gradient, x.shape[1])
-        return Local(value, gradient, residual, potential, drift, mass, jet.value, inputs, hidden)
+        return Local(value, gradient, residual, second, potential, drift, mass, jet.value, inputs, hidden)
 
     def control(self, theta: Array, x: Array, u: Array, du: Array, effort: int = 1) -> tuple[Array, ...]:
         """The last argument of a control problem's functions. At the best control, its own change has no effect."""

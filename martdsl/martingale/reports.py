@@ -7,13 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from martdsl.martingale.field import Solved
+from martdsl.martingale.probes import Axes
+from martdsl.process.place import map_arrays
 from martdsl.process.quadrature import Quadrature
 from martdsl.process.quantities import Gauge, Nodes, evaluate, fix_gauge, integrate
 from martdsl.results import Derivatives
-from martdsl.symbolic.outline import Floats, Outline, Quantity
+from martdsl.symbolic.outline import Floats, Indices, Outline, Quantity
+
+MOST_AXES_TRIED = 200
 
 AtPoints = Mapping[bytes, Derivatives]  # the network's outputs at the points of the reports, by their bytes
-Doubts = dict[bytes, tuple[float, float, float]]  # errors of the value, the gradient and the Hessian there
+Doubt = tuple[float, Floats, float]  # errors of the value, the gradient and the Hessian there
+Doubts = dict[bytes, Doubt]
 
 
 class Sample(NamedTuple):
@@ -44,6 +49,43 @@ def pointed(solved: Solved) -> dict[bytes, tuple[Floats, int]]:
 
 def at_points(solved: Solved) -> AtPoints:
     return {key: solved.model.outputs(solved.theta, x[None], order) for key, (x, order) in pointed(solved).items()}
+
+
+def axes_read(solved: Solved, x: Floats, outputs: Derivatives, rng: np.random.Generator) -> Axes:
+    """Found by nudging the derivatives along each axis in turn."""
+    model, (value, gradient, hessian) = solved.model, outputs
+    outline, size, sloped, bent = model.program.outline, model.domain.dimension, np.zeros(0, int), np.zeros(0, int)
+    if gradient is None:
+        return Axes(sloped, bent)
+    if size > MOST_AXES_TRIED or (outline.normalization and outline.normalization.order > 0):
+        return Axes(np.arange(len(x)), np.arange(size * (hessian is not None)))
+    here = [report for report in outline.reports if report.point is not None and np.array_equal(report.point, x)]
+    unit, length = 0.01 * model.design.unit, model.design.length
+    gradient = gradient + unit / length * rng.standard_normal(len(x))  # off any point where a report is stationary
+
+    def changed(rows: int, nudged: Derivatives) -> Indices:
+        """The first row is the one not nudged."""
+        points, moved = np.tile(x, (rows, 1)), np.zeros(rows, bool)
+        nudged = map_arrays(lambda part: np.broadcast_to(part, (rows, *part.shape[1:])), nudged)
+        constants = (None if count is None else np.ones(count) for count in _constant_shapes(outline))
+        state = points, *solved.unknown(points, nudged), *constants
+        for report in here:
+            control = _control(solved, report, points, nudged)
+            values = np.reshape(getattr(model.program.host, report.function)(*state, *control), (rows, -1))
+            moved |= ~np.isclose(values, values[0], rtol=1e-11, atol=0).all(axis=1)
+        return np.flatnonzero(moved[1:])
+
+    nudges = np.eye(len(x) + 1, len(x), -1)[:, None] * unit / length
+    sloped = changed(len(nudges), Derivatives(value, gradient + nudges, hessian))
+    if hessian is not None:
+        rows = nudges[: size + 1, :, :size, None] * rng.uniform(1, 2, size) / length[:size]
+        bent = changed(len(rows), Derivatives(value, gradient, hessian + rows + rows.mT))
+    return Axes(sloped, bent)
+
+
+def _constant_shapes(outline: Outline) -> tuple[tuple[int, ...] | None, int]:
+    modes = outline.eigenvalue and ((outline.eigenvalue.modes,) if outline.eigenvalue.modes else ())
+    return modes, len(outline.integrals.under_density)
 
 
 def order_of(solved: Solved, quantity: Quantity) -> int:
@@ -176,11 +218,11 @@ def typical_sizes(solved: Solved, nodes: Nodes | None) -> dict[str, float]:
     return sizes
 
 
-def shaken(outputs: Derivatives, sizes: tuple[float, float, float]) -> list[Derivatives]:
+def shaken(outputs: Derivatives, sizes: Doubt) -> list[Derivatives]:
     """The outputs with an error of the given size in the value, the gradient and the Hessian, one at a time."""
     found = []
     for index, (part, size) in enumerate(zip(outputs, sizes, strict=True)):
-        if part is not None and size:
+        if part is not None and np.any(size):
             # Both patterns, so that neither a sum nor a difference of entries escapes.
             for pattern in (np.ones(part.shape), np.resize([1.0, -1.0], part.shape)):
                 found.append(outputs._replace(**{outputs._fields[index]: part + size * pattern}))

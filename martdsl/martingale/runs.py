@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 from math import ceil
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from martdsl.martingale import ends
 from martdsl.martingale.model import Model
 from martdsl.martingale.pilot import data_time
 from martdsl.martingale.walk import Course, Lanes, Site
@@ -17,6 +18,7 @@ from martdsl.symbolic.outline import Floats, Indices
 STRETCH = 16  # steps between looks at the paths
 FIRST_STEP, LONGEST_STEP, GROWTH = 0.004, 0.2, 0.04  # in units of the design's time
 MOST_STEPS, MOST_STRETCHES = 224, 40
+CACHED_ENTRIES = 2**19
 STIFF_STEP = 0.4  # the longest step, in units of the time in which the drift changes
 
 
@@ -24,6 +26,7 @@ class Totals(NamedTuple):
     end: Floats
     discounted: Floats  # (n, 2): the residual and the mass, integrated with the Feynman-Kac weight
     plain: Floats
+    payoff: Floats  # the same estimate of u as the network's value plus the residual's sum, made without the network
     left: Floats  # the weight that was still alive at the end
     unseen: Floats  # weight times |u| where the paths left the trained region or were cut short
 
@@ -32,15 +35,28 @@ def _even(dt: float, steps: Floats) -> tuple[Floats, Floats]:
     return dt * steps, dt + 0 * steps
 
 
+def _lane_counts(model: Model) -> tuple[int, int]:
+    """Of a run, and of one call of the backend, whose arrays should stay in the cache or fit on the GPU."""
+    size, on_gpu = model.domain.dimension, model.program.backend.device == "cuda"
+    lanes = 1536 * (16 if on_gpu else 1)
+    if not model.ergodic:  # the noise of a sum over many axes is small and close to normal
+        lanes //= 1 if size <= 50 else 2 if size <= 500 else 4
+    chunk, entries = lanes, size * max(len(model.design.kept), size * (model.host.equation.diffusion == "full"))
+    while chunk > 24 and chunk * entries > (2**27 if on_gpu else CACHED_ENTRIES):
+        chunk //= 2
+    return lanes, chunk
+
+
 class Runs:
     def __init__(self, model: Model, points: Floats, rng: np.random.Generator) -> None:
         self.model, self.rng = model, rng
-        self.lanes = 1536 * (16 if model.program.backend.device == "cuda" else 1)
+        self.lanes, self.chunk = _lane_counts(model)
         self.walkers = rng.choice(points, self.lanes)
         self.visited: list[Floats] = []
         self.shift, self.refinement, self.boldness = 0.0, 1.0, 1.0
         self.lower, self.upper = np.full(points.shape[1], -FAR), np.full(points.shape[1], FAR)
         self.stiffness = self.step = 0.0
+        self.stretches = 0.0  # walked so far, in units of all the lanes
         self.fast = self.slow = 1 / model.design.time_unit
 
     def trust(self, points: Floats) -> None:
@@ -103,52 +119,45 @@ class Runs:
         return 0.03 * self.boldness / self.fast / self.refinement
 
     def run(
-        self, theta: Floats, starts: Floats, partner: Indices | None = None, coarse: bool = False, block: int = 1
+        self,
+        theta: Floats,
+        starts: Floats,
+        partner: Indices | None = None,
+        coarse: bool = False,
+        aim: Floats | None = None,
     ) -> Totals:
-        """`coarse` doubles the step, to measure its bias. Blocks of so many lanes are independent of each other."""
-        parts, time = [], self.model.program.outline.time
-        walk = partial(self._timed, block=block) if time else self._ergodic if self.model.ergodic else self._killed
-        for first in range(0, len(starts), self.lanes):
-            rows = np.minimum(np.arange(first, first + self.lanes), len(starts) - 1)
-            partners = None if partner is None else partner[rows] - first
-            lanes = walk(theta, starts[rows], partners, 1 + coarse)
-            unseen = lanes.escaped + (0 if self.model.domain.finite.all() else lanes.weight * np.abs(lanes.site.value))
-            totals = Totals(
-                lanes.site.x, lanes.discounted, lanes.plain, lanes.weight, unseen * (not self.model.ergodic)
-            )
-            parts.append(Totals(*(part[: len(starts) - first] for part in totals)))
-        return stacked(parts)
+        """`coarse` doubles the step, to measure its bias. `aim` is that of `ends.Ends`."""
+        model, stride = self.model, 1 + coarse
+        if model.program.outline.time:
+            lanes = self._timed(theta, starts, partner, stride, aim)
+        else:
+            lanes = (self._ergodic if model.ergodic else self._killed)(theta, starts, partner, stride)
+        unseen = lanes.escaped + (0 if model.domain.finite.all() else lanes.weight * np.abs(lanes.site.value))
+        sums = lanes.discounted[:, :2], lanes.plain[:, :2], lanes.discounted[:, 2]
+        return Totals(lanes.site.x, *sums, lanes.weight, unseen * (not model.ergodic))
 
     def towards_data(self, theta: Floats, starts: Floats, shares: Floats) -> Floats:
         """Where paths stand after these shares of their time. The steps are long: they only say where to look."""
-        horizon = shares * self._time_left(starts)
+        horizon = shares * self.time_left(starts)
         count = STRETCH * int(np.clip(ceil(horizon.max() * self.stiffness / STRETCH), 1, 32)) - 2
+
+        aim = self._free_aim(horizon)
 
         def clock(s: Floats) -> tuple[Floats, Floats]:
             return horizon * np.minimum(s / count, 1), 0 * s
 
-        return np.asarray(
-            self._go(theta, starts, None, clock, lambda steps, _: steps > count, self._aim(horizon)).site.x
-        )
+        return np.asarray(self._go(theta, starts, None, clock, lambda steps, _: steps > count, aim).site.x)
 
-    def _aim(self, horizon: Floats, partner: Indices | None = None, block: int = 1) -> Floats:
-        """Where each Brownian motion ends. A Latin hypercube in each block removes the noise of a sum over axes."""
-        from scipy.special import ndtri
+    def _free_aim(self, horizon: Floats) -> Floats:
+        return ends.free(self.rng.standard_normal((len(horizon), self.model.domain.dimension)), horizon).aim
 
-        size = self.model.domain.dimension
-        partner = np.arange(len(horizon)) if partner is None else partner
-        leads = (partner == np.arange(len(horizon))).reshape(-1, block, 1)
-        ranks = np.argsort(np.argsort(np.where(leads, self.rng.random((len(leads), block, size)), 2), axis=1), axis=1)
-        levels = (ranks + self.rng.random(ranks.shape)) / np.maximum(leads.sum(axis=1, keepdims=True), 1)
-        return np.column_stack([np.sqrt(horizon)[:, None] * ndtri(levels.reshape(-1, size)[partner]), horizon])
-
-    def _time_left(self, starts: Floats) -> Floats:
+    def time_left(self, starts: Floats) -> Floats:
         assert self.model.program.outline.time is not None
         return np.abs(starts[:, -1] - data_time(self.model.program.outline.time)[0])
 
-    def _timed(self, theta: Floats, starts: Floats, partner: Indices | None, stride: int, block: int) -> Lanes:
+    def _timed(self, theta: Floats, starts: Floats, partner: Indices | None, stride: int, aim: Floats | None) -> Lanes:
         """Runs to the time of the data, in steps that shrink there if they are rough, and adds the mismatch."""
-        design, horizon = self.model.design, self._time_left(starts)
+        design, horizon = self.model.design, self.time_left(starts)
         stretches = np.clip(ceil(horizon.max() / design.time_unit / (2 * STRETCH * LONGEST_STEP)), 1, 6)
         stretches = max(
             stretches, min(ceil(horizon.max() * self.stiffness / (2 * STRETCH * STIFF_STEP)), MOST_STRETCHES)
@@ -161,10 +170,11 @@ class Runs:
             left = np.maximum(1 - s / count, 0)
             return horizon * (1 - left**power), horizon * power / count * left ** (power - 1) * (left > 0)
 
-        aim = self._aim(horizon, partner, block)
+        aim = self._free_aim(horizon) if aim is None else aim
         lanes = self._go(theta, starts, partner, clock, lambda steps, _: steps > count, aim)
-        mismatch = self.model.program.host.time_data(lanes.site.x)[:, 0] - lanes.site.value
-        gained = np.outer(np.where(lanes.weight > 0, lanes.weight * mismatch, 0.0), [1, 0])
+        data = self.model.program.host.time_data(lanes.site.x)[:, 0]
+        final = np.column_stack([data - lanes.site.value, np.zeros(len(data)), data])
+        gained = np.where(lanes.weight[:, None] > 0, lanes.weight[:, None] * final, 0.0)
         return lanes._replace(discounted=lanes.discounted + gained, weight=0 * lanes.weight)
 
     def _ergodic(self, theta: Floats, starts: Floats, partner: Indices | None, stride: int) -> Lanes:
@@ -207,27 +217,33 @@ class Runs:
         """`clock` maps a count of steps to the time and its rate. A random phase makes the sums unbiased in time."""
         backend, count = self.model.program.backend, len(starts)
         partner = np.arange(count) if partner is None else partner
-        phase = self.rng.random(count)[partner]
-        fixed = map_arrays(backend.asarray, (partner, np.float64(self.shift), self.lower, self.upper))
-        weights, on_device, steps = (
-            backend.asarray(theta),
-            map_arrays(backend.asarray, self._fresh(starts)._replace(aim=aim)),
-            0,
-        )
+        phase, weights = self.rng.random(count)[partner], backend.asarray(theta)
+        limits = map_arrays(backend.asarray, (np.float64(self.shift), self.lower, self.upper))
+        chunks = [np.minimum(np.arange(first, first + self.chunk), count - 1) for first in range(0, count, self.chunk)]
+        fresh = (self._fresh(starts[rows])._replace(aim=None if aim is None else aim[rows]) for rows in chunks)
+        on_device, steps = [map_arrays(backend.asarray, lanes) for lanes in fresh], 0
         while True:
             marks = np.arange(steps - 2, steps + STRETCH - 1)[:, None] + phase
             times, rates = clock(np.maximum(marks, 0))
-            grid = map_arrays(backend.asarray, (np.diff(times, axis=0), (rates * (marks >= 0))[1:]))
-            key = backend.key(int(self.rng.integers(2**31)))
-            on_device = self.model.walker.advance(weights, on_device, Course(*grid, *fixed), key)
-            lanes: Lanes = map_arrays(backend.to_numpy, on_device)
+            dt, dwell = np.diff(times, axis=0), (rates * (marks >= 0))[1:]
+            for index, rows in enumerate(chunks):
+                own = map_arrays(backend.asarray, (dt[:, rows], dwell[:, rows], partner[rows] - rows[0]))
+                key = backend.key(int(self.rng.integers(2**31)))
+                on_device[index] = self.model.walker.advance(weights, on_device[index], Course(*own, *limits), key)
+            lanes = self._gathered(on_device, count)
             self.visited = [*self.visited[-15:], lanes.site.x]
-            steps += STRETCH
+            steps, self.stretches = steps + STRETCH, self.stretches + count / self.lanes
             if finished(steps, lanes):
                 return lanes
 
+    def _gathered(self, chunks: list[Lanes], count: int) -> Lanes:
+        """On the host, without the diffusion, which may be large and is not read there."""
+        bare = [lanes._replace(site=lanes.site._replace(diffusion=None)) for lanes in chunks]
+        whole = stacked([map_arrays(self.model.program.backend.to_numpy, lanes) for lanes in bare])
+        return cast(Lanes, map_arrays(lambda part: part[:count], whole))
+
     def _fresh(self, x: Floats) -> Lanes:
-        zero, pair = np.zeros(len(x)), np.zeros((len(x), 2))
+        zero, sums = np.zeros(len(x)), np.zeros((len(x), 3))
         own_slope = np.zeros_like(x) if self.model.walker.uses_own_slope else zero
-        site = Site(x, zero, pair, zero, np.zeros_like(x), self.model.host.metric(x).diffusion, own_slope)
-        return Lanes(site, zero + 1, pair, pair, zero, zero)
+        site = Site(x, zero, sums, zero, np.zeros_like(x), self.model.host.metric(x).diffusion, own_slope)
+        return Lanes(site, zero + 1, sums, sums, zero, zero)

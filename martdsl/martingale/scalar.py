@@ -18,6 +18,8 @@ from martdsl.martingale.runs import Runs
 from martdsl.martingale.verdict import Measured, Verdict, judge
 from martdsl.symbolic.outline import Floats
 
+STRETCHES_PER_ROUND = 4  # that take about as long
+
 
 class ScalarTask:
     def __init__(self, model: Model, region: Region, rng: np.random.Generator) -> None:
@@ -150,13 +152,12 @@ class ScalarTask:
             self.runs.stir(theta, 4)
         correction = Correction(self.solved(theta), self.runs, self.rng)
         while True:
+            walked = self.runs.stretches
             correction.repeat()
             if self.model.ergodic and outline.kind == "boundary-value":
                 self._require_zero(correction.deviation.constant.measured(), tol)
-            yield (
-                correction.solved,
-                judge(outline, correction.measured(), correction.solution_error(), tol, self.region.bounded),
-            )
+            verdict = judge(outline, correction.measured(), correction.solution_error(), tol, self.region.bounded)
+            yield correction.solved, verdict._replace(cost=(self.runs.stretches - walked) / STRETCHES_PER_ROUND)
 
     def refine(self) -> None:
         self.runs.refinement = min(2 * self.runs.refinement, 8)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,8 +17,10 @@ from martdsl.results import DEFAULT_TOLERANCE, Listener, Outcome, Progress, Sett
 from martdsl.symbolic.outline import Floats
 
 SIZES = (Size(14, 3), Size(26, 6), Size(40, 10))
+MOST_REPEATS = 512
 PATIENCE = 5  # rounds in which the loss must halve
 CHECKPOINT_SECONDS = 10.0
+LEAST_BUDGET = 3.0  # for the paths of a check, in rounds. It grows with what training has cost.
 
 
 class Task(Protocol):
@@ -43,6 +45,13 @@ class Task(Protocol):
         """Shortens the time step of the paths."""
 
 
+class Check(NamedTuple):
+    verdict: Verdict
+    repeats: int
+    residual: float
+    spent: float
+
+
 @dataclass
 class Training:
     task: Task
@@ -54,34 +63,38 @@ class Training:
     damping: float = 1e-3
     losses: list[float] = field(default_factory=list)  # since the network last grew, on points not yet trained on
     best: tuple[Solved, Verdict] | None = None
+    last: Check | None = None
+    spent: float = 0.0  # on training, in rounds of the smallest network
     check_seconds: float = 0.0
+    round_seconds: list[float] = field(default_factory=list)
 
     def run(self) -> Outcome:
         """Every choice but the deadline rests on counts, so that a seed fixes the numbers."""
-        tol = self.settings.tol or DEFAULT_TOLERANCE
-        target, checked, checked_at, saved_at = np.inf, False, 0, -np.inf
-        if self._already_solved(tol) and self._check(tol, 2).excess <= 1:
+        tol, checked_at, saved_at = self.settings.tol or DEFAULT_TOLERANCE, 0, -np.inf
+        if self._already_solved(tol) and self._check(tol, np.inf, LEAST_BUDGET).excess <= 1:
             return self.outcome()
+        self.last = None
         while True:
             residual = self._round()
             if time.monotonic() - saved_at > CHECKPOINT_SECONDS:
                 self.listener(Progress("training", residual, self.outcome("it was stopped while training")))
                 saved_at = time.monotonic()
-            target = target if checked else self.task.first_target(self.theta, tol)
-            late, since = time.monotonic() + self.check_seconds > self.deadline, len(self.losses) - checked_at
+            since, budget = len(self.losses) - checked_at, LEAST_BUDGET + self.spent / 2
             larger = next((size for size in SIZES if size.width > self.task.model.size.width), None)
             stalled = self._stalled(PATIENCE) and since >= (PATIENCE if larger else max(PATIENCE, checked_at // 2))
-            ready = residual < target and since > 1
+            late = self._too_late_for(self.round_seconds[-1] + self.check_seconds)
+            if stalled and larger:
+                budget = max(budget, self._cost_of_growing())
+                late = late or self._too_late_for(2 * max(self.round_seconds) + 2 * self.check_seconds)
+            forecast = self._forecast(tol, residual, budget)
+            ready = forecast < 1 and since > 1
             if not (ready or stalled or late):
                 continue
-            if late or ready or not larger or not checked or residual < 5 * target:
-                verdict = self._check(tol, 2 if ready else self._repeats_worth_growing() if larger else 512)
-                checked = True
-                if verdict.excess <= 1:
+            if late or ready or not larger or not self.last or forecast < 3:
+                if self._check(tol, residual, budget if larger and not late else np.inf).excess <= 1:
                     return self.outcome()
-                if late or time.monotonic() > self.deadline:
+                if late or self._too_late_for(self.round_seconds[-1]):
                     return self.outcome("time ran out", "raise --max-time, or loosen --tol")
-                target = residual * min(0.7, 0.8 / verdict.excess) if np.isfinite(verdict.excess) else residual / 10
             checked_at = len(self.losses)
             if stalled and larger:
                 self._grow(larger)
@@ -91,9 +104,22 @@ class Training:
                     "the largest network has stopped improving", "loosen --tol, or smooth any kinks and corners"
                 )
 
-    def _repeats_worth_growing(self) -> int:
+    def _too_late_for(self, seconds: float) -> bool:
+        return time.monotonic() + seconds > self.deadline
+
+    def _forecast(self, tol: float, residual: float, budget: float) -> float:
+        """Below 1 if a check that may spend the budget on paths is likely to show the tolerance."""
+        if self.last is None:
+            return residual / self.task.first_target(self.theta, tol)
+        verdict, repeats, shrunk = self.last.verdict, self.last.repeats, residual / self.last.residual
+        if not np.isfinite(verdict.excess):
+            return 10 * shrunk
+        noise = (verdict.excess - verdict.floor) * np.sqrt(repeats / max(1, budget / (verdict.cost + 0.2)))
+        return float(max(shrunk * (verdict.floor + noise) / 0.8, shrunk / 0.7 * (self.spent < 1.5 * self.last.spent)))
+
+    def _cost_of_growing(self) -> float:
         """In many dimensions a larger network costs more and gains less, so paths are the better buy for longer."""
-        return 128 if self.task.model.domain.dimension > 30 else 12
+        return 200 if self.task.model.domain.dimension > 30 else 30
 
     def _already_solved(self, tol: float) -> bool:
         """What is built in, or a resumed run, may need no training, and then nothing is compiled for it."""
@@ -108,7 +134,7 @@ class Training:
         return len(earlier) > 1 and not np.median(recent[-3:]) < factor * np.median(earlier[-3:])
 
     def _round(self) -> float:
-        model = self.task.model
+        model, started = self.task.model, time.monotonic()
         backend, count = model.program.backend, 256 * int(np.clip(2.5 * len(self.theta) / 256 + 1, 4, 32))
         self.theta, batch = self.task.batch(self.theta, count * (8 if backend.device == "cuda" else 1))
         arguments = map_arrays(backend.asarray, (self.theta, np.float64(self.damping), batch))
@@ -116,6 +142,8 @@ class Training:
         self.theta, self.damping = np.array(state.theta), float(state.damping)
         self.losses.append(float(np.nan_to_num(state.first_loss, nan=np.inf)))
         residual = float(np.sqrt(np.sqrt(self.losses[-1] * state.loss)))
+        self.spent += (len(self.theta) / 500) ** 1.5
+        self.round_seconds.append(time.monotonic() - started)
         self.listener(Progress("training", residual))
         return residual
 
@@ -126,9 +154,9 @@ class Training:
         self.task.adopt(model)
         self.losses = []
 
-    def _check(self, tol: float, most_repeats: int) -> Verdict:
-        """Adds paths for as long as they are expected to meet the tolerance within so many repeats."""
-        self.listener(Progress("checking"))
+    def _check(self, tol: float, residual: float, budget: float) -> Verdict:
+        """Adds paths for as long as they are expected to meet the tolerance within the budget."""
+        self.listener(Progress("checking", None, self.outcome("it was stopped while checking")))
         started = time.monotonic()
         for repeats, (solved, verdict) in enumerate(self.task.verdicts(self.theta, tol), 1):
             self.check_seconds = (time.monotonic() - started) / repeats
@@ -140,12 +168,10 @@ class Training:
                 self.best = solved, verdict
             self.listener(Progress("checking", None, self.outcome("it was stopped while checking")))
             needed = repeats * ((verdict.excess - verdict.floor) / max(1 - verdict.floor, 1e-9)) ** 2
-            if (
-                verdict.excess <= 1
-                or not needed <= most_repeats + repeats // 2
-                or time.monotonic() + self.check_seconds > self.deadline
-            ):
+            affordable = needed <= min(max(2, budget / (verdict.cost + 0.2)), MOST_REPEATS) + repeats // 2
+            if verdict.excess <= 1 or not affordable or self._too_late_for(self.check_seconds):
                 break
+        self.last = Check(verdict, repeats, residual, self.spent)
         if verdict.excess > 1 and verdict.stepping > 0.5 * verdict.excess:
             self.task.refine()
         return verdict

@@ -23,19 +23,21 @@ class Tally:
     corrections: list[Floats] = field(default_factory=list)  # what the paths added to the network's own value
     allowances: list[Floats] = field(default_factory=list)  # for errors that more paths would not reduce
     typical: float = 0.0
+    plain: bool = False  # the paths carry the whole value, so the step's bias is no small share of the correction
 
     def measured(self) -> "Measured":
         value, noise = _mean_and_noise(self.fine)
-        bias = np.zeros_like(noise)
+        noise, bias = SKEW * (1.96 + 2.6 / (len(self.fine) - 1)) * noise, np.zeros_like(noise)
         if self.coarse:
-            other, other_noise = _mean_and_noise(self.coarse)
-            gap, blur = np.abs(other - value), np.hypot(noise, other_noise)
+            gap, blur = _mean_and_noise(list(np.subtract(self.coarse, self.fine)))
+            gap, bias = np.abs(gap), np.maximum(np.abs(gap) - blur, 0)
             # The measured bias, and at least a share of the correction unless the measurement rules that out.
-            usual = np.minimum(STEP_DOUBT * np.abs(np.mean(self.corrections, axis=0)), gap + blur)
-            bias = np.maximum(gap - blur, usual)
-        student = SKEW * (1.96 + 2.6 / (len(self.fine) - 1))
+            if self.plain:
+                noise = noise + gap + blur - bias
+            else:
+                bias = np.maximum(bias, np.minimum(STEP_DOUBT * np.abs(np.mean(self.corrections, axis=0)), gap + blur))
         rest = np.mean(self.allowances, axis=0) + 1e-12 * np.abs(value)
-        return Measured(value, student * noise, bias, rest, self.typical)
+        return Measured(value, noise, bias, rest, self.typical)
 
 
 def _mean_and_noise(samples: list[Floats]) -> tuple[Floats, Floats]:
@@ -74,6 +76,7 @@ class Verdict(NamedTuple):
     floor: float  # the same without the sampling noise, which more paths would remove
     stepping: float  # and the time step's part of it
     worst: str
+    cost: float = 1.0  # of its last repeat, in rounds of training the smallest network
 
 
 def judge(

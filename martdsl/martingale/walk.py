@@ -20,7 +20,7 @@ class Site(NamedTuple):
 
     x: Array
     value: Array
-    rates: Array  # (n, 2): the residual and the mass
+    rates: Array  # (n, 3): the residual, the mass, and the source of the linearised equation for u itself
     potential: Array
     drift: Array
     diffusion: Array
@@ -30,7 +30,7 @@ class Site(NamedTuple):
 class Lanes(NamedTuple):
     site: Site
     weight: Array  # the Feynman-Kac weight, 0 once killed
-    discounted: Array  # (n, 2): the time integrals of the rates, with the weight
+    discounted: Array  # (n, 3): the time integrals of the rates, with the weight
     plain: Array  # and without it
     refused: Array  # Metropolis steps not taken
     escaped: Array  # weight times |u| where the path left the trusted box
@@ -109,7 +109,8 @@ class Walker:
         metric, own_slope = local.inputs.metric, xp.zeros_like(local.value)
         if self.uses_own_slope:
             own_slope = increments.weight_slope(x)
-        rates = xp.stack([local.residual, local.mass], axis=1)
+        linear = local.curvature + xp.sum(local.drift * local.gradient, axis=1) + local.potential * local.value
+        rates = xp.stack([local.residual, local.mass, local.residual - linear], axis=1)
         return Site(x, local.value, rates, local.potential, local.drift, metric.diffusion, own_slope)
 
     def _mean_move(self, site: Site, dt: Array) -> Array:
@@ -159,7 +160,7 @@ class Walker:
             average = xp.where(xp.abs(exponent) > 1e-9, -xp.expm1(-exponent) / exponent, 1.0)
             gain = xp.where(reflects, local_time * average / flux, 1 / xp.where(reflects, 1.0, found.by_value))
             gain = xp.where(touched, -found.residual * gain, 0.0)
-            gathered = xp.stack([gain, xp.zeros_like(gain)], axis=1)
+            gathered = xp.stack([gain, xp.zeros_like(gain), xp.zeros_like(gain)], axis=1)
             lanes = lanes._replace(
                 weight=lanes.weight * xp.where(touched, xp.exp(-exponent), 1.0),
                 discounted=lanes.discounted + lanes.weight[:, None] * gathered,

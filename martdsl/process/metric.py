@@ -42,6 +42,13 @@ class Metric(NamedTuple):
         root = cholesky(self.diffusion + jitter)
         return noise @ root[0].T if root.shape[0] == 1 else (root @ noise[:, :, None])[:, :, 0]
 
+    def noise_for(self, moves: Array) -> Array:
+        """The least noise whose shock comes nearest to these moves (n, D). On the host, for a metric at one point."""
+        pulls = self.solve(moves) / 2
+        if not self.full:
+            return self.shock(pulls, None)
+        return pulls @ self.shock(self.xp.eye(self.space), self.xp.linalg.cholesky).T
+
     def solve(self, vectors: Array) -> Array:
         """The inverse of a applied to vectors (n, D); directions without noise are left out."""
         xp, diagonal = self.xp, self.diagonal()
