@@ -1,6 +1,6 @@
 """Reads tables as people save them: any common separator, decimal commas, a title, empty rows.
 
-A table's index holds each row's line in the file, so that a message can name it.
+A data frame's index holds each row's line in the file, so that a message can name it.
 """
 
 from __future__ import annotations
@@ -11,9 +11,10 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
 HEAD_LINES = 200  # the layout is told from these
+WORTH_PANDAS = 4_000_000  # characters; a shorter table of plain numbers is read sooner than pandas is imported
 NUMBER = re.compile(r"[-+−–]?(\d[\d.,]*|[.,]\d+)([eE][-+−–]?\d+)?")
 FAILED_NUMBER = re.compile(r"NaN|nan|[-+]?(inf|Inf|Infinity)|n/a|N/A|#[A-Z/0]+[!?]?")  # never taken for a header
 DECIMAL_COMMA = re.compile(r"[-+−–]?\d*,\d+([eE][-+−–]?\d+)?")
@@ -40,6 +42,27 @@ class Layout(NamedTuple):
     decimal: str
     header: list[str] | None
     first_line: int
+    other_name: str | None = None  # of a lone column: its header may be a row of units, with the name above it
+
+
+@dataclass
+class PlainTable:
+    """Finite numbers in every cell."""
+
+    columns: list[str]
+    values: NDArray[np.float64]
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, name: str) -> Series:
+        import pandas as pd
+
+        return pd.Series(self.values[:, self.columns.index(name)])
+
+
+Table: TypeAlias = "DataFrame | PlainTable"
 
 
 def read_text(path: str | Path, span: Span | None = None) -> str:
@@ -53,7 +76,7 @@ def read_text(path: str | Path, span: Span | None = None) -> str:
         raise MartError(f"{path} is not UTF-8 text", span, "save it as UTF-8 (in Excel: CSV UTF-8)") from None
 
 
-def read_table(path: str | Path, span: Span | None = None) -> DataFrame:
+def read_table(path: str | Path, span: Span | None = None) -> Table:
     """Columns of numbers or of text; a blank cell is NaN. Without a header they are named x1, x2, ..."""
     return _read(Path(path), span, expect_header=True)
 
@@ -65,19 +88,23 @@ def read_array(path: str | Path, span: Span | None = None) -> NDArray[np.float64
     return values[:, 0] if values.shape[1] == 1 else values
 
 
-def column_name(table: DataFrame, name: str) -> str | None:
+def column_name(table: Table, name: str) -> str | None:
     """The table's spelling of `name`: the same, or else the only one that differs in letter case alone."""
+    if (other := table.attrs.get("other_name")) and _folded(other) == _folded(name):
+        return str(table.columns[0])
     alike = [str(column) for column in table.columns if _folded(column) == _folded(name)]
     return name if name in alike else alike[0] if len(alike) == 1 else None
 
 
-def numbers(table: DataFrame, names: Sequence[str], span: Span | None = None) -> NDArray[np.float64]:
+def numbers(table: Table, names: Sequence[str], span: Span | None = None) -> NDArray[np.float64]:
     """The named columns side by side. Every cell must be a finite number."""
+    if isinstance(table, PlainTable):
+        return table.values.take([table.columns.index(_spelling(table, name, span)) for name in names], axis=1)
     import pandas as pd
 
     values = np.empty((len(table), len(names)))
     for place, name in enumerate(names):
-        cells = _column(table, name, span)
+        cells = table[_spelling(table, name, span)]
         values[:, place] = parsed = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
         if not np.isfinite(parsed).all():
             line = cells.index[np.argmin(np.isfinite(parsed))]
@@ -87,21 +114,21 @@ def numbers(table: DataFrame, names: Sequence[str], span: Span | None = None) ->
     return values
 
 
-def labels(table: DataFrame, name: str, span: Span | None = None) -> NDArray[np.str_]:
+def labels(table: Table, name: str, span: Span | None = None) -> NDArray[np.str_]:
     """The named column as text, with "" for a blank cell."""
-    cells = _column(table, name, span)
+    cells = table[_spelling(table, name, span)]
     texts = cells.astype(str).str.removesuffix(".0") if cells.dtype.kind == "f" else cells.astype(str)
     return np.asarray(texts.where(cells.notna(), ""), dtype=str)
 
 
-def _column(table: DataFrame, name: str, span: Span | None) -> Series:
+def _spelling(table: Table, name: str, span: Span | None) -> str:
     if (found := column_name(table, name)) is None:
         known = ", ".join(map(repr, table.columns[:12])) + (", ..." if len(table.columns) > 12 else "")
         raise MartError(f"{_file(table)} has no column {name!r}", span, f"its columns are {known}")
-    return table[found]
+    return found
 
 
-def _file(table: DataFrame) -> str:
+def _file(table: Table) -> str:
     return str(table.attrs.get("file", "the table"))
 
 
@@ -109,34 +136,53 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", str(name)).casefold()
 
 
-def _read(path: Path, span: Span | None, expect_header: bool) -> DataFrame:
-    import pandas as pd
-
+def _read(path: Path, span: Span | None, expect_header: bool) -> Table:
     text = read_text(path, span)
     try:
         head = text.split("\n", HEAD_LINES)[:HEAD_LINES]
         layout = _with_numbers_as_names(_find_layout(head), head) if expect_header else _find_layout(head)
-        table = pd.read_csv(
-            io.BytesIO(text.encode()),
-            sep=r"\s+" if layout.separator == " " else layout.separator,
-            decimal=layout.decimal,
-            header=None,
-            skiprows=layout.first_line - 1,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            keep_default_na=False,
-            na_values=[""],
-            low_memory=False,
-        )
-        table.index += layout.first_line
-        for place in table.select_dtypes(exclude=["number", "bool"]):
-            table[place] = _tidy(table[place], layout.decimal)
-        table = _name_columns(table.dropna(how="all"), layout.header)
+        plain = _read_plain(text, layout) if len(text) < WORTH_PANDAS else None
+        table = plain or _read_frame(text, layout)
     except (ValueError, csv.Error) as fault:
         cause = str(fault).rpartition("C error: ")[2].strip()
         raise MartError(f"{path.name} is not a readable table: {cause}", span) from None
     table.attrs = {"file": path.name, "headerless": layout.header is None}
+    if len(table.columns) == 1:
+        table.attrs["other_name"] = layout.other_name
     return table
+
+
+def _read_plain(text: str, layout: Layout) -> PlainTable | None:
+    """None unless every cell is a finite number, and every column has a name of its own."""
+    delimiter = layout.separator.strip(" ") or None
+    try:
+        values = np.loadtxt(text.split("\n")[layout.first_line - 1 :], delimiter=delimiter, comments=None, ndmin=2)
+    except ValueError:
+        return None
+    names = _header_names(layout.header) if layout.header else _numbered(values.shape[1])
+    well_named = all(names) and len(set(names)) == len(names) == values.shape[1]
+    return PlainTable(names, values) if well_named and np.isfinite(values).all() else None
+
+
+def _read_frame(text: str, layout: Layout) -> DataFrame:
+    import pandas as pd
+
+    table = pd.read_csv(
+        io.BytesIO(text.encode()),
+        sep=r"\s+" if layout.separator == " " else layout.separator,
+        decimal=layout.decimal,
+        header=None,
+        skiprows=layout.first_line - 1,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        keep_default_na=False,
+        na_values=[""],
+        low_memory=False,
+    )
+    table.index += layout.first_line
+    for place in table.select_dtypes(exclude=["number", "bool"]):
+        table[place] = _tidy(table[place], layout.decimal)
+    return _name_columns(table.dropna(how="all"), layout.header)
 
 
 def _find_layout(lines: list[str]) -> Layout:
@@ -150,7 +196,8 @@ def _find_layout(lines: list[str]) -> Layout:
     commas = [cell for cell in cells if DECIMAL_COMMA.fullmatch(cell)]
     if commas and separator != ";" and all(map(MAYBE_THOUSANDS.fullmatch, commas)):
         raise ValueError(f"{commas[0]!r} may have a decimal comma or a thousands separator; write it without a comma")
-    return Layout(separator, "," if commas else ".", header and header.cells, body[0].line)
+    above = [row.cells[0] for row in rows if header and _filled(header) == 1 and row.line == header.line - 1]
+    return Layout(separator, "," if commas else ".", header and header.cells, body[0].line, *above)
 
 
 def _find_header(rows: list[Row]) -> tuple[Row | None, list[Row]]:
@@ -244,11 +291,19 @@ def _tidy(cells: Series, decimal: str) -> Series:
     return cells.astype(object).where(parsed.isna(), plain.astype(object)).where(cells.notna(), np.nan)
 
 
+def _numbered(count: int) -> list[str]:
+    return [f"x{place + 1}" for place in range(count)]
+
+
+def _header_names(header: list[str]) -> list[str]:
+    return [header[0].lstrip("# "), *header[1:]]  # numpy.savetxt writes its header as a comment
+
+
 def _name_columns(table: DataFrame, header: list[str] | None) -> DataFrame:
     if header is None:
         table = table.dropna(axis="columns", how="all")
-        return table.set_axis([f"x{place + 1}" for place in range(table.shape[1])], axis="columns")
-    names = [header[0].lstrip("# "), *header[1:]]  # numpy.savetxt writes its header as a comment
+        return table.set_axis(_numbered(table.shape[1]), axis="columns")
+    names = _header_names(header)
     table = table.reindex(columns=range(max(len(names), table.shape[1])))
     kept = {}
     for place in table:

@@ -60,6 +60,25 @@ def test_an_array_needs_no_header(saved, text, expected):
     assert tables.read_array(saved(text)).shape == np.shape(expected)
 
 
+@pytest.mark.parametrize("text", ["x\nm\n1\n2.5\n", "Lengths\n\nX\n[m]\n1\n2,5\n", "Lengths\nx\n1\n2.5\n"])
+def test_a_lone_column_is_found_under_a_title_or_above_its_units(saved, text):
+    assert tables.numbers(tables.read_table(saved(text)), ["x"]).tolist() == [[1], [2.5]]
+
+
+@pytest.mark.parametrize(
+    "text", ["A title\n\n# a; B\n1; 2e-3\n\n-3;4\n", "1 0.002\n -3  4\n", "a\tb\r\n1\t.002\r\n-3\t4"]
+)
+def test_plain_numbers_read_the_same_without_pandas(saved, monkeypatch, text):
+    plain = tables.read_table(saved(text))
+    monkeypatch.setattr(tables, "WORTH_PANDAS", 0)
+    frame = tables.read_table(saved(text))
+    assert isinstance(plain, tables.PlainTable)
+    assert (plain.columns, plain.attrs) == (list(frame.columns), frame.attrs)
+    for table in (plain, frame):
+        assert tables.numbers(table, plain.columns).tolist() == [[1, 0.002], [-3, 4]]
+        assert tables.labels(table, plain.columns[0]).tolist() == ["1", "-3"]
+
+
 def test_whole_numbers_as_labels_keep_their_spelling(saved):
     table = tables.read_table(saved("x,digit\n0.1,7\n0.2,\n"))
     assert tables.labels(table, "digit").tolist() == ["7", ""]

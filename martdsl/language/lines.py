@@ -66,6 +66,15 @@ def _end_of_statement(lines: Sequence[Sequence[Token]], first: int) -> int:
             if len(line) > 1 and (line[1].type in ("NAME", "NUMBER", "STRING") or line[1] in _SOFT_WORDS):
                 return likely_end
         depth += sum((token in OPENERS) - (token in CLOSERS) for token in line)
-        if depth <= 0 and line[-1] not in _CONTINUING:
+        if depth <= 0 and line[-1] not in _CONTINUING and not _goes_on(lines, first, row + 1):
             return row + 1
     return likely_end or len(lines)
+
+
+def _goes_on(lines: Sequence[Sequence[Token]], first: int, row: int) -> bool:
+    """Papers break a formula before an operator. The indent tells that from a line that lacks its statement word."""
+    return (
+        row < len(lines)
+        and lines[row][0] in _CONTINUING
+        and (lines[row][0].column or 0) > (lines[first][0].column or 0)
+    )

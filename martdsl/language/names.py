@@ -8,7 +8,7 @@ from martdsl.errors import MartError
 from martdsl.language import limits
 from martdsl.language.settings import SETTINGS, WORD_SETTINGS
 from martdsl.language.syntax import Binding, Call, Comprehension, Name, Node, Statement
-from martdsl.language.words import CONSTANTS, FUNCTIONS, suggestion
+from martdsl.language.words import CONSTANTS, FUNCTIONS, RECIPES, suggestion
 
 DEFINITIONS = ("param", "let", "potential", "operator", "density")
 VARIABLES = ("domain", "time", "noise", "control", "unknown", "eigenvalue")
@@ -134,7 +134,7 @@ def _undefined(use: Use, declared: Declarations, suggest: bool) -> MartError:
     name, span = use.name.text, use.name.span
     if use.called and (statement := declared.by_name.get(name)):
         if statement.word == "unknown":
-            remedy = f"write `{name}` alone; for its value at a point, write `report NAME = {name} at x = POINT`"
+            remedy = f"write `{name}` alone; a report takes its point after `at`, and a boundary after `where`"
         else:
             remedy = f"write `{name}` alone, or `{name}*(...)` to multiply"
         return MartError(f"`{name}` is not a function", span, remedy)
@@ -142,6 +142,8 @@ def _undefined(use: Use, declared: Declarations, suggest: bool) -> MartError:
         return MartError(f"`{name}` is a function, and is given no arguments", span, f"write {name}(...)")
     own = [other for other, statement in declared.by_name.items() if bool(statement.parameters) == use.called]
     close = suggestion(name, [*own, *(FUNCTIONS if use.called else CONSTANTS)]) if suggest else ""
+    if use.called and name in RECIPES:
+        return MartError(f"unknown function `{name}`", span, f"define it: let {name}(s) = {RECIPES[name]}")
     if use.called:
         return MartError(f"unknown function `{name}`", span, close or f"define it: let {name}(s) = ...")
     return MartError(f"`{name}` is not defined", span, _how_to_declare(name, declared) or close or _define(name))
@@ -157,6 +159,10 @@ def _how_to_declare(name: str, declared: Declarations) -> str:
         return "a differential has a meaning only in `dynamics` and `observe`; a derivative is diff(u, x)"
     if name in ("dW", "dB", "dV"):
         return f"declare the noise: noise {name[1:]} in R"
+    if name[0] == "Δ" and name[1:] in (statement.name for statement in declared.all("unknown")):
+        return f"write laplacian({name[1:]})"
+    if name == "T" and not declared.one("time") and declared.one("control"):
+        return "write a transpose as transpose(A), and a quadratic form as x @ Q @ x"
     if name.partition("_")[0] in (statement.name for statement in declared.all("unknown")):
         return f"write a derivative as diff({name.partition('_')[0]}, x)"
     return ""

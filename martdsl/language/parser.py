@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib.resources import files
+from importlib.util import cache_from_source
 from typing import Any
 
 from lark import Lark, Token, Tree, lexer
@@ -27,7 +28,8 @@ class _KeepUnparsedTokens(PostLex):
 
 @cache
 def grammar(strict: bool = False) -> Lark:
-    text = files("martdsl.grammars").joinpath("mart.lark").read_text(encoding="utf-8")
+    path = files("martdsl.grammars").joinpath("mart.lark")
+    text = path.read_text(encoding="utf-8")
     # Wherever interegular is installed, Lark compares all pairs of terminals, which doubles the time to start.
     compares, lexer.has_interegular = lexer.has_interegular, lexer.has_interegular and strict
     try:
@@ -39,6 +41,8 @@ def grammar(strict: bool = False) -> Lark:
             postlex=_KeepUnparsedTokens(),
             propagate_positions=True,
             strict=strict,
+            # Beside the package's bytecode, and as safe. Lark's own choice is the temporary folder, which is shared.
+            cache=not strict and cache_from_source(f"{path}.py"),
         )
     finally:
         lexer.has_interegular = compares

@@ -22,7 +22,7 @@ _STRAY_REMEDIES = {
     ":": "write a range as 1..d, and a definition with =",
     ";": "write one statement a line, and a matrix as [[1, 0], [0, 1]]",
     "%": "write mod(a, b) for a remainder, and 0.05 for 5%",
-    ".": "operators act entry by entry without a dot, and functions take no prefix: exp(x)",
+    ".": "operators act entry by entry without a dot, and functions take no prefix: exp(x), transpose(A)",
     "\\": "a line goes on by itself inside brackets, and after an operator or a comma",
     "∞": "write inf",
     "∈": "write `in`",
@@ -77,6 +77,8 @@ def explain(tokens: Sequence[Token], found: Token, is_statement: bool, source: S
         return MartError(f"something is missing after `{tokens[-1]}`", source.span(tokens[-1]), form)
     place = next(place for place, token in enumerate(tokens) if token is found)
     before = tokens[place - 1]
+    if is_statement and (remedy := _habit(word, tokens, place)):
+        return MartError(f"`{found}` is not expected here", source.span(found), remedy)
     if place > 2 * is_statement and before.type in _OPERAND_ENDS and found.type in _OPERAND_STARTS:
         return MartError(
             f"an operator is missing between `{before}` and `{found}`",
@@ -85,6 +87,8 @@ def explain(tokens: Sequence[Token], found: Token, is_statement: bool, source: S
         )
     if found in RESERVED and place == 1 and is_statement and tokens[2:3] in (["="], ["in"]):
         return MartError(f"`{found}` is a reserved word", source.span(found), "choose another name")
+    if found == "," and tokens[2:4] == ["in", "("] and is_statement:
+        return MartError("an interval has square brackets", source.span(tokens[3]), "write [LOW, HIGH], also if open")
     if found == "," and before.type == "NUMBER" and tokens[place + 1 :] and tokens[place + 1].type == "NUMBER":
         remedy = "a decimal has a point, as in 1.5; a vector or an interval has square brackets, as in [1, 5]"
         return MartError("a comma is not expected here", source.span(found), remedy)
@@ -93,10 +97,29 @@ def explain(tokens: Sequence[Token], found: Token, is_statement: bool, source: S
     return MartError(f"`{found}` is not expected here", source.span(found), form)
 
 
+def _habit(word: str, tokens: Sequence[Token], place: int) -> str:
+    """The remedy for a form that is usual on paper."""
+    found = tokens[place]
+    outermost = sum((token in OPENERS) - (token in CLOSERS) for token in tokens[:place]) == 0
+    if word == "boundary" and found in ("on", "at", "for"):
+        return f"write `where` in place of `{found}`"
+    if word in ("unknown", "initial", "terminal") and place == 2 and found == "(":
+        return f"write `{tokens[1]}` without its variables"
+    if found != "," or not outermost:
+        return ""
+    if "where" in tokens[:place]:
+        return "join conditions with `and` or `or`"
+    declares = word in ("param", "let", "domain", "control", "noise")
+    another = place + 1 < len(tokens) and tokens[place + 1].type == "NAME"
+    return f"write one `{word}` line for each name" if declares and another else ""
+
+
 def _not_a_statement(tokens: Sequence[Token], source: Source) -> MartError:
     first = tokens[0]
     if first.type != "NAME":
-        remedy = "to continue a statement, end its line with an operator or a comma, or wrap it in brackets"
+        remedy = (
+            "to continue the statement above, indent this line; a new statement begins with a word such as `equation`"
+        )
         return MartError(f"a statement cannot begin with `{first}`", source.span(first), remedy)
     if tokens[1:2] == ["="]:
         remedy = f"write `let {first} = ...`, or `param {first} = ...` for a constant"

@@ -40,7 +40,7 @@ STATEMENTS = {
 CONSTANTS = ("pi", "π", "e", "inf")
 ELEMENTWISE = (
     *("exp", "log", "sqrt", "abs", "sign", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"),
-    *("erf", "erfc", "atan2", "clip", "mod"),
+    *("sech", "coth", "log10", "erf", "erfc", "atan2", "clip", "mod"),
 )
 REDUCTIONS = ("sum", "prod", "mean", "min", "max")
 LINEAR_ALGEBRA = (
@@ -80,6 +80,9 @@ _ALIASES = {
     "maximum": "max",
     "minimum": "min",
     "tr": "trace",
+    "sgn": "sign",
+    "N": "normal",
+    "gaussian": "normal",
     "tolerance": "tol",
     "normalise": "normalize",
     "neighbours": "neighbors",
@@ -88,6 +91,20 @@ _ALIASES = {
     "bc": "boundary",
     "const": "param",
     "final": "terminal",
+}
+
+# Functions that papers use and that are one line here.
+RECIPES = {
+    "cot": "cos(s)/sin(s)",
+    "sec": "1/cos(s)",
+    "log2": "log(s)/log(2)",
+    "floor": "s - mod(s, 1)",
+    **dict.fromkeys(("asinh", "arcsinh"), "log(s + sqrt(s^2 + 1))"),
+    **dict.fromkeys(("acosh", "arccosh"), "log(s + sqrt(s^2 - 1))"),
+    **dict.fromkeys(("atanh", "arctanh"), "log((1 + s)/(1 - s))/2"),
+    **dict.fromkeys(("heaviside", "Heaviside", "step"), "1 if s > 0 else 0"),
+    **dict.fromkeys(("sigmoid", "logistic"), "(1 + tanh(s/2))/2"),
+    **dict.fromkeys(("normcdf", "pnorm"), "erfc(-s/sqrt(2))/2"),
 }
 
 

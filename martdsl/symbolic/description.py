@@ -29,12 +29,13 @@ _FORMS = {
     "diagonal": ("σσᵀ = diag({})", r"\sigma\sigma^\top = \operatorname{{diag}}\left({}\right)"),
     "covariance": ("(σσᵀ)", r"(\sigma\sigma^\top)"),
     "process": ("dX = {}σ dW", r"dX = {}\sigma\,dW"),
-    "drift": ("b ds + ", r"b\,ds + "),
+    "drift": ("{} ds + ", r"{}\,ds + "),
     "value": ("{}({}X)", "{}({}X_s)"),
     "integral": (" + ∫ ({}) ds", r" + \int_0^s \left({}\right) dr"),
     "local time": (" + ∫ ({}) dL", r" + \int_0^s \left({}\right) dL"),
     "quotient": ("{} = {}∫ ({}) / ∫ ({})", r"{} = {}\frac{{\int \left({}\right)}}{{\int {}}}"),
     "weighted": ("-div({0} ∇{1})/{0}", r"-\frac{{\nabla \cdot ({0} \nabla {1})}}{{{0}}}"),
+    "primed": ("{}′", "{}'"),
     "words": ("{}", r"\text{{{}}}"),
 }
 
@@ -71,15 +72,27 @@ class _Description:
         yield from self._controls()
         if outline.eigenvalue and "rayleigh" in self.results:
             parts = self.results["rayleigh"], self.results["mass"] * Tensor.of(self.problem.unknown.value) ** 2
-            name, sign = self.render.name(outline.eigenvalue.name), "-" * (outline.eigenvalue.sign < 0)
+            name, sign = self.render.formula(self._eigenvalue()), "-" * (outline.eigenvalue.sign < 0)
             yield "Rayleigh regulariser", self._form("quotient", name, sign, *map(self.render.formula, parts))
         yield from self._boundaries()
         for function, (label, symbol) in _SHOWN.items():
             if (result := self.results.get(function)) and not (outline.equation and function.startswith("state_")):
-                yield label, self.render.equation(symbol, result) if symbol else self.render.formula(result)
+                name = symbol if self.definitions.get(symbol) == result else self._symbol(symbol)
+                yield label, self.render.equation(name, result) if symbol else self.render.formula(result)
 
     def _form(self, form: str, *parts: str) -> str:
         return _FORMS[form][self.latex].format(*parts)
+
+    def _symbol(self, letter: str) -> str:
+        """Primed if the file gives the letter another meaning."""
+        return self._form("primed", letter) if letter in self.problem.declared.by_name else letter
+
+    def _eigenvalue(self) -> Tensor:
+        return Tensor.of(self.problem.eigenvalue**self.problem.eigenvalue_power.exponent)
+
+    def _centred(self, terms: Tensor) -> Tensor:
+        """A Poisson problem's generated source leaves out the mean, which the solver finds."""
+        return terms - Tensor.of(Array("mean_h", (), "by call")) if self.outline.kind == "poisson" else terms
 
     def _roles(self) -> Iterator[Row]:
         """The user's definitions, under the words that they were declared with."""
@@ -103,14 +116,14 @@ class _Description:
             yield "diffusion", render.equation(self._form("covariance"), diffusion)
         else:
             yield "diffusion", self._form("diagonal" if diffusion.rank else "scalar", render.formula(diffusion))
-        yield "drift", render.equation("b", self._drift())
-        yield "potential term", render.equation("c", results["potential"])
+        yield "drift", render.equation(self._symbol("b"), self._drift())
+        yield "potential term", render.equation(self._symbol("c"), results["potential"])
         if "source" in results:
-            yield "source", render.equation("f", results["source"])
+            yield "source", render.equation(self._symbol("f"), self._centred(results["source"]))
         else:
-            yield "lower-order terms", render.equation("F", results["lower_order"])
+            yield "lower-order terms", render.equation(self._symbol("F"), results["lower_order"])
         if "mass" in results:
-            yield "mass", render.equation("m", results["mass"])
+            yield "mass", render.equation(self._symbol("m"), results["mass"])
 
     def _drift(self) -> Tensor:
         drift = take(self.results["drift"], (1, self.space.dimension))
@@ -120,13 +133,13 @@ class _Description:
         """The process takes the drift if that is known without the solution; otherwise the integral keeps it."""
         outline, u, drift = self.outline, self.problem.unknown, self._drift()
         drifts = not drift.is_zero and not drift.depends_on(u.value, u.gradient)
-        rate = self.results["lower_order"]
+        rate = self._centred(self.results["lower_order"])
         if drifts or drift.is_zero:
             rate = rate.substitute({u.gradient: 0})
         elif outline.time:
             rate -= (1 if outline.time.data_at_end else -1) * take(Tensor.of(u.gradient), self.space.width)
         if outline.eigenvalue:
-            rate += outline.eigenvalue.sign * self.results["mass"] * self.problem.eigenvalue * u.value
+            rate += outline.eigenvalue.sign * self.results["mass"] * self._eigenvalue() * u.value
         clock = (
             "" if not outline.time else f"{self.render.name(outline.time.name)} {'-+'[outline.time.data_at_end]} s, "
         )
@@ -135,7 +148,7 @@ class _Description:
             martingale += self._form("integral", self.render.formula(rate))
         if not all(line.dirichlet for line in outline.boundaries):
             martingale += self._form("local time", self._form("words", "the boundary flux"))
-        yield "process", self._form("process", self._form("drift") if drifts else "")
+        yield "process", self._form("process", self._form("drift", self._symbol("b")) if drifts else "")
         yield "martingale", martingale
 
     def _boundaries(self) -> Iterator[Row]:

@@ -323,14 +323,23 @@ class Renderer:
         if isinstance(expr, nodes.Others):
             text = self._write("Others", letters[0], places[0], self._at_least(body, _REDUCTION))
         else:
-            array, at = nodes.entry_parts(body)
-            plain = list(at) == own and array.origin is None
-            general = self._write("entry", self._write("list", self._text(body)[0]), ", ".join(letters))
-            text = self._call(expr, [self.name(array.name) if plain else general])
+            text = self._call(expr, [self._matrix(body, own)])
             text = self._write("entry", text, ", ".join(places)) if places else text
         for index in own:
             del self._letters[index]
         return text, _REDUCTION if isinstance(expr, nodes.Others) else _ATOM
+
+    def _matrix(self, entry: Expr, indices: list[Index]) -> str:
+        """Without its indices where it has a name, or is a function of a matrix."""
+        array, at = nodes.entry_parts(entry)
+        if list(at) == indices and array.origin is None:
+            return self.name(array.name)
+        if isinstance(entry, nodes.Inverse | nodes.Cholesky) and list(entry.args[1:]) == indices:
+            own, inner = nodes.opened_tables(entry.args[0])
+            if free_indices(inner) <= set(own):
+                return self._call(entry, [self._matrix(inner, list(own))])
+        letters = ", ".join(map(self._letter, indices))
+        return self._write("entry", self._write("list", self._text(entry)[0]), letters)
 
 
 def _order(expr: Expr) -> int:

@@ -87,3 +87,10 @@ def test_reading_goes_on_after_an_error():
     found, errors, _ = parse("let a = (1\nequation -b = 2x\nlet c = 1 +\nunknown u\nlet d = $", "p.mart")
     assert [statement.word for statement in found] == ["unknown"]
     assert [error.span.line for error in errors] == [1, 2, 3, 5]
+
+
+def test_an_indented_line_that_begins_with_an_operator_goes_on():
+    text = "equation a\n    + b  # more\n\n    − c\n    = d\nboundary u = 0\n  where x = 1\n  report r = 1"
+    equation, boundary, _ = statements(text)
+    assert [len(list(side.children())) for side in equation.values] == [3, 0]
+    assert boundary.where.source == "x = 1"

@@ -66,3 +66,46 @@ def test_inspect_labels_the_user_s_roles():
     assert rows["potential term"].strip() == "c = -V"
     assert {"operator", "martingale", "Rayleigh regulariser"} <= set(rows)
     assert r"\text{martingale}" in describe(model, latex=True)
+
+
+@pytest.mark.parametrize(
+    ("term", "label", "found", "expected"),
+    [
+        ("(w/2)^2*u", "w^2", [-1e-12, 9], [-1e-6, 3]),
+        ("u/(4*w)", "1/w", [0.5, 4], [2, 0.25]),
+        ("u/(2*w)^2", "1/w^2", [0.25, 4], [2, 0.5]),
+    ],
+)
+def test_the_solver_finds_a_power_of_the_eigenvalue_and_a_report_takes_the_root(compiled, term, label, found, expected):
+    outline, code = compiled(f"""
+        domain x in [0, pi]
+        unknown u
+        eigenvalue w modes 2
+        equation -laplacian(u) = {term}
+        boundary dn(u) = 0
+        report twice = 2*w[2]
+    """)
+    state = np.ones((1, 1)), None, None, None, np.array(found), None
+    assert (outline.eigenvalue.name, [report.name for report in outline.reports]) == (label, ["w", "twice"])
+    assert_allclose(code.mass(state[0]), 0.25)
+    assert_allclose(code.report_w(*state)[0], expected)
+    assert_allclose(code.report_twice(*state), 2 * expected[1])
+
+
+def test_functions_that_are_written_with_others(compiled):
+    _, code = compiled(f"{STRING}report r = [sech(x), coth(x), log10(x), diff(log10(x), x)] at x = 2")
+    found = code.report_r(np.array([[2.0]]), *[None] * 5)[0]
+    assert_allclose(found, [1 / np.cosh(2), 1 / np.tanh(2), np.log10(2), 0.5 / np.log(10)])
+
+
+def test_inspect_centres_a_poisson_source_and_keeps_clear_of_the_files_names():
+    text = """
+        param b = 2
+        domain x in R^2
+        density rho = normal(0, cov=[[b, 1], [1, b]])
+        let h = x[1]^2 + x[2]
+        unknown phi
+        equation -div(rho*grad(phi))/rho = h - expect(h)
+    """
+    shown = describe(analyse(text), latex=False)
+    assert all(part in shown for part in ("f = h - mean_h", "dX = b′ ds", "inv(cholesky(", "observable          h ="))

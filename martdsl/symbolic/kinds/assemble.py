@@ -103,7 +103,8 @@ def _add_differential_problem(draft: Draft, errors: ErrorList) -> None:
 
 def _finish(draft: Draft, reporter: Reporter, errors: ErrorList, whole_file: Span) -> Model:
     problem, declared = draft.problem, draft.problem.declared
-    reports = [errors.attempt(line.span, reporter.report, line) for line in declared.all("report")]
+    asked = [errors.attempt(line.span, reporter.report, line) for line in declared.all("report")]
+    reports = [*reporter.eigenvalue_root(), *asked]
     scales = [errors.attempt(line.span, _normalization, draft, reporter, line) for line in declared.all("normalize")]
     exact = [errors.attempt(line.span, reporter.exact, line, place) for place, line in enumerate(declared.all("exact"))]
     for statement in declared.needs:

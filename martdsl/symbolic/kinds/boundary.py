@@ -7,7 +7,7 @@ import numpy as np
 import sympy
 
 from martdsl.errors import MartError, UnsupportedError
-from martdsl.language.syntax import Statement
+from martdsl.language.syntax import Name, Node, Statement
 from martdsl.symbolic.calculus import partial
 from martdsl.symbolic.indexing import all_of, any_of, compare, reduce_entries, take
 from martdsl.symbolic.kinds.domain import Domain
@@ -52,7 +52,7 @@ def read_condition(draft: Draft, statement: Statement) -> Condition:
             where = lower_where(problem.lowering, statement.where)
             for test in where.tests():
                 require_only(test.level, space.columns, "the condition after `where`")
-            _check_selects(draft.domain, where)
+            _check_selects(draft.domain, where, _names_infinity(statement.where))
     line = BoundaryLine(dirichlet, data is not None, statement.span)
     homogeneous = at_zero is not None and vanishes(at_zero)
     return Condition(line, residual, data or Tensor.of(0), where, linear, homogeneous)
@@ -122,9 +122,17 @@ def _selected(draft: Draft, node: Junction | Test, slack: Array) -> Tensor:
     return compare(">", reduce_entries("min" if node.join == "and" else "max", holds.map(Mask)), 0)
 
 
-def _check_selects(domain: Domain, where: Junction) -> None:
+def _names_infinity(condition: Node) -> bool:
+    return any(isinstance(node, Name) and node.text == "inf" for node in condition.walk())
+
+
+def _check_selects(domain: Domain, where: Junction, at_infinity: bool) -> None:
     """A slip in a face's position would otherwise leave the face to another line, without a word."""
     remedy = "an `=` must name a finite face of the domain, such as x = 0 or norm(x) = 1"
+    if at_infinity:
+        remedy = (
+            "an infinite side takes no condition: leave it out, or end the domain far away and give the value there"
+        )
     if where == NEVER:
         raise MartError("this condition selects no part of the boundary", remedy=remedy)
     equations = [test for test in where.tests() if test.relation == "=="]

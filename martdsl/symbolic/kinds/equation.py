@@ -90,7 +90,8 @@ def read_modes(problem: Problem) -> Expr:
 
 def add_eigenvalue(draft: Draft, sign: int) -> None:
     (statement,), modes = draft.problem.declared.all("eigenvalue"), read_modes(draft.problem)
-    draft.set(eigenvalue=Eigenvalue(statement.name, sign, None if modes is None else whole(modes), statement.span))
+    name = draft.problem.eigenvalue_power.label(statement.name)
+    draft.set(eigenvalue=Eigenvalue(name, sign, None if modes is None else whole(modes), statement.span))
 
 
 def _applied(diffusion: Tensor, vector: Tensor) -> Tensor:

@@ -142,7 +142,8 @@ def _with_eigenvalue(problem: Problem, probes: Probes, diffusion: Tensor, terms:
         or weight.depends_on(u.value)
         or not weighted.substitute({u.value: 0}).is_zero
     ):
-        remedy = f"it may occur only as {term} times a weight; in place of a square such as k^2, declare the square"
+        name = eigenvalue.name
+        remedy = f"it may occur in one of the forms {name}, {name}^2, 1/{name} and 1/{name}^2, times the unknown"
         raise UnsupportedError("the eigenvalue does not just multiply the unknown", remedy=remedy)
     if not (sign := probes.sign(weight)):
         message = f"the weight of {term} is 0 or changes its sign"

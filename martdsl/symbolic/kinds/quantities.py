@@ -40,7 +40,8 @@ class Reporter:
         self.problem, self.domain = problem, domain
         self.is_filter = problem.declared.one("observe") is not None
         self.unknown = domain.space.unknown(problem.unknown_name, shape)
-        eigenvalue = Array(problem.eigenvalue.name, () if modes is None else shape, "by call")
+        name = problem.eigenvalue_power.identifier(problem.eigenvalue.name)
+        eigenvalue = Array(name, () if modes is None else shape, "by call")
         self.lowering = Lowering(problem, self.unknown, eigenvalue)
         self.derivatives = (self.unknown.value, self.unknown.gradient, self.unknown.hessian)
         self.controls = tuple(problem.variables("control"))
@@ -72,6 +73,14 @@ class Reporter:
             remedy = f"add `{'' if named else 'at '}{clause}`" + ("" if named else ", or report an integral(...)")
             raise MartError(f"this report needs a point: `{absent[0]}` is not given", statement.span, remedy)
         return Request(statement.name, f"report_{statement.name}", tensor, statement.span, point)
+
+    def eigenvalue_root(self) -> list[Request]:
+        """Where the solver finds a power of the eigenvalue, the eigenvalue itself is one more report."""
+        power, statement = self.problem.eigenvalue_power, self.problem.declared.one("eigenvalue")
+        if statement is None or power.exponent == 1:
+            return []
+        root = power.root(Tensor.of(self.lowering.eigenvalue))
+        return [Request(statement.name, f"report_{statement.name}", root, statement.span)]
 
     def normalization(self, statement: Statement) -> Request:
         left, right = (self.expression(side) for side in self.problem.sound(statement).values)

@@ -11,6 +11,7 @@ from martdsl.symbolic.kinds.equation import add_eigenvalue, add_equation
 from martdsl.symbolic.kinds.evolution import check_direction
 from martdsl.symbolic.kinds.normal_form import normal_form
 from martdsl.symbolic.kinds.weighted import add_poisson, weighted_sign
+from martdsl.symbolic.lowering.eigenvalue import without_power
 from martdsl.symbolic.lowering.expressions import Lowering
 from martdsl.symbolic.lowering.meanings import require_only
 from martdsl.symbolic.tensor import Tensor
@@ -38,6 +39,7 @@ def read_equation(draft: Draft, statement: Statement, conditions: Sequence[Condi
     if residual.shape:
         remedy = "write one scalar equation; div(F) and dot(a, b) make scalars of vectors"
         raise MartError(f"the sides of the equation are not scalars: each is {residual.describe()}", remedy=remedy)
+    residual, problem.eigenvalue_power = without_power(residual, problem.eigenvalue)
     if has_density:
         sign = weighted_sign(draft, residual, conditions) if kind == "eigenvalue" else 0
         draft.set(weighted_laplacian=bool(sign))

@@ -20,7 +20,7 @@ from martdsl.symbolic.lowering.where import ALWAYS
 from martdsl.symbolic.outline import Density, Factor
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from martdsl.tables import Table
 
 
 def read_samples(problem: Problem, factors: Sequence[Factor]) -> Density:
@@ -87,7 +87,7 @@ def _listed(node: syntax.Node) -> list[str]:
     return names
 
 
-def _coordinates(table: DataFrame, set_aside: Sequence[str], factors: Sequence[Factor]) -> list[str]:
+def _coordinates(table: Table, set_aside: Sequence[str], factors: Sequence[Factor]) -> list[str]:
     """The columns that are named as the domain variables, in their order; else all that are left."""
     from martdsl.tables import column_name
 

@@ -49,7 +49,7 @@ def lower_call(lowering: Lowering, call: syntax.Call, scope: Scope) -> Tensor:
     if name in words.CALCULUS:
         return _calculus(lowering, name, arguments)
     if name in words.AVERAGES:
-        _check_count(name, len(arguments), 1, 1)
+        _check_count(name, len(arguments), 1, 1, f"write {name}(f), which is over the whole domain")
         return average(lowering, arguments[0], under_density=name == "expect")
     _check_count(name, len(arguments), FUNCTIONS[name].fewest, FUNCTIONS[name].most)
     return FUNCTIONS[name].apply(*arguments)

@@ -53,7 +53,8 @@ def declared_value(lowering: Lowering, statement: Statement) -> Tensor:
             unknown = Tensor.of(lowering.unknown.value)
             return take(unknown, 1) if lowering.eigenvalue.shape else unknown
         case "eigenvalue":
-            return Tensor.of(lowering.eigenvalue)
+            found = Tensor.of(lowering.eigenvalue)
+            return found if lowering.reads_equation else problem.eigenvalue_power.root(found)
         case "noise":
             remedy = f"write d{statement.name}, in `dynamics` or `observe`"
             raise MartError(f"the noise `{statement.name}` can only be used through its differential", remedy=remedy)

@@ -13,6 +13,7 @@ from martdsl.symbolic.calculus import Space, Unknown
 from martdsl.symbolic.constants import data
 from martdsl.symbolic.leaves import Array, Expr, whole
 from martdsl.symbolic.lowering import laws
+from martdsl.symbolic.lowering.eigenvalue import Power
 from martdsl.symbolic.lowering.expressions import Lowering
 from martdsl.symbolic.lowering.guards import AlreadyReportedError, blame, check_length
 from martdsl.symbolic.lowering.sets import Set, lower_set
@@ -31,6 +32,7 @@ class Problem:
         self.dt = Array("dt", (), "by call")
         eigenvalue = declared.one("eigenvalue")
         self.eigenvalue = Array(eigenvalue.name if eigenvalue else "eigenvalue", (), "by call")
+        self.eigenvalue_power = Power()  # known once the equation is read
         self._done: dict[Hashable, Any] = {}
         self._begun: set[Hashable] = set()
         self.lowering = Lowering(self)
