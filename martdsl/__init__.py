@@ -1,5 +1,6 @@
 """Write a differential equation as on paper; get an answer with an error bar."""
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -40,7 +41,13 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'martdsl' has no attribute {name!r}")
-    return getattr(import_module(f"martdsl.{_HOMES.get(name, 'api')}"), name)
+    collecting = gc.isenabled()
+    gc.disable()  # an import makes many objects and no garbage, and collecting takes a sixth of its time
+    try:
+        return getattr(import_module(f"martdsl.{_HOMES.get(name, 'api')}"), name)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def __dir__() -> list[str]:

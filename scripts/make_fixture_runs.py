@@ -1,11 +1,10 @@
 """Solves a small problem of each kind into tests/runs/, and notes what each gives at a few points.
 
 The tests hold every later version to these runs. Once a format is released, add to them and never make them again.
-Name kinds as arguments to make only those.
+A run that exists is left as it is.
 """
 
 import json
-import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -24,6 +23,12 @@ eigenvalue E modes 2
 equation -laplacian(u) = E*u
 boundary u = 0
 exact u = sin(x)
+"""
+BOUND_STATE = """\
+domain x in R
+unknown u
+eigenvalue E
+equation -laplacian(u) - 6/cosh(x - 1)^2*u = E*u
 """
 BOUNDARY_VALUE = """\
 param strength = 1
@@ -78,6 +83,7 @@ CLUSTER = 'density rho = samples("blobs.csv", columns=["length", "width"])\nclus
 # The text, the parameters that are set, and the points to note.
 PROBLEMS = {
     "eigenvalue": (EIGENVALUE, {}, [0.5, 2.0]),
+    "bound-state": (BOUND_STATE, {}, [-1.5, 0.5, 2.0, 3.5]),
     "boundary-value": (BOUNDARY_VALUE, {"strength": 4}, [[0.0, 0.5], [0.3, -0.4]]),
     "parabolic": (PARABOLIC, {}, [[1.0, 0.2], [2.0, 0.9]]),
     "control": (CONTROL, {}, [[1.0, 0.1], [0.5, 0.6]]),
@@ -99,7 +105,6 @@ def write_blobs(folder: Path) -> None:
 def make(kind: str, folder: Path) -> None:
     text, params, points = PROBLEMS[kind]
     (folder / f"{kind}.mart").write_text(text)
-    shutil.rmtree(RUNS / kind, ignore_errors=True)
     solution = martdsl.load(folder / f"{kind}.mart", **params).solve(out=RUNS / kind)
     print(solution)
     if solution.status != "converged":
@@ -111,5 +116,6 @@ def make(kind: str, folder: Path) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         write_blobs(Path(scratch))
-        for name in sys.argv[1:] or PROBLEMS:
-            make(name, Path(scratch))
+        for name in PROBLEMS:
+            if not (RUNS / name).exists():
+                make(name, Path(scratch))

@@ -1,5 +1,6 @@
 """The `martdsl` command."""
 
+import gc
 import os
 import signal
 import sys
@@ -47,6 +48,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(100_000)  # importing and compiling make many objects and little garbage
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's request to stop acts as Ctrl-C
     cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")  # generated code and CSV, whatever the locale
     status = run(sys.argv[1:])

@@ -6,7 +6,9 @@ from pathlib import Path
 import click
 
 import martdsl
-from martdsl.cli.common import PATH, backend_option, device_option
+from martdsl.cli.common import PATH, device_option
+
+backend_option = click.option("--backend", metavar="NAME", help="jax, torch, or a plug-in. Default: NumPy alone.")
 
 
 @click.command("eval")
@@ -16,7 +18,7 @@ from martdsl.cli.common import PATH, backend_option, device_option
 @click.option("--errors", is_flag=True, help="From samples: the errors of the unknown and of its gradient.")
 @backend_option
 @device_option
-def evaluate(run: Path, points: Path, expr: str | None, errors: bool, backend: str, device: str | None) -> None:
+def evaluate(run: Path, points: Path, expr: str | None, errors: bool, backend: str | None, device: str | None) -> None:
     """Evaluate a saved solution at new points.
 
     RUN is a folder made by `solve --out`. POINTS is a CSV file with a column for each coordinate.
@@ -28,7 +30,7 @@ def evaluate(run: Path, points: Path, expr: str | None, errors: bool, backend: s
 
     if errors and expr:
         raise martdsl.MartError("--errors and --expr exclude each other")
-    solution = martdsl.load_solution(run, backend, device)
+    solution = _open(run, backend, device)
     table = read_table(points)
     labelled = solution.kind in ("classify", "cluster")
     name = "label" if labelled else solution.source.model.outline.unknown or "mean"
@@ -49,8 +51,17 @@ def evaluate(run: Path, points: Path, expr: str | None, errors: bool, backend: s
 @click.option("--output", "-o", type=PATH, metavar="FILE", help="A .png, .pdf or .svg file. Default: RUN/plot.png.")
 @backend_option
 @device_option
-def plot(run: Path, output: Path | None, backend: str, device: str | None) -> None:
+def plot(run: Path, output: Path | None, backend: str | None, device: str | None) -> None:
     """Draw a saved solution."""
     path = output or run / "plot.png"
-    martdsl.load_solution(run, backend, device).plot(path)
+    _open(run, backend, device).plot(path)
     print(path)
+
+
+def _open(run: Path, backend: str | None, device: str | None) -> "martdsl.Solution":
+    from martdsl.solution.host import host_backend
+    from martdsl.solution.storage import read_run
+
+    if backend or device:
+        return martdsl.load_solution(run, backend or "jax", device)
+    return martdsl.Solution(*read_run(run), host_backend(), run)

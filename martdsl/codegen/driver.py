@@ -28,11 +28,13 @@ def generate(model: Model, dialect: Dialect) -> str:
 
 
 def build(model: Model, backend: Backend) -> Program:
-    return Program(model.outline, load_module(generate(model, backend.dialect), backend), backend, build_host(model))
+    host = build_host(model)
+    module = host if backend.dialect is HOST else load_module(generate(model, backend.dialect), backend)
+    return Program(model.outline, module, backend, host)
 
 
 def build_host(model: Model) -> ModuleType:
-    return load_module(generate(model, HOST))
+    return load_module(print_module(model.module, HOST, formulas=False))
 
 
 def build_expression(model: Model, text: str, backend: Backend) -> tuple[Quantity, Callable[..., Array]]:

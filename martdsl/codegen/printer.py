@@ -33,14 +33,17 @@ class _Lowered:
     formula: str
 
 
-def print_module(module: Module, dialect: Dialect) -> str:
-    """Source that imports only the framework, and whose length does not depend on the dimension."""
+def print_module(module: Module, dialect: Dialect, formulas: bool = True) -> str:
+    """Source that imports only the framework, and whose length does not depend on the dimension.
+
+    The `formulas` in the docstrings are a third of the work, which a copy that nobody reads can save.
+    """
     lowering, definitions = Lowering(Graph(dialect)), Definitions(module.definitions)
     leaves = [
         leaf for tensor in module.params for leaf in sorted(tensor.body.atoms(Leaf), key=lambda leaf: leaf.serial)
     ]
     params = [lowering.symbol(leaf) for leaf in leaves if leaf != INFINITY]
-    functions = [_lower(function, lowering, definitions) for function in module.functions]
+    functions = [_lower(function, lowering, definitions, formulas) for function in module.functions]
 
     imported = re.findall(r"(?:import|as) (\w+)", "\n".join(dialect.preamble))
     scope = Scope([*PYTHON, *imported, *(function.name for function in module.functions)])
@@ -54,7 +57,7 @@ def print_module(module: Module, dialect: Dialect) -> str:
     return "\n\n".join(part for part in header if part) + ("\n\n" if constants.lines else "\n\n\n") + text + "\n"
 
 
-def _lower(function: Function, lowering: Lowering, definitions: Definitions) -> _Lowered:
+def _lower(function: Function, lowering: Lowering, definitions: Definitions, formula: bool) -> _Lowered:
     arguments, arrays = [], dict[Array, Code]()
     for argument in function.arguments:
         if isinstance(argument, Columns) and len(argument.arrays) == 1 and argument.arrays[0].shape:
@@ -72,7 +75,7 @@ def _lower(function: Function, lowering: Lowering, definitions: Definitions) -> 
 
     code = [result(part) for part in _results(function)]
     returned = code[0] if isinstance(function.result, Tensor) else lowering.graph.listed(code, "()")
-    return _Lowered(function, arguments, returned, _formula(function, definitions))
+    return _Lowered(function, arguments, returned, _formula(function, definitions) if formula else "")
 
 
 def _results(function: Function) -> tuple[Tensor, ...]:

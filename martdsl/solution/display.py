@@ -49,9 +49,14 @@ def result_rows(results: Mapping[str, Estimate]) -> Iterator[tuple[str, str]]:
             yield f"{name}[...]", f"{len(found) - MOST_ENTRIES} more entries"
 
 
+def how_solved(record: Record) -> str:
+    return f"{record.kind} by {record.settings.method}"
+
+
 def headline(record: Record) -> str:
-    how = f"{record.kind} by {record.settings.method} on {record.backend} ({record.device})"
-    return f"{record.outcome.status} in {record.seconds:.1f} s: {how}"
+    return (
+        f"{record.outcome.status} in {record.seconds:.1f} s: {how_solved(record)} on {record.backend} ({record.device})"
+    )
 
 
 def as_text(record: Record) -> str:

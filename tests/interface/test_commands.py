@@ -155,6 +155,18 @@ sys.exit(" ".join({"jax", "torch", "pandas", "scipy", "sklearn", "matplotlib"} &
     assert (done.returncode, done.stderr) == (0, "")
 
 
+def test_eval_imports_no_framework_and_no_pandas(runs):
+    Path("points.csv").write_text("x1,x2\n0,0.5\n")
+    script = f"""
+import sys
+from martdsl.cli import run
+assert run(["eval", {str(runs / "boundary-value")!r}, "points.csv", "--expr", "grad(u)"]) == 0
+sys.exit(" ".join({{"jax", "torch", "pandas"}} & set(sys.modules)) or 0)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_compile_writes_the_module_but_never_over_the_problem(command, rod):
     assert command("compile", rod, "-o", "rod.py").status == 0
     assert Path("rod.py").read_text() == martdsl.load(rod).compile()

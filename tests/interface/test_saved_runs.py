@@ -13,17 +13,23 @@ import pytest
 import martdsl
 from martdsl import MartError
 from martdsl.solution import evaluation
+from martdsl.solution.host import host_backend
+from martdsl.solution.storage import read_run
 from martdsl.symbolic.outline import Kind
 
 KINDS = get_args(Kind)
 
 
-@pytest.mark.parametrize("backend", ["jax", "torch"])
-@pytest.mark.parametrize("kind", KINDS)
-def test_either_backend_gives_the_values_noted_when_the_run_was_made(runs, kind, backend):
-    solution = martdsl.load_solution(runs / kind, backend)
-    noted = json.loads((runs / f"{kind}.json").read_text())
-    assert solution.summary() == json.loads((runs / kind / "results.json").read_text())
+def on_host(run):
+    return martdsl.Solution(*read_run(run), host_backend())
+
+
+@pytest.mark.parametrize("backend", ["jax", "torch", None])
+@pytest.mark.parametrize(("name", "kind"), [*zip(KINDS, KINDS, strict=True), ("bound-state", "eigenvalue")])
+def test_any_backend_gives_the_values_noted_when_the_run_was_made(runs, name, kind, backend):
+    solution = martdsl.load_solution(runs / name, backend) if backend else on_host(runs / name)
+    noted = json.loads((runs / f"{name}.json").read_text())
+    assert solution.summary() == json.loads((runs / name / "results.json").read_text())
     assert solution.kind == kind
     expected = noted["values"] if kind in ("classify", "cluster") else pytest.approx(noted["values"], rel=1e-4)
     assert solution(noted["points"]).tolist() == expected
@@ -31,7 +37,7 @@ def test_either_backend_gives_the_values_noted_when_the_run_was_made(runs, kind,
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_has_a_picture(runs, kind):
-    figure = martdsl.load_solution(runs / kind).plot("picture.png")
+    figure = on_host(runs / kind).plot("picture.png")
     assert figure.axes and all(axes.has_data() for axes in figure.axes)
     assert Path("picture.png").read_bytes().startswith(b"\x89PNG")
 
@@ -84,6 +90,12 @@ def test_exact_is_measured_up_to_an_eigenfunctions_scale(runs):
     with string.evaluating() as evaluator:
         assert evaluator.measure_exact()["u"] < 0.02
     assert abs(string.eval("u[2]", np.pi / 4)) == pytest.approx(np.sqrt(2 / np.pi), rel=0.03)
+
+
+def test_a_bound_state_keeps_its_envelope(runs):
+    state, x = martdsl.load_solution(runs / "bound-state"), np.array([-1.0, 0.0, 1.0, 3.0])
+    assert len(state.record.outcome.arrays["design.well_centres"])
+    np.testing.assert_allclose(state(x), np.sqrt(3 / 4) / np.cosh(x - 1) ** 2, atol=1e-3)
 
 
 def test_the_policy_and_its_paths(runs):

@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from martdsl.errors import MartError
-from martdsl.solution.display import headline
+from martdsl.solution.display import how_solved
 from martdsl.solution.evaluation import Evaluator
 from martdsl.solution.plots import control, curves, samples, slices
 from martdsl.solution.plots.panel import Panel, literal
@@ -32,7 +32,8 @@ def draw(evaluator: Evaluator, title: str, path: str | Path | None) -> Figure:
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     rows = -(-len(panels) // columns)
     figure = Picture(figsize=(max(PANEL_WIDTH * columns, 7), PANEL_HEIGHT * rows + 0.6), layout="constrained")
-    figure.suptitle(literal(f"{title}\n{headline(evaluator.record)}"), fontsize="medium")
+    record = evaluator.record
+    figure.suptitle(literal(f"{title}\n{how_solved(record)}, {record.outcome.status}"), fontsize="medium")
     for place, panel in enumerate(panels, 1):
         panel(figure.add_subplot(rows, columns, place))
     if path is not None:
