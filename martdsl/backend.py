@@ -59,7 +59,10 @@ class Backend(Protocol):
     def to_numpy(self, array: Array) -> NDArray[Any]: ...
 
     def compile(self, function: Function) -> Function:
-        """The function is pure, and its arguments and results are trees of arrays."""
+        """The function is pure, and its arguments and results are trees of arrays.
+
+        What is returned may have a method `prepare`, for `compile_ahead`.
+        """
 
     def scan(self, step: Callable[[Tree, Array], Tree], state: Tree, inputs: Array) -> Tree:
         """Folds `step` over the first axis of `inputs`, which may be a NumPy array of counters."""
@@ -86,6 +89,12 @@ class Backend(Protocol):
 
     def cholesky_solve(self, factor: Array, right: Array) -> Array:
         """Solves `factor @ factor.T @ x = right` for a vector or a matrix."""
+
+
+def compile_ahead(compiled: Callable[..., Any], *arguments: Any) -> None:
+    """Starts compiling in the background for arguments of these shapes and dtypes, if the backend can."""
+    if prepare := getattr(compiled, "prepare", None):
+        prepare(*arguments)
 
 
 def backend_names() -> list[str]:

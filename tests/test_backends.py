@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from martdsl.backend import backend_names, load_backend
+from martdsl.backend import backend_names, compile_ahead, load_backend
 from martdsl.codegen.loading import load_module
 from martdsl.codegen.printer import print_module
 from martdsl.errors import MartError
@@ -106,6 +106,19 @@ def test_compile_and_scan_carry_trees(backend):
     assert isinstance(end, State)
     assert (float(end.total), float(end.parts["count"])) == (15, 3)
     np.testing.assert_array_equal(backend.to_numpy(end.parts["last"]), [4, 5])
+
+
+def test_compiling_ahead_changes_no_result(backend):
+    run = backend.compile(lambda x, key: 3.0 * x + 0 * backend.normal(key, x.shape))
+    compile_ahead(run, backend.xp.zeros(2), backend.key(0))
+    for values in ([1.0, 2.0], [1.0, 2.0, 4.0]):
+        found = run(backend.asarray(values), backend.key(1))
+        np.testing.assert_array_equal(backend.to_numpy(found), 3 * np.array(values))
+
+
+def test_a_compiled_function_can_call_another(backend):
+    double = backend.compile(lambda x: 2.0 * x)
+    assert float(backend.compile(lambda x: double(x) + 1)(backend.asarray(3.0))) == 7
 
 
 def test_gradients_follow_the_tree_and_stop_where_told(backend):

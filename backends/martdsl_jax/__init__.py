@@ -12,13 +12,6 @@ from martdsl.backend import Array, Function, Key, Tree, choose_device, import_fr
 
 from .dialect import DIALECT
 
-# These cut XLA's compile time to less than half, and the code that it makes for our loops runs as fast.
-QUICK_CPU = {
-    "xla_cpu_use_fusion_emitters": False,
-    "xla_backend_optimization_level": 1,
-    "xla_llvm_disable_expensive_passes": True,
-}
-
 
 class JaxBackend:
     name = "jax"
@@ -59,7 +52,9 @@ class JaxBackend:
         return np.asarray(array)
 
     def compile(self, function: Function) -> Function:
-        return cast(Function, self._jax.jit(function, compiler_options=QUICK_CPU if self.device == "cpu" else None))
+        from .compiling import Compiled
+
+        return cast(Function, Compiled(function, self.device))
 
     def scan(self, step: Callable[[Tree, Array], Tree], state: Tree, inputs: Array) -> Tree:
         return cast(Tree, self._jax.lax.scan(lambda carried, item: (step(carried, item), None), state, inputs)[0])

@@ -1,0 +1,97 @@
+"""The JAX backend compiles a structure once, whatever its numbers."""
+
+import jax
+import numpy as np
+import pytest
+from martdsl_jax import compiling
+
+import martdsl
+from martdsl.backend import compile_ahead, load_backend
+
+SCREENED = """
+param k = 1
+domain x in [0, 1]
+unknown u
+equation -laplacian(u) + k*u = 1
+boundary u = 0
+report middle = u at x = 0.5
+"""
+
+
+@pytest.fixture
+def compilations():
+    """Grows by one name with each run of XLA on a function of ours."""
+    names = []
+
+    def note(event, seconds, fun_name=""):
+        if event.endswith("backend_compile_duration") and "jaxpr_as_fun" in fun_name:
+            names.append(fun_name)
+
+    compiling._executables.clear()
+    jax.monitoring.register_event_duration_secs_listener(note)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(note)
+
+
+@pytest.fixture
+def backend():
+    found = load_backend("jax", "cpu")
+    with found.active():
+        yield found
+
+
+def nested_loops(backend, scale, table):
+    def inner(total, _):
+        return total * scale + backend.asarray(table)
+
+    def outer(total, _):
+        return backend.scan(inner, total, np.arange(2)) + 2
+
+    return backend.compile(lambda x: (backend.scan(outer, x, np.arange(2)), scale / 2))
+
+
+def test_numbers_in_nested_loops_share_one_executable(backend, compilations):
+    for scale in (0, 1, 2, 2.5):  # 2 also stands in the formula
+        table = np.array([1.0, scale])
+        expected = (np.ones(2) * scale**2 + table * scale + table + 2) * scale**2 + table * scale + table + 2
+        found, half = nested_loops(backend, scale, table)(backend.asarray(np.ones(2)))
+        np.testing.assert_allclose(found, expected)
+        assert half == scale / 2
+    assert len(compilations) == 1
+
+
+def test_exponents_and_whole_numbers_are_never_confused(backend):
+    x = np.array([2.0, 3.0, 5.0])
+    for power, place in ((0.5, 0), (1.5, 0), (1.5, 1), (2, 1), (3, 1)):
+        found = backend.compile(lambda x, power=power, place=place: x[place] ** power)(backend.asarray(x))
+        assert found == pytest.approx(x[place] ** power)
+
+
+def test_compiling_ahead_is_the_only_compilation(backend, compilations):
+    run, x = nested_loops(backend, 3.0, np.ones(2)), backend.asarray(np.ones(2))
+    compile_ahead(run, backend.asarray(np.zeros(2)))
+    next(iter(compiling._executables.values())).result()
+    assert len(compilations) == 1
+    run(x)
+    assert len(compilations) == 1
+
+
+def test_the_oldest_executable_is_dropped(backend, compilations, monkeypatch):
+    monkeypatch.setattr(compiling, "KEPT_EXECUTABLES", 2)
+    for length, count in ((1, 1), (2, 2), (1, 2), (3, 3), (1, 3), (2, 4)):
+        backend.compile(lambda x: x + 1)(backend.asarray(np.ones(length)))
+        assert len(compilations) == count
+
+
+def test_a_sweep_compiles_once_and_changes_no_number(compilations):
+    def middle(k, seed=0):
+        return martdsl.loads(SCREENED, k=k).solve("jax", "cpu", seed=seed).results["middle"]
+
+    alone = middle(2)
+    count = len(compilations)
+    assert count > 0
+    for k, seed in ((1, 0), (3.5, 1)):
+        found = middle(k, seed)
+        assert abs(found.value - (1 - 1 / np.cosh(k**0.5 / 2)) / k) < 2 * found.error
+    assert middle(2) == alone
+    assert len(compilations) == count
