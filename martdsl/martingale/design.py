@@ -54,6 +54,10 @@ class Design:
     tilt_slope: Floats = field(default_factory=_nothing)  # (D,)
     tilt_stiffness: Floats = field(default_factory=_nothing)  # (1, D, D), or (1, D) if diagonal
 
+    bowl_terms: Floats = field(default_factory=_nothing)  # a `Bowl` that is added to the network; see `riccati.py`
+    bowl_centre: Floats = field(default_factory=_nothing)
+    bowl_time: float = 0.0
+
     channel_matrix: Floats = field(default_factory=_nothing)  # standardised channels are x @ matrix.T + shift
     channel_shift: Floats = field(default_factory=_nothing)
     channel_ends: NDArray[np.intp] = field(default_factory=_nothing)

@@ -10,6 +10,8 @@ from martdsl.martingale.runs import Runs, Totals
 from martdsl.martingale.verdict import GROUPS, Tally
 from martdsl.symbolic.outline import Floats
 
+MOST_LOST = 0.2  # of the paths' weight
+
 
 class Deviation:
     def __init__(self, solved: Solved, runs: Runs, rng: np.random.Generator) -> None:
@@ -18,6 +20,7 @@ class Deviation:
         self.constant = Tally()  # the eigenvalue, or the constant that makes the data compatible
         self.slow: SlowError | None = None
         self.size = self.scatter = self.left_out = 0.0  # root mean square; of one path's sum; the remainder
+        self.persistence: float | None = 0.0  # the share of an error that outlasts a run; None if it may grow
         self._squares: list[Floats] = []
         self._constant_change = 0.0
         self.in_tails = 0.0  # the mean residual from where the walkers are too rare to see it
@@ -26,6 +29,11 @@ class Deviation:
         """One estimate of the error at each start. The starts come in GROUPS equal blocks."""
         errors = totals.discounted[:, 0] + self._constant_change * totals.discounted[:, 1]
         return np.asarray(errors + self.slow.at(starts) if self.slow else errors)
+
+    def unseen(self, totals: Totals) -> float:
+        """Where paths left the trained region, or were cut short on their way out, the error may be all of u."""
+        lost, unseen = np.mean(totals.escaped + totals.alive if self.persistence is None else totals.escaped, axis=0)
+        return float(unseen) if lost <= MOST_LOST else np.inf  # then the network's own size is no measure of u's
 
     def second_order(self, size: float, scatter: float, totals: Totals) -> float:
         lifetime = float(np.mean(totals.discounted[:, 1])) / self.model.design.unit
@@ -48,7 +56,7 @@ class Deviation:
         self._squares.append((errors.sum(axis=1) ** 2 - np.sum(errors**2, axis=1)) / (copies * (copies - 1)))
         squares = np.concatenate(self._squares)
         mean_square = max(squares.mean(), 0) + squares.std() / np.sqrt(len(squares))
-        self.size = float(np.sqrt(mean_square) + np.mean(totals.unseen))
+        self.size = float(np.sqrt(mean_square) + self.unseen(totals)) / (1 - (self.persistence or 0))
         self.scatter = float(np.sqrt(errors.var(axis=1, ddof=1).mean()))
         self.left_out = self.second_order(self.size, self.scatter, totals)
 
@@ -58,15 +66,26 @@ class Deviation:
         asked = [x[None].repeat(32, axis=0) for x, _ in reports.pointed(self.solved).values()]
         runs.measure_stiffness(self.theta, np.concatenate([starts[::8], *asked]))
         if not model.domain.finite.all() or model.program.outline.time:
-            return runs.run(self.theta, starts)
+            totals = runs.run(self.theta, starts)
+            totals = runs.run(self.theta, starts) if runs.overstepped(self.theta) else totals
+            self.persistence = 0.0 if model.program.outline.time else self._persistence(starts, totals)
+            return totals
         growth = float(model.host.local(self.theta, self.solved.typical[:1024]).potential.max())
         if growth * model.design.time_unit > 0.1:
             runs.shift = growth + 0.3 / model.design.time_unit
         totals = runs.run(self.theta, starts)
-        if runs.shift or np.mean(totals.left) <= 0.02:
+        if runs.shift or np.mean(totals.alive[:, 0]) <= 0.02:
             return totals
         runs.shift = 0.4 / model.design.time_unit
         return runs.run(self.theta, starts)
+
+    def _persistence(self, starts: Floats, totals: Totals) -> float | None:
+        """The most that a run leaves of a constant, of u, and of the square of a coordinate."""
+        before, after = ((x - starts.mean(axis=0)) ** 2 for x in (starts, totals.end))
+        weight, value = totals.alive.mean(axis=0)
+        squares = totals.alive[:, 0] @ after / (before.sum(axis=0) + 1e-300)
+        share = np.max([weight, value / np.abs(self.model.outputs(self.theta, starts, 0).value).mean(), *squares])
+        return float(share) if share < 0.5 else None
 
     def _read_constant(self, starts: Floats, totals: Totals) -> None:
         """The growth rate of the weight exp(∫r): its first cumulant, and in the log form its second."""

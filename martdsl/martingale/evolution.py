@@ -5,7 +5,7 @@ import numpy as np
 from martdsl.martingale import batches
 from martdsl.martingale.model import Model
 from martdsl.martingale.optimiser import Batch
-from martdsl.martingale.pilot import data_time, origins
+from martdsl.martingale.pilot import broadened, data_time, origins
 from martdsl.martingale.region import Region, report_points
 from martdsl.martingale.scalar import ScalarTask
 from martdsl.symbolic.outline import Floats
@@ -94,7 +94,7 @@ class EvolutionTask(ScalarTask):
         moved = np.where(np.isnan(wall), moved, wall + np.exp(moved))
         x[:third, :size] = np.where(domain.clearance(moved)[:, None] > 0, moved, x[:third, :size])
         # Paths from one point have no breadth at first, where reports want the derivatives.
-        starts = origins(self.model.program, domain, report_points(self.model.program), len(early), rng)
+        starts = self._origins(len(early))
         share = 0.5 * rng.random((len(early), 1))
         early[:, :size] = starts[:, :size] + share * (early - starts)[:, :size]
         early[:, -1] = starts[:, -1] + share[:, 0] ** 4 * (early - starts)[:, -1]
@@ -104,10 +104,14 @@ class EvolutionTask(ScalarTask):
         weights[:third] = np.clip(np.exp(-squares * ((1 + stretch[:, 0]) ** 2 - 1) / 10), 0.05, 1)
         return x, weights
 
+    def _origins(self, count: int) -> Floats:
+        model = self.model
+        starts = origins(model.program, model.domain, report_points(model.program), count, self.rng)
+        return broadened(model.host.place, model.domain, starts, model.design.length, self.rng)
+
     def _follow(self, theta: Floats) -> None:
         """Takes the pool from the paths of the current solution, or policy."""
-        program, runs = self.model.program, self.runs
-        starts = origins(program, self.model.domain, report_points(program), runs.lanes, self.rng)
+        runs, starts = self.runs, self._origins(self.runs.lanes)
         runs.measure_stiffness(theta, np.concatenate([self.pool[:512], starts[:128]]))
         ends = runs.towards_data(theta, starts, self.rng.random(runs.lanes))
         self.pool = np.concatenate([ends, self.pool[: 2 * len(ends)]]) if self.pool is not self.region.typical else ends

@@ -7,6 +7,7 @@ import numpy as np
 
 from martdsl.backend import Array
 from martdsl.martingale.boundaries import UNREACHED
+from martdsl.martingale.bowl import Bowl
 from martdsl.martingale.design import Design
 from martdsl.martingale.jets import Calculus, Jet, generated, widen
 from martdsl.process.domain import Domain
@@ -50,6 +51,7 @@ class Gates:
         self.widths, self.cut_slopes = put(np.array(widths)), put(design.cut_slopes)
         self.sizes, self.centre = put(design.gate_sizes), put(design.centre[:dimension])
         self.layer_widths = put(design.layer_widths)
+        self.bowl = Bowl(put(design.bowl_terms), put(design.bowl_centre), design.bowl_time)
         self.wells = put(design.well_centres), put(design.well_stiffness)
         self.tilt_terms = put(design.tilt_slope), put(design.tilt_stiffness)
 
@@ -78,8 +80,12 @@ class Gates:
 
     def lift(self, x: Array, calculus: Calculus) -> Jet | None:
         design, module = self.design, self.place.module
+        bowl = self.bowl.jet(x, calculus.metric, self.place.outline.time) if design.bowl_time else None
         if design.lift_time_data:
-            return generated(module, "time_data", x, calculus.metric)
+            data = generated(module, "time_data", x, calculus.metric)
+            return data.plus(bowl) if bowl else data
+        if bowl:
+            return bowl
         if design.lift_line >= 0:
             line = slice(design.lift_line, design.lift_line + 1)
             return generated(module, "boundary_data", x, calculus.metric).columns(line)

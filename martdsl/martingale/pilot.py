@@ -4,7 +4,9 @@ import numpy as np
 
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError, UnsupportedError
+from martdsl.martingale.bowl import Bowl
 from martdsl.martingale.increments import flat_metric
+from martdsl.martingale.riccati import nearest_bowl
 from martdsl.process.domain import Domain
 from martdsl.process.laws import draw
 from martdsl.process.metric import Metric
@@ -39,32 +41,89 @@ def origins(program: Program, domain: Domain, asked: Floats, count: int, rng: np
     return x
 
 
-def pilot_paths(program: Program, domain: Domain, asked: Floats, count: int, rng: np.random.Generator) -> Floats:
+def pilot_paths(
+    program: Program, domain: Domain, asked: Floats, count: int, rng: np.random.Generator
+) -> tuple[Floats, Bowl | None]:
+    """Typical points, and the quadratic value function that steered the paths, if one fits."""
     host, time = on_host(program), program.outline.time
     if time and domain.finite.all():
         near, far = data_time(time)
         points = uniform(domain, count, rng, program.outline.factors[0].span)
-        return np.column_stack([points, near + (far - near) * rng.random(count)])
-    x = origins(program, domain, asked, LANES, rng)
-    if time and np.all(x[:, -1] == data_time(time)[0]):
-        x[:, -1] = data_time(time)[1]
-    marks = np.linspace(0, 1, 33) if time else np.linspace(0, 1, 129) ** 2
+        return np.column_stack([points, near + (far - near) * rng.random(count)]), None
+    starts = origins(program, domain, asked, LANES, rng)
+    if time and np.all(starts[:, -1] == data_time(time)[0]):
+        starts[:, -1] = data_time(time)[1]
+
+    def walked(bowl: Bowl | None) -> Floats:
+        points = _walk(host, domain, starts, bowl, rng)
+        wider = broadened(host, domain, starts, points.std(axis=0), rng)
+        return points if wider is starts else _walk(host, domain, wider, bowl, rng)
+
+    bowl = nearest_bowl(host, domain, starts.mean(axis=0))
+    if bowl is None or not _fits(host, bowl, rng.choice(points := walked(bowl), 512)):
+        points, bowl = walked(None), None
+    elif not time:  # a policy is asked for well beyond where it keeps the state
+        points = np.concatenate([points, points + rng.uniform(0, 4, (len(points), 1)) * (points - points.mean(axis=0))])
+    return rng.choice(points, count), bowl
+
+
+def broadened(host: Place, domain: Domain, starts: Floats, length: Floats, rng: np.random.Generator) -> Floats:
+    """Scatters the starts along the axes without noise, where paths alone would show no slope."""
+    size = domain.dimension
+    still = ~np.any(flat_metric(host, starts[:64], 1.0).diagonal() + np.zeros(size), axis=0) & ~domain.finite
+    if not still.any():
+        return starts
+    magnitude = np.abs(starts[:, :size]).mean(axis=0)
+    unmoved = np.where(magnitude > 0, magnitude, length[:size].max() or 1.0)
+    breadth = np.where(length[:size] > 1e-6 * magnitude, length[:size], unmoved / 2) * still / 4
+    moved = domain.moved(starts, breadth * rng.standard_normal((len(starts), size)))
+    return np.where(domain.clearance(moved)[:, None] > 0, moved, starts)
+
+
+def _walk(host: Place, domain: Domain, x: Floats, bowl: Bowl | None, rng: np.random.Generator) -> Floats:
+    time, size = host.outline.time, domain.dimension
     horizon = np.abs(x[:, -1:] - data_time(time)[0]) if time else _horizon(host, domain, x)
+    marks = np.linspace(0, 1, 33) if time else np.linspace(0, 1, 129) ** 2
+    if bowl and not time:
+        horizon = min(horizon, 400 * bowl.quickest)
     visited = []
     for share in np.diff(marks):
-        state, dt = (x, *_guess(host, x)), share * horizon
-        metric = Metric(np, host.module.diffusion(*state), domain.dimension)
-        shock = np.sqrt(dt) * metric.shock(rng.normal(size=(LANES, domain.dimension)), np.linalg.cholesky)
-        move = host.module.drift(*state) * dt
-        if not time:  # a control will hold the paths back, and any drift that is stiff must not throw them
-            move = 0 * move if host.outline.control else np.clip(move, -2 * shock.std(axis=0), 2 * shock.std(axis=0))
-        end = domain.moved(x + move, shock)
-        end = 2 * domain.pushed_inside(end) - end if domain.has_faces else end
-        stays = ~(domain.clearance(end) > 0) | ~np.isfinite(end).all(axis=1)
-        end[stays, : domain.dimension] = x[stays, : domain.dimension]
-        visited.append(x := end)
+        pieces = int(np.clip(np.ceil(2 * share * np.max(horizon) / bowl.quickest), 1, 32)) if bowl else 1
+        dt = share * horizon / pieces
+        for _ in range(pieces):
+            state = x, *_guess(host, x)
+            metric = Metric(np, host.module.diffusion(*state), size)
+            shock = np.sqrt(dt) * metric.shock(rng.normal(size=(LANES, size)), np.linalg.cholesky)
+            move = host.module.drift(*(_state_under(bowl, x, metric, time) if bowl else state)) * dt
+            if not time and not bowl:  # a control will hold the paths back, and a stiff drift must not throw them
+                limit = 2 * shock.std(axis=0) * (host.outline.control is None)
+                move = np.clip(move, -limit, limit)
+            end = domain.moved(x + move, shock)
+            end = 2 * domain.pushed_inside(end) - end if domain.has_faces else end
+            stays = ~(domain.clearance(end) > 0) | ~np.isfinite(end).all(axis=1)
+            end[stays, :size] = x[stays, :size]
+            x = end
+        visited.append(x)
     points = np.concatenate(visited)
-    return rng.choice(points[domain.clearance(points) > 0], count)
+    return np.asarray(points[domain.clearance(points) > 0])
+
+
+def _state_under(bowl: Bowl, x: Floats, metric: Metric, time: Time | None) -> tuple[Floats, Floats, Floats]:
+    value, gradient, _ = bowl.jet(x, metric, time)
+    return x, value[:, 0], gradient[:, 0]
+
+
+def _fits(host: Place, bowl: Bowl, x: Floats) -> bool:
+    """Whether, on its own paths, it leaves a small part of the residual and of the final data."""
+    metric, time = flat_metric(host, x), host.outline.time
+    residual = bowl.jet(x, metric, time).curvature[:, 0] + host.module.lower_order(*_state_under(bowl, x, metric, time))
+    misses, sizes = [residual], [host.module.lower_order(x, np.zeros(len(x)), 0 * x)]
+    if time:
+        ends = np.column_stack([x[:, :-1], np.full(len(x), time.end)])
+        data, horizon = host.module.time_data(ends)[:, 0], time.end - time.start
+        misses.append((data - bowl.jet(ends, metric, time).value[:, 0]) / horizon)
+        sizes.append((data - data.mean()) / horizon)
+    return bool(np.linalg.norm(misses) < 0.3 * np.linalg.norm(sizes))
 
 
 def _guess(host: Place, x: Floats) -> tuple[Floats, Floats]:

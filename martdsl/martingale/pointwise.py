@@ -30,6 +30,7 @@ class Pointwise:
         self.axes = {key: reports.axes_read(solved, x, self.outputs[key], rng) for key, (x, _) in self.points.items()}
         self.plain: dict[bytes, bool] = {}  # where the network is no help as a control variate
         self.policy_cost = Tally()
+        self.overstepped: bool | None = None
 
     def repeat(self) -> tuple[list[reports.AtPoints], list[reports.AtPoints], reports.Doubts]:
         """Each group's corrected outputs by coarse steps and by fine ones, and the errors that are not corrected."""
@@ -87,6 +88,8 @@ class Pointwise:
         starts = np.concatenate([made.starts for made in probes])
         partner = np.concatenate([made.partner + index * count for index, made in enumerate(probes)])
         everything = self.runs.run(self.theta, starts, partner, coarse, np.concatenate(aims) if aims else None)
+        if self.overstepped is None and not (coarse or self.model.ergodic):
+            self.overstepped = self.runs.overstepped(self.theta)
         return {
             key: Totals(*(part[index * count : (index + 1) * count] for part in everything))
             for index, key in enumerate(trials)
@@ -108,9 +111,10 @@ class Pointwise:
         """What the paths did not see, by ending early or by steps too long for the drift that they met."""
         if self.model.ergodic:
             return 0.0
-        if self.runs.measure_stiffness(self.theta, np.concatenate(self.runs.visited[-4:])) * self.runs.step > 1:
+        if self.overstepped:
             return np.inf
-        return float(np.mean(totals.unseen + 2 * totals.left * self.deviation.size))
+        left = np.mean(totals.alive[:, 0] + totals.escaped[:, 0])
+        return self.deviation.unseen(totals) + float(left and 2 * left * self.deviation.size)
 
     def _doubts(self, made: Probe, totals: Totals, errors: Floats) -> reports.Doubt:
         deviation, length = self.deviation, self.model.design.length

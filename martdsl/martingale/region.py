@@ -6,6 +6,7 @@ import numpy as np
 
 from martdsl.codegen.program import Program
 from martdsl.errors import UnsupportedError
+from martdsl.martingale.bowl import Bowl
 from martdsl.martingale.design import Symmetry
 from martdsl.martingale.envelope import Envelope, Well
 from martdsl.martingale.increments import flat_metric
@@ -28,6 +29,7 @@ class Region:
     wells: list[Well] = field(default_factory=list)
     tilt: tuple[Floats, Floats] | None = None
     shallow: bool = False  # far out, the potential is well below the envelope's parabola
+    bowl: Bowl | None = None
 
     @property
     def bounded(self) -> bool:
@@ -76,7 +78,7 @@ def find_region(program: Program, principal: bool, rng: np.random.Generator) -> 
     """`principal` says that the solution is an eigenfunction, so that an unbounded domain needs an envelope."""
     host, outline = on_host(program), program.outline
     domain, asked = Domain(host), report_points(program)
-    count = int(np.clip(2**19 // domain.dimension, 2048, 16384))
+    count, bowl = int(np.clip(2**19 // domain.dimension, 2048, 16384)), None
     if outline.density is not None:
         from martdsl.process.densities import sample_density
 
@@ -85,18 +87,19 @@ def find_region(program: Program, principal: bool, rng: np.random.Generator) -> 
     if principal and not domain.finite.all():
         return _under_envelope(program, domain, asked, count, rng)
     if outline.density is None:
-        typical = _uniform_or_paths(program, domain, asked, count, rng)
+        typical, bowl = _uniform_or_paths(program, domain, asked, count, rng)
     region = _around(program, domain, typical, asked, rng)
     trials = np.concatenate([region.spread_out(512, rng), region.anchors])
-    return replace(region, symmetry=_symmetry(program, region, trials, rng))
+    return replace(region, symmetry=_symmetry(program, region, trials, rng), bowl=bowl)
 
 
-def _uniform_or_paths(program: Program, domain: Domain, asked: Floats, count: int, rng: np.random.Generator) -> Floats:
+def _uniform_or_paths(
+    program: Program, domain: Domain, asked: Floats, count: int, rng: np.random.Generator
+) -> tuple[Floats, Bowl | None]:
     if program.outline.time or not domain.finite.all():
         return pilot_paths(program, domain, asked, count, rng)
-    return uniform(
-        domain, count // (4 if domain.cuts and domain.dimension > 3 else 1), rng, program.outline.factors[0].span
-    )
+    count //= 4 if domain.cuts and domain.dimension > 3 else 1
+    return uniform(domain, count, rng, program.outline.factors[0].span), None
 
 
 def _require_continuous(program: Program, domain: Domain, samples: Floats) -> None:

@@ -27,8 +27,8 @@ class Totals(NamedTuple):
     discounted: Floats  # (n, 2): the residual and the mass, integrated with the Feynman-Kac weight
     plain: Floats
     payoff: Floats  # the same estimate of u as the network's value plus the residual's sum, made without the network
-    left: Floats  # the weight that was still alive at the end
-    unseen: Floats  # weight times |u| where the paths left the trained region or were cut short
+    alive: Floats  # (n, 2): the weight at the end, and that times |u|
+    escaped: Floats  # the same where the paths left the trusted box
 
 
 def _even(dt: float, steps: Floats) -> tuple[Floats, Floats]:
@@ -74,14 +74,19 @@ class Runs:
     def measure_stiffness(self, theta: Floats, points: Floats) -> float:
         """The rate at which the drift draws neighbouring paths together or apart. Euler's steps must be shorter."""
         model, size = self.model, self.model.domain.dimension
-        x = self.rng.choice(points, 256)
-        step = 1e-3 * model.design.length[:size] * self.rng.standard_normal((len(x), size))
-        here, there = (model.host.local(theta, y).drift[:, :size] for y in (x, model.domain.moved(x, step)))
-        rates = np.linalg.norm((there - here) / model.design.length[:size], axis=1) / np.linalg.norm(
-            step / model.design.length[:size], axis=1
-        )
-        self.stiffness = float(np.quantile(np.nan_to_num(rates), 0.9))
+        x, length = self.rng.choice(points, 96), model.design.length[:size]
+        here, gap = model.host.local(theta, x).drift[:, :size], self.rng.standard_normal((len(x), size))
+        growths = []
+        for _ in range(4):  # a power iteration, since one axis may drive another far faster than either moves
+            gap = 1e-3 * np.sqrt(size) * gap / (np.linalg.norm(gap, axis=1, keepdims=True) + 1e-300)
+            gap = (model.host.local(theta, model.domain.moved(x, gap * length)).drift[:, :size] - here) / length
+            growths.append(np.linalg.norm(gap, axis=1) / (1e-3 * np.sqrt(size)))
+        self.stiffness = float(np.quantile(np.nan_to_num(np.sqrt(growths[-1] * growths[-2])), 0.9))
         return self.stiffness
+
+    def overstepped(self, theta: Floats) -> bool:
+        """Whether the last run's steps were too long for the drift that it met. The next run's will be shorter."""
+        return self.measure_stiffness(theta, np.concatenate(self.visited[-4:])) * self.step > 1
 
     def stir(self, theta: Floats, stretches: int = 1) -> None:
         """Moves the walkers on, and adapts their step."""
@@ -132,9 +137,9 @@ class Runs:
             lanes = self._timed(theta, starts, partner, stride, aim)
         else:
             lanes = (self._ergodic if model.ergodic else self._killed)(theta, starts, partner, stride)
-        unseen = lanes.escaped + (0 if model.domain.finite.all() else lanes.weight * np.abs(lanes.site.value))
+        alive = np.column_stack([lanes.weight, lanes.weight * np.abs(lanes.site.value)])
         sums = lanes.discounted[:, :2], lanes.plain[:, :2], lanes.discounted[:, 2]
-        return Totals(lanes.site.x, *sums, lanes.weight, unseen * (not model.ergodic))
+        return Totals(lanes.site.x, *sums, alive, lanes.escaped)
 
     def towards_data(self, theta: Floats, starts: Floats, shares: Floats) -> Floats:
         """Where paths stand after these shares of their time. The steps are long: they only say where to look."""
@@ -246,4 +251,4 @@ class Runs:
         zero, sums = np.zeros(len(x)), np.zeros((len(x), 3))
         own_slope = np.zeros_like(x) if self.model.walker.uses_own_slope else zero
         site = Site(x, zero, sums, zero, np.zeros_like(x), self.model.host.metric(x).diffusion, own_slope)
-        return Lanes(site, zero + 1, sums, sums, zero, zero)
+        return Lanes(site, zero + 1, sums, sums, zero, sums[:, :2])

@@ -86,13 +86,15 @@ def judge(
         worst = float(np.nan_to_num(np.max(errors), nan=np.inf, posinf=np.inf))
         return worst / (tol * measured.scale + 1e-300) if np.isfinite(measured.scale) else np.inf
 
+    solution_error = float(np.nan_to_num(solution_error, nan=np.inf, posinf=np.inf))
+    if np.isinf(solution_error):  # every result rests on the solution
+        results = {name: m._replace(rest=m.rest + np.inf) for name, m in results.items()}
     asked = {report.name for report in outline.reports} | ({outline.eigenvalue.name} if outline.eigenvalue else set())
     rows = [
         (share(m.error, m), share(m.bias + m.rest, m), share(m.bias, m), name)
         for name, m in results.items()
         if name in asked
     ]
-    solution_error = float(np.nan_to_num(solution_error, nan=np.inf, posinf=np.inf))
     if not results or np.isinf(solution_error) or (bounded and outline.kind in ("boundary-value", "parabolic")):
         excess = solution_error / (tol * (5 if results else 1))
         rows.append((excess, excess, 0.0, "the solution"))

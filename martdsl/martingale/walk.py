@@ -33,7 +33,7 @@ class Lanes(NamedTuple):
     discounted: Array  # (n, 3): the time integrals of the rates, with the weight
     plain: Array  # and without it
     refused: Array  # Metropolis steps not taken
-    escaped: Array  # weight times |u| where the path left the trusted box
+    escaped: Array  # (n, 2): the weight with which the path left the trusted box, and that times |u|
     aim: Array | None = None  # (n, D + 1): the noise and the time that remain, if the sum of the noise is drawn first
 
 
@@ -58,6 +58,8 @@ class Walker:
         self.has_soft, self.has_mixed = bool(soft.any()), bool(np.any(design.face_line == MIXED))
         self.lethal, self.mixed = put(1.0 * (design.built_in & (not ergodic))), put(1.0 * (design.face_line == MIXED))
         self.face_lines = put(soft[:, None] * one_hot(design.face_line, len(increments.place.outline.boundaries) + 1))
+        bare = (design.face_line == UNREACHED) & self.domain.present & (not ergodic)
+        self.has_bare, self.bare = bool(bare.any()), put(bare)
         self.slack = float(design.length[: self.domain.dimension].min()) * (1e-3 if self.domain.cuts else SLACK)
         self.uses_own_slope = adjusted and not increments.equation.self_adjoint
         self.advance = backend.compile(self._advance)
@@ -76,7 +78,8 @@ class Walker:
                 noise, aim = _bridged(xp, noise, lanes.aim, dt[:, None])
                 lanes = lanes._replace(aim=aim)
             metric = Metric(xp, site.diffusion, domain.dimension)
-            move = self._mean_move(site, dt) + xp.sqrt(dt)[:, None] * metric.shock(noise, backend.cholesky)
+            mean_move = self._mean_move(site, dt)
+            move = mean_move + xp.sqrt(dt)[:, None] * metric.shock(noise, backend.cholesky)
             end = site.x + xp.concat([move, site.drift[:, domain.dimension :] * dt[:, None]], axis=1)
             if self.adjusted or domain.has_faces:
                 uniforms = backend.uniform(keys[steps + index], (count, chances))[course.partner]
@@ -84,6 +87,9 @@ class Walker:
                 lanes, end = self._meet_faces(theta, lanes, reflect(domain, site.x, end, metric, dt, uniforms))
             end = domain.moved(end, xp.zeros_like(move))
             strayed = xp.any((end < course.lower) | (end > course.upper), axis=1) & (dt > 0)
+            if self.has_bare:  # nothing says what the solution is where the drift crosses a face with no condition
+                gaps = domain.faces(domain.moved(site.x, mean_move)).gaps
+                strayed = strayed | xp.any((gaps < 0) & self.bare, axis=1)
             blocked = strayed | (domain.clearance(end) <= 0)
             held = xp.concat([site.x[:, : domain.dimension], end[:, domain.dimension :]], axis=1)
             reached = self._site(theta, xp.where(blocked[:, None], held, end))
@@ -95,7 +101,9 @@ class Walker:
             weight = lanes.weight * xp.exp(((site.potential + reached.potential) / 2 - course.shift) * dt)
             escaped = lanes.escaped
             if not self.ergodic:
-                escaped = escaped + xp.where(strayed, weight * xp.abs(site.value), 0.0)
+                escaped = escaped + xp.where(
+                    strayed[:, None], xp.stack([weight, weight * xp.abs(site.value)], axis=1), 0.0
+                )
                 weight = xp.where(strayed, 0.0, weight)
             gathered = course.dwell[index][:, None] * reached.rates
             discounted = lanes.discounted + xp.where(weight[:, None] > 0, weight[:, None] * gathered, 0.0)
