@@ -72,8 +72,11 @@ def read_text(path: str | Path, span: Span | None = None) -> str:
         raise MartError(f"cannot read {path}: no such file", span, "check the file's name and folder") from None
     except OSError as failure:
         raise MartError(f"cannot read {path}: {failure.strerror}", span) from None
-    except ValueError:
+    except UnicodeDecodeError:
         raise MartError(f"{path} is not UTF-8 text", span, "save it as UTF-8 (in Excel: CSV UTF-8)") from None
+    except ValueError:
+        message = f"cannot read {str(path)!a}: this system cannot spell that name"
+        raise MartError(message, span, "rename the file, or use a UTF-8 locale") from None
 
 
 def read_table(path: str | Path, span: Span | None = None) -> Table:
@@ -206,6 +209,8 @@ def _find_header(rows: list[Row]) -> tuple[Row | None, list[Row]]:
     data = [row for row in rows if _has_number(row)]
     if all(_filled(row) == 1 for row in data) and not any(_filled(row) == width > 1 for row in rows):
         first = rows.index(data[0])
+        while first and _is_damaged_number(rows[first - 1], has_row_above=first > 1):
+            first -= 1
         return rows[first - 1] if first else None, rows[first:]
     wide = [row for row in rows if len(row.cells) >= width >= _filled(row) and any(row.cells[1:])]
     above = list(takewhile(lambda row: not _has_number(row), wide))
@@ -245,6 +250,14 @@ def _usual_width(rows: list[Row]) -> int:
 
 def _has_number(row: Row) -> bool:
     return any(NUMBER.fullmatch(cell) or FAILED_NUMBER.fullmatch(cell) for cell in row.cells)
+
+
+def _is_damaged_number(row: Row, has_row_above: bool) -> bool:
+    """`(0.25)` or `about 0.25` at the top of a lone column must be refused, not lost as its header."""
+    text = " ".join(row.cells)
+    if any(map(str.isalpha, text)):
+        return has_row_above and re.search(r"(^|\s)[-+−–]?\d*[.,]\d+(\s|$)", text) is not None
+    return any(map(str.isdigit, text))
 
 
 def _has_text(row: Row) -> bool:

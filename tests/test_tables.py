@@ -100,6 +100,8 @@ def test_the_exact_spelling_of_a_column_wins(saved):
         ("x,y\n1,2\n2,3\n3,4,5\n", "line 4"),
         ("x\nNaN\n1\n", "line 2: column 'x' holds 'NaN'"),
         ("x,y\ns,m\n1,2\n", "line 2: column 'x' holds 's'"),
+        ("x\n(0.25)\n0.5-\n1\n", r"line 2: column 'x' holds '\(0.25\)'"),
+        ("x\nabout -0.25\n1\n", "line 2: column 'x' holds 'about -0.25'"),
         ("x,x\n1,2\n", "two columns are named 'x'"),
         ("x,z\n1,2\n", "no column 'y'"),
         ('x,y\n"1,234",2\n', "decimal comma or a thousands separator"),
