@@ -7,18 +7,20 @@ import subprocess
 import sys
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from poisson_cases import CASES, Floats, draw_case, relative_error, slides_errors, slides_gain
+from threadpoolctl import threadpool_limits
 
 import martdsl
 from martdsl.backend import Backend, load_backend
+from martdsl.poisson.deadline import Deadline
 from martdsl.poisson.field import in_blocks
 from martdsl.poisson.graph import GraphFit, fit_graph
-from martdsl.poisson.weak_form import enclosing
+from martdsl.poisson.seams import NO_SEAMS
+from martdsl.poisson.weak_form import Sweep, enclosing
 
 COUNT = 20_000
 DRAWS = {1: 10, 2: 3}  # by dimension; beyond, one, as the dense baseline takes seconds for each epsilon
@@ -31,12 +33,13 @@ equation -div(rho*grad(phi))/rho = column("h") - expect(column("h"))
 
 
 def fit(backend: Backend, points: Floats, h: Floats) -> GraphFit:
-    return fit_graph(backend, points - points.mean(axis=0), h)
+    with threadpool_limits(1, "blas"):  # as `solve` does
+        return fit_graph(Sweep(backend, points - points.mean(axis=0), NO_SEAMS, Deadline()), h)
 
 
 def gains(found: GraphFit, points: Floats, coefficients: Floats, count: int = COUNT) -> Floats:
     """(rows of coefficients, count, D), at the first samples."""
-    surface = partial(found.basis.expand, coefficients=coefficients.T)
+    surface = found.dictionary.basis.surface(coefficients.T)
     return np.moveaxis(in_blocks(surface, (points - points.mean(axis=0))[:count])[1], 1, 0)
 
 

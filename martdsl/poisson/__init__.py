@@ -18,7 +18,7 @@ __all__ = ["online_filter", "restore", "solve"]
 
 
 def solve(program: Program, settings: Settings, listener: Listener, resume: Outcome | None = None) -> Outcome:
-    """These solves are direct, so a resumed one starts again."""
+    """Classes and clusters take seconds, so a resumed solve of them starts again."""
     match program.outline.kind:
         case "filter":
             from martdsl.poisson.tracking import solve_filter
@@ -31,7 +31,7 @@ def solve(program: Program, settings: Settings, listener: Listener, resume: Outc
         case _:
             from martdsl.poisson.equation import solve_equation
 
-            return solve_equation(program, settings, listener)
+            return solve_equation(program, settings, listener, resume)
 
 
 def restore(program: Program, settings: Settings, outcome: Outcome) -> Field:

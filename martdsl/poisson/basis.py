@@ -1,6 +1,6 @@
 """Functions in which a solution is expanded: powers of projections, and Gaussian kernels at landmarks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from martdsl.backend import Array
 from martdsl.symbolic.outline import Floats
 
+Surface = Callable[[Floats], tuple[Floats, Floats]]  # centred points to values (n, K) and gradients (n, K, D)
 WIDTH_PER_SPACING = 1.5
 LANDMARK_POOL = 4000
 MIDPOINTS = 500
@@ -51,18 +52,40 @@ class Basis(NamedTuple):
         linear, squared = points @ self.linear, points @ self.squared
         values, slopes = [linear, squared**2 / 2], [xp.ones_like(linear), squared]
         for directions, offsets in self.kernels:
-            coordinates = [points @ directions[:, axis] - offsets[axis] for axis in range(offsets.shape[0])]
+            negated = [offsets[axis] - points @ directions[:, axis] for axis in range(offsets.shape[0])]
+            squares = sum((t * t for t in negated[1:]), negated[0] * negated[0])
             # The floor keeps products of two values clear of denormal numbers, which are a hundred times slower.
-            value = xp.exp(-xp.clip(sum(t * t for t in coordinates), max=400.0) / 2)
+            value = xp.exp(-0.5 * xp.clip(squares, max=400.0))
             values.append(value)
-            slopes += [-t * value for t in coordinates]
+            slopes += [t * value for t in negated]
         return xp.concat(values, axis=-1), xp.concat(slopes, axis=-1)
 
-    def expand(self, points: Floats, coefficients: Floats) -> tuple[Floats, Floats]:
-        """Values (n, K) and gradients (n, K, D) of K combinations, given as columns."""
-        values, slopes = self.evaluate(np, points)
-        vectors = coefficients[self.owners(), :, None] * self.directions(np).T[:, None]
-        return values @ coefficients, np.tensordot(slopes, vectors, 1)
+    def restricted(self, kept: NDArray[np.bool_]) -> "Basis":
+        """Only the functions that are marked."""
+        sizes = [self.linear.shape[1], self.squared.shape[1], *(group.offsets.shape[1] for group in self.kernels)]
+        linear, squared, *marks = np.split(kept, np.cumsum(sizes)[:-1])
+        groups = [
+            Kernels(directions[..., marked], offsets[:, marked])
+            for (directions, offsets), marked in zip(self.kernels, marks, strict=True)
+            if marked.any()
+        ]
+        return Basis(self.linear[:, linear], self.squared[:, squared], tuple(groups))
+
+    def trimmed(self, coefficients: Floats) -> tuple["Basis", Floats]:
+        """Without the functions that no combination uses, which are often most of them."""
+        used = np.asarray(coefficients.any(axis=1))
+        return self.restricted(used), coefficients[used]
+
+    def surface(self, coefficients: Floats) -> Surface:
+        """Of K combinations, given as columns."""
+        basis, coefficients = self.trimmed(coefficients)
+        vectors = coefficients[basis.owners(), :, None] * basis.directions(np).T[:, None]
+
+        def expand(points: Floats) -> tuple[Floats, Floats]:
+            values, slopes = basis.evaluate(np, points)
+            return values @ coefficients, np.tensordot(slopes, vectors, 1)
+
+        return expand
 
     def to_arrays(self, prefix: str) -> dict[str, Floats]:
         arrays = {f"{prefix}linear": self.linear, f"{prefix}squared": self.squared}

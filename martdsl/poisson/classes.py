@@ -10,6 +10,7 @@ from martdsl.poisson.neighbours import (
     Kernel,
     Scores,
     column_scales,
+    conjugate_gradients,
     distinct_rows,
     symmetric_walk,
     weight_matrix,
@@ -82,7 +83,7 @@ def _spread(weights: Any, nodes: Floats, votes: Floats) -> tuple[Floats, int]:
         np.column_stack([np.bincount(parts, column) for column in sources.T]) / np.bincount(parts, roots**2)[:, None]
     )
     loads = sources / roots[:, None] - roots[:, None] * shifts[parts]
-    phi = _conjugate_gradients(walk, screening, loads) / roots[:, None] + shifts[parts] / screening
+    phi = conjugate_gradients(walk, screening, loads, 10 * len(loads)) / roots[:, None] + shifts[parts] / screening
     contrast = np.median(np.ptp(phi[reached], axis=1)) / 3 + 1e-300
     values = np.exp(np.maximum(phi - phi.max(axis=1, keepdims=True), -700 * contrast) / contrast)
     values /= values.sum(axis=1, keepdims=True)
@@ -90,19 +91,3 @@ def _spread(weights: Any, nodes: Floats, votes: Floats) -> tuple[Floats, int]:
     if not reached.all():
         values[~reached] = Scores(np.ones(nodes.shape[1]), nodes[reached], values[reached]).at(nodes[~reached])
     return values, int(np.sum(~reached))
-
-
-def _conjugate_gradients(walk: Any, screening: float, loads: Floats) -> Floats:
-    """Solves `(1 + screening - walk) x = loads` for all the columns at once, so that each pass reads the graph once."""
-    solution, residual, direction = np.zeros_like(loads), loads.copy(), loads.copy()
-    squares = first = np.einsum("nk,nk->k", loads, loads)
-    for _ in range(10 * len(loads)):
-        if np.all(squares <= 1e-10 * first):
-            break
-        pushed = (1 + screening) * direction - walk @ direction
-        length = squares / (np.einsum("nk,nk->k", direction, pushed) + 1e-300)
-        solution += length * direction
-        residual -= length * pushed
-        previous, squares = squares, np.einsum("nk,nk->k", residual, residual)
-        direction = residual + squares / (previous + 1e-300) * direction
-    return solution

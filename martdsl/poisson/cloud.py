@@ -6,8 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from martdsl.codegen.program import Program
-from martdsl.errors import MartError, Span, UnsupportedError
+from martdsl.errors import MartError, Span
+from martdsl.poisson.deadline import Deadline
+from martdsl.poisson.seams import Seams, cut_where_rarest
 from martdsl.process.densities import sample_density
+from martdsl.process.domain import Domain
+from martdsl.process.place import on_host
 from martdsl.symbolic.outline import Floats
 
 FEWEST_SAMPLES = 50
@@ -17,19 +21,26 @@ KEPT_SAMPLES = 20_000  # in a saved run
 class Cloud(NamedTuple):
     points: Floats  # less the centre
     centre: Floats
+    sides: Seams  # the domain's own
+    seams: Seams  # less the centre
     columns: Floats | None
     span: Span
     warnings: tuple[str, ...]
 
+    def in_domain(self, points: Floats) -> Floats:
+        """Centred points as the user's formulas take them."""
+        return self.sides.wrapped(points + self.centre)
 
-def gather(program: Program, count: int, rng: np.random.Generator) -> Cloud:
+
+def gather(program: Program, count: int, rng: np.random.Generator, deadline: Deadline) -> Cloud:
     """`count` applies to a law or a formula; a table is taken whole."""
     density = program.outline.density
     assert density is not None
-    if periodic := [factor for factor in program.outline.factors if factor.shape == "periodic"]:
-        message = "the methods that work from samples do not join periodic sides"
-        raise UnsupportedError(message, periodic[0].span, "with a formula for the density, use the method martingale")
-    points = sample_density(program, count, rng) if density.samples is None else density.samples
+    points = sample_density(program, count, rng, deadline.passed) if density.samples is None else density.samples
+    domain = Domain(on_host(program))
+    sides = Seams(*np.where(domain.periodic, [domain.lower, domain.upper - domain.lower], 0))
+    seams = cut_where_rarest(points, sides)
+    points = seams.wrapped(points)
     warnings = []
     rows = _shuffled(points)
     distinct = 1 + np.count_nonzero(np.any(points[rows[1:KEPT_SAMPLES]] != points[rows[:KEPT_SAMPLES][:-1]], axis=1))
@@ -47,7 +58,8 @@ def gather(program: Program, count: int, rng: np.random.Generator) -> Cloud:
         names = np.array(density.column_names or range(1, len(centre) + 1), str)[constant]
         warnings.append(f"the solution is taken not to change along the constant columns: {', '.join(names)}")
     points -= centre
-    return Cloud(points, centre, None if density.columns is None else density.columns[rows], density.span, (*warnings,))
+    columns = None if density.columns is None else density.columns[rows]
+    return Cloud(points, centre, sides, seams._replace(cuts=seams.cuts - centre), columns, density.span, (*warnings,))
 
 
 def _shuffled(points: Floats) -> NDArray[np.intp]:

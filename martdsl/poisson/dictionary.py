@@ -6,12 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from martdsl.poisson.basis import Basis, Kernels, kernels_at, landmarks, merge, quadratic_directions
-from martdsl.poisson.frames import MOST_JOINT
+from martdsl.poisson.basis import LANDMARK_POOL, Basis, Kernels, kernels_at, landmarks, merge, quadratic_directions
+from martdsl.poisson.frames import MOST_JOINT, parts_of
 from martdsl.symbolic.outline import Floats
 
 COARSE = {1: 18, 2: 40, 3: 48}  # landmarks, by the frame's dimension
 FINE = {1: 40, 2: 120, 3: 160}
+REFINEMENT = 3
+LINES_IN_FULL = 6  # a frame of more lines shares out the kernels of so many
+FEWEST_ON_A_LINE = 10
 RANDOM_RIDGES = 128
 
 
@@ -55,6 +58,11 @@ class Dictionary(NamedTuple):
         return weaker
 
 
+def kernel_count(frame: Floats, sizes: dict[int, int]) -> int:
+    rank = frame.shape[1]
+    return sizes.get(rank) or rank * max(FEWEST_ON_A_LINE, sizes[1] * min(rank, LINES_IN_FULL) // rank)
+
+
 def build_dictionary(
     points: Floats,
     whiten: Floats,
@@ -62,17 +70,19 @@ def build_dictionary(
     sizes: dict[int, int],
     quadratic: bool,
     ridges: bool = False,
+    finer: Floats | None = None,
 ) -> Dictionary:
-    """Blocks in order: quadratics, random ridges, then the frames by their dimension."""
+    """Blocks in order: quadratics, random ridges, then the frames by their dimension. One of them may be `finer`."""
     squared = quadratic_directions(whiten) if quadratic else whiten[:, :0]
     groups = [_random_ridges(whiten)] if ridges else []
     described: list[tuple[Floats, Floats | None, bool]] = []
     described += [(np.ones(squared.shape[1]), None, False)] if quadratic else []
     described += [(np.ones(RANDOM_RIDGES), None, True)] if ridges else []
-    for frame in sorted(frames, key=lambda frame: frame.shape[1]):
-        centres, widths = landmarks(points[:20_000] @ frame, sizes[frame.shape[1]])
-        groups.append(kernels_at(frame, centres, widths))
-        described.append((widths, frame, False))
+    for frame in sorted(frames, key=lambda frame: parts_of(frame)[0].shape[1]):
+        parts, count = parts_of(frame), kernel_count(frame, sizes) * (REFINEMENT if frame is finer else 1)
+        placed = [landmarks(points[:LANDMARK_POOL] @ part, count // len(parts)) for part in parts]
+        groups += [kernels_at(part, *found) for part, found in zip(parts, placed, strict=True)]
+        described.append((np.concatenate([widths for _, widths in placed]), frame, False))
     blocks, start = [], whiten.shape[1]
     for widths, projection, spare in described:
         stiffness = float(np.sum((whiten if projection is None else projection) ** 2, axis=0).min())
@@ -88,6 +98,15 @@ def complete_dictionary(points: Floats, whiten: Floats, frames: Sequence[Floats]
         return build_dictionary(points, whiten, frames, FINE, quadratic, ridges=rank > MOST_JOINT)
     basis, blocks = build_dictionary(points, whiten, [*frames, whiten], FINE, quadratic)
     return Dictionary(basis, [*blocks[:-1], blocks[-1]._replace(spare=True)])
+
+
+def refined(dictionary: Dictionary, index: int, points: Floats) -> Dictionary:
+    """With more kernels in one block."""
+    basis, blocks = dictionary
+    frames = [block.frame for block in blocks if block.frame is not None]
+    quadratic, ridges = basis.squared.shape[1] > 0, any(block.spare and block.frame is None for block in blocks)
+    basis, finer = build_dictionary(points, basis.linear, frames, FINE, quadratic, ridges, blocks[index].frame)
+    return Dictionary(basis, [new._replace(spare=old.spare) for old, new in zip(blocks, finer, strict=True)])
 
 
 def _random_ridges(whiten: Floats) -> Kernels:

@@ -11,8 +11,10 @@ from scipy.sparse import linalg
 
 from martdsl.backend import Array, Backend
 from martdsl.errors import MartError
+from martdsl.poisson.basis import Surface
 from martdsl.poisson.cloud import Cloud
-from martdsl.poisson.field import Surface, in_blocks
+from martdsl.poisson.deadline import Deadline
+from martdsl.poisson.field import in_blocks
 from martdsl.symbolic.outline import Floats
 
 MOST_NODES = 10_000
@@ -49,7 +51,7 @@ def kernel_gradient(xp: Any, markov: Array, nodes: Array, pushed: Array, epsilon
 
 
 def fit_diffusion_map(
-    backend: Backend, cloud: Cloud, sources: Floats, options: Mapping[str, Any], guide: Surface
+    backend: Backend, cloud: Cloud, sources: Floats, options: Mapping[str, Any], guide: Surface, deadline: Deadline
 ) -> dict[str, Floats]:
     """Unless it is given, ε is the one that brings the gain nearest to the guide's."""
     stride = -(-len(sources) // MOST_NODES)
@@ -63,7 +65,7 @@ def fit_diffusion_map(
     wanted, variance = in_blocks(guide, probes)[1], float(nodes.var(axis=0).mean())
     misses: dict[int, float] = {}
     best, untried = 0, [-3, -1]
-    while untried:
+    while untried and not (misses and np.isfinite(misses[best]) and deadline.passed()):
         for level in untried:
             try:
                 gains = in_blocks(diffusion_map_surface(solve(variance * 2.0**level)), probes)[1]

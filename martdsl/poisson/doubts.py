@@ -4,12 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from martdsl.poisson.field import Surface, in_blocks
+from martdsl.poisson.basis import Surface
+from martdsl.poisson.field import in_blocks
 from martdsl.symbolic.outline import Floats
 
 MOST_UNBRIDGED = 0.05
 MOST_UNRESOLVED = 0.01
 MOST_NOISE = 0.5
+MOST_MISSED = 0.25  # of the gain, between the kernels
 GAP = (
     "the samples leave a gap that they cannot bridge (their graph is disconnected, or nearly so), and the solution "
     "depends on the density there: no error can be given; take more samples, or solve on each group by itself"
@@ -22,6 +24,11 @@ UNRESOLVED = (
     "the solution is finer, or curved in more directions at once, than the kernels can follow, so no error can be "
     "given; with a formula for the density, use the method martingale"
 )
+FINE_STRUCTURE = (
+    "the density has thin walls, notches or ripples that are finer than the kernels can follow, so no error can be "
+    "given; with a formula for the density, use the method martingale"
+)
+OUT_OF_TIME = "time ran out during the fit, so no error can be given; raise `max_time`"
 
 
 def proven_miss(points: Floats, observable: Callable[[Floats], Floats], surface: Surface) -> float:

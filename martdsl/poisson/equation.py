@@ -8,18 +8,33 @@ from types import EllipsisType
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from martdsl.codegen.program import Program
-from martdsl.errors import MartError
+from martdsl.errors import MartError, UnsupportedError
 from martdsl.poisson import diffusion_map
+from martdsl.poisson.basis import Surface
 from martdsl.poisson.cloud import KEPT_SAMPLES, Cloud, gather
-from martdsl.poisson.doubts import GAP, MOST_NOISE, MOST_UNBRIDGED, MOST_UNRESOLVED, NOISE, UNRESOLVED, proven_miss
-from martdsl.poisson.field import Folds, SampleField, Surface, pack, unpack
+from martdsl.poisson.deadline import Deadline
+from martdsl.poisson.doubts import (
+    FINE_STRUCTURE,
+    GAP,
+    MOST_MISSED,
+    MOST_NOISE,
+    MOST_UNBRIDGED,
+    MOST_UNRESOLVED,
+    NOISE,
+    OUT_OF_TIME,
+    UNRESOLVED,
+    proven_miss,
+)
+from martdsl.poisson.field import Folds, SampleField, pack, unpack
 from martdsl.poisson.galerkin import fit_galerkin, galerkin_surface
-from martdsl.poisson.graph import fit_graph
+from martdsl.poisson.graph import fit_resolved
 from martdsl.poisson.reports import as_estimate, relative_errors, report, shortfall
+from martdsl.poisson.seams import NO_SEAMS, Seams
 from martdsl.poisson.spectrum import fit_spectrum
-from martdsl.poisson.weak_form import FOLDS
+from martdsl.poisson.weak_form import FOLDS, Sweep
 from martdsl.results import Estimate, Listener, Outcome, Progress, Settings
 from martdsl.symbolic.outline import Floats, Outline
 
@@ -32,11 +47,16 @@ class Fitted(NamedTuple):
     doubts: list[str]  # reasons why no error can be given
     eigenvalue: Estimate | None = None
     eigenvalue_replicates: Floats | None = None
+    missed: float = 0.0  # of the gain, between the kernels
 
 
-def solve_equation(program: Program, settings: Settings, listener: Listener) -> Outcome:
-    outline, started = program.outline, time.monotonic()
+def solve_equation(program: Program, settings: Settings, listener: Listener, resume: Outcome | None) -> Outcome:
+    """A resumed solve begins with as many samples as the last one reached."""
+    outline, deadline = program.outline, Deadline(settings.max_time)
     assert outline.density is not None
+    periodic = [factor for factor in outline.factors if factor.shape == "periodic"]
+    if periodic and settings.method == "diffusion-map":
+        raise UnsupportedError("diffusion-map does not join periodic sides", periodic[0].span, "use the method graph")
     rng, most = np.random.default_rng(settings.seed), MOST_ENTRIES // outline.dimension
     count = int(settings.options.get("samples", DEFAULT_SAMPLES[settings.method]))
     drawn = outline.density.samples is None
@@ -44,16 +64,21 @@ def solve_equation(program: Program, settings: Settings, listener: Listener) -> 
         message = f"{count:,} samples are too many: the limit in {outline.dimension} dimensions is {most:,}"
         raise MartError(message, outline.density.span, "lower `samples`")
     may_grow = drawn and "samples" not in settings.options and settings.method != "diffusion-map"
+    count = max(count, resume.notes.get("samples", 0)) if resume and may_grow else count
+    outcome: Outcome | None = None
     while True:
         listener(Progress("sampling"))
         round_started = time.monotonic()
-        cloud = gather(program, count, rng)
+        cloud = gather(program, count, rng, deadline)
         listener(Progress(f"solving on {len(cloud.points):,} samples"))
-        outcome, worst = _solve_on(program, settings, cloud)
+        # The host's matrices are small, and its idle threads would spin against the backend's.
+        with threadpool_limits(1, "blas"):
+            earlier, (outcome, worst) = outcome, _solve_on(program, settings, cloud, deadline)
+        if deadline.cut_work_short:
+            return earlier or outcome
         if outcome.status == "converged":
             return outcome
-        now = time.monotonic()
-        affordable = 0.7 * (started + settings.max_time - now) / (now - round_started)
+        affordable = 0.7 * deadline.seconds_left / (time.monotonic() - round_started)
         needed = 1.5 * (worst / settings.tol) ** 2 if settings.tol and np.isfinite(worst) else 8.0
         growth = min(max(needed, 2.0), 16.0, affordable, most / count if settings.tol else 10**6 / count, most / count)
         if not may_grow or growth < 1.5:
@@ -64,25 +89,28 @@ def solve_equation(program: Program, settings: Settings, listener: Listener) -> 
 
 def restore_equation(program: Program, settings: Settings, outcome: Outcome) -> SampleField:
     arrays = outcome.arrays
-    return _field(program, settings.method, arrays, arrays["centre"], arrays["samples"]).with_arrays(arrays)
+    seams = Seams(arrays["cuts"], arrays["periods"]) if "cuts" in arrays else NO_SEAMS
+    return _field(program, settings.method, arrays, arrays["centre"], seams, arrays["samples"]).with_arrays(arrays)
 
 
-def _solve_on(program: Program, settings: Settings, cloud: Cloud) -> tuple[Outcome, float]:
+def _solve_on(program: Program, settings: Settings, cloud: Cloud, deadline: Deadline) -> tuple[Outcome, float]:
     """The outcome, and its largest relative error."""
-    outline = program.outline
-    fitted = _fit_modes(program, cloud) if outline.eigenvalue else _fit_gain(program, settings, cloud)
-    samples = cloud.points[:: -(-len(cloud.points) // KEPT_SAMPLES)] + cloud.centre
-    field = _field(program, settings.method, fitted.arrays, cloud.centre, samples)
+    outline, sweep = program.outline, Sweep(program.backend, cloud.points, cloud.seams, deadline)
+    fitted = _fit_modes(program, cloud, sweep) if outline.eigenvalue else _fit_gain(program, settings, cloud, sweep)
+    if deadline.cut_work_short:
+        fitted = fitted._replace(doubts=[OUT_OF_TIME])
+    samples = cloud.in_domain(cloud.points[:: -(-len(cloud.points) // KEPT_SAMPLES)])
+    field = _field(program, settings.method, fitted.arrays, cloud.centre, cloud.seams, samples)
     replicates = [replace(field, surface=field.rough(fold)) for fold in range(FOLDS)]
     if fitted.eigenvalue and fitted.eigenvalue_replicates is not None:
         field = replace(field, eigenvalue=np.asarray(fitted.eigenvalue.value))
         replicates = [replace(f, eigenvalue=e) for f, e in zip(replicates, fitted.eigenvalue_replicates, strict=True)]
-    field, results, typical_sizes, warnings = report(program, cloud, field, replicates)
+    field, results, typical_sizes, warnings = report(program, cloud, field, replicates, fitted.missed)
     if outline.eigenvalue and fitted.eigenvalue:
         results = {outline.eigenvalue.name: fitted.eigenvalue, **results}
     smooth, rough = ([_kernel_surface(outline, fitted.arrays, n, f) for f in range(FOLDS)] for n in ("smooth", "rough"))
     noise, departure = relative_errors(cloud.points, field.surface, smooth, rough).T
-    value_error, gradient_error = np.hypot(noise, departure).tolist()
+    value_error, gradient_error = np.hypot(np.hypot(noise, departure), fitted.missed).tolist()
     if not outline.eigenvalue and not fitted.doubts:
         fitted.doubts.extend(_later_doubts(program, cloud, unpack(fitted.arrays), noise))
     if not outline.eigenvalue and not fitted.doubts and departure[1] > max(0.2, 3 * noise[1]):
@@ -103,27 +131,29 @@ def _solve_on(program: Program, settings: Settings, cloud: Cloud) -> tuple[Outco
     return Outcome("converged" if converged else "unconverged", results, solution_error, arrays, notes, said), worst
 
 
-def _fit_gain(program: Program, settings: Settings, cloud: Cloud) -> Fitted:
+def _fit_gain(program: Program, settings: Settings, cloud: Cloud, sweep: Sweep) -> Fitted:
     """Every method's error comes from the `graph` fits."""
     sources = _observable(program, cloud, cloud.points)
     if not np.isfinite(sources).all():
         raise MartError("h is not finite at some of the samples", cloud.span, "change h, or cut down the domain")
-    fits = [fit_graph(program.backend, cloud.points, source) for source in sources.T]
-    arrays = pack(
-        [Folds(f.basis, f.means, f.smooth.mean(axis=0)[:, None], f.smooth[..., None], f.rough[..., None]) for f in fits]
-    )
+    fits, misses = zip(*(fit_resolved(sweep, source) for source in sources.T), strict=True)
+    answers = [(fit.smooth.mean(axis=0)[:, None], fit.smooth[..., None], fit.rough[..., None]) for fit in fits]
+    arrays = pack([Folds(fit.dictionary.basis, fit.means, *answer) for fit, answer in zip(fits, answers, strict=True)])
     doubts = [GAP] if max(fit.unbridged for fit in fits) > MOST_UNBRIDGED else []
     doubts += [UNRESOLVED] if max(fit.unresolved for fit in fits) > MOST_UNRESOLVED else []
+    doubts += [FINE_STRUCTURE] if not doubts and max(misses) > MOST_MISSED else []
     if settings.method == "galerkin":
-        arrays |= fit_galerkin(program, cloud, sources)
+        arrays |= fit_galerkin(program, cloud, sweep, sources)
     elif settings.method == "diffusion-map":
-        arrays |= diffusion_map.fit_diffusion_map(program.backend, cloud, sources, settings.options, unpack(arrays))
-    return Fitted(arrays, doubts)
+        arrays |= diffusion_map.fit_diffusion_map(
+            program.backend, cloud, sources, settings.options, unpack(arrays), sweep.deadline
+        )
+    return Fitted(arrays, doubts, missed=max(misses))
 
 
 def _observable(program: Program, cloud: Cloud, points: Floats) -> Floats:
     with np.errstate(all="ignore"):
-        return np.reshape(program.host.observable(points + cloud.centre, cloud.columns), (len(points), -1))
+        return np.reshape(program.host.observable(cloud.in_domain(points), cloud.columns), (len(points), -1))
 
 
 def _later_doubts(program: Program, cloud: Cloud, gain: Surface, noise: Floats) -> list[str]:
@@ -137,11 +167,11 @@ def _later_doubts(program: Program, cloud: Cloud, gain: Surface, noise: Floats) 
     return [UNRESOLVED] if miss > 1.5 * noise[1] else []
 
 
-def _fit_modes(program: Program, cloud: Cloud) -> Fitted:
+def _fit_modes(program: Program, cloud: Cloud, sweep: Sweep) -> Fitted:
     wanted = program.outline.eigenvalue
     assert wanted is not None
     count = wanted.modes or 1
-    basis, means, vectors, errors, smooth, rough, doubts = fit_spectrum(program.backend, cloud, max(count - 1, 1))
+    basis, means, vectors, errors, smooth, rough, doubts = fit_spectrum(sweep, max(count - 1, 1), cloud.span)
 
     def with_zero(rates: Floats) -> Floats:
         padded = np.concatenate([np.zeros_like(rates[..., :1]), rates], axis=-1)
@@ -155,7 +185,9 @@ def _fit_modes(program: Program, cloud: Cloud) -> Fitted:
     )
 
 
-def _field(program: Program, method: str, arrays: Mapping[str, Floats], centre: Floats, samples: Floats) -> SampleField:
+def _field(
+    program: Program, method: str, arrays: Mapping[str, Floats], centre: Floats, seams: Seams, samples: Floats
+) -> SampleField:
     outline = program.outline
     if method == "galerkin":
         surface = galerkin_surface(program, arrays)
@@ -164,7 +196,7 @@ def _field(program: Program, method: str, arrays: Mapping[str, Floats], centre: 
     else:
         surface = _kernel_surface(outline, arrays, "coefficients", ...)
     scalar = not (outline.eigenvalue.modes if outline.eigenvalue else outline.observable_shape)
-    return SampleField(surface, partial(_kernel_surface, outline, arrays, "rough"), centre, samples, scalar)
+    return SampleField(surface, partial(_kernel_surface, outline, arrays, "rough"), centre, seams, samples, scalar)
 
 
 def _kernel_surface(outline: Outline, arrays: Mapping[str, Floats], name: str, fold: int | EllipsisType) -> Surface:

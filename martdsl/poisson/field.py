@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from types import EllipsisType
 from typing import NamedTuple
 
 import numpy as np
 
 from martdsl.errors import MartError
-from martdsl.poisson.basis import Basis
+from martdsl.poisson.basis import Basis, Surface
+from martdsl.poisson.seams import Seams
 from martdsl.poisson.weak_form import FOLDS, enclosing
 from martdsl.process.quantities import Gauge
 from martdsl.results import Derivatives
 from martdsl.symbolic.outline import Floats
 
-Surface = Callable[[Floats], tuple[Floats, Floats]]  # centred points to values (n, K) and gradients (n, K, D)
-BLOCK = 512
+BLOCK = 256  # rows whose kernels stay in the cache
 
 
 def in_blocks(surface: Surface, points: Floats) -> tuple[Floats, Floats]:
@@ -28,16 +29,22 @@ class SampleField:
     surface: Surface
     rough: Callable[[int], Surface]  # by the fold left out
     centre: Floats
+    seams: Seams  # less the centre
     samples: Floats
     scalar: bool  # no axis for modes or the entries of h
     gauge: Gauge = Gauge()  # noqa: RUF009 (a named tuple is immutable)
     eigenvalue: Floats | None = None
     integrals: Floats | None = None
 
+    @cached_property
+    def _reach(self) -> tuple[Floats, Floats]:
+        samples = self.seams.wrapped(self.samples - self.centre)
+        margin = np.ptp(samples, axis=0) / 2 + 1e-9 * np.abs(self.centre)
+        return samples.min(axis=0) - margin, samples.max(axis=0) + margin
+
     def at(self, points: Floats, order: int) -> Derivatives:
-        low, high = self.samples.min(axis=0), self.samples.max(axis=0)
-        margin = (high - low) / 2 + 1e-9 * np.abs(self.centre)
-        if (outside := np.any((points < low - margin) | (points > high + margin), axis=1)).any():
+        centred, (low, high) = self.seams.wrapped(points - self.centre), self._reach
+        if (outside := np.any((centred < low) | (centred > high), axis=1)).any():
             place = np.array2string(points[np.argmax(outside)], precision=4, threshold=6, separator=", ")
             raise MartError(f"the point {place} is far outside the samples", remedy="ask where the density has mass")
         return self.unchecked(points, order)
@@ -49,7 +56,7 @@ class SampleField:
         return Derivatives(*(enclosing(part[0], np.array(part[1:])) for part in parts))
 
     def unchecked(self, points: Floats, order: int) -> Derivatives:
-        centred = points - self.centre
+        centred = self.seams.wrapped(points - self.centre)
         values, gradients = in_blocks(self.surface, centred)
         parts = [values, gradients][: max(order, 0) + 1] + ([self._hessians(centred)] if order > 1 else [])
         return self.gauge.apply(Derivatives(*(part[:, 0] if self.scalar else part for part in parts)))
@@ -73,6 +80,7 @@ class SampleField:
         """All but the surfaces."""
         parts = {"centre": self.centre, "samples": self.samples, **self.gauge._asdict()}
         parts |= {"eigenvalue": self.eigenvalue, "integrals": self.integrals}
+        parts |= self.seams._asdict() if self.seams.periods.any() else {}
         return {name: np.asarray(part, float) for name, part in parts.items() if part is not None}
 
     def with_arrays(self, arrays: Mapping[str, Floats]) -> "SampleField":
@@ -101,11 +109,11 @@ def pack(parts: Sequence[Folds]) -> dict[str, Floats]:
 def unpack(arrays: Mapping[str, Floats], name: str = "coefficients", fold: int | EllipsisType = ...) -> Surface:
     """All the parts' combinations, side by side."""
     prefixes = [f"{index}." for index in range(sum(key.endswith(".means") for key in arrays))]
-    parts = [(Basis.from_arrays(arrays, p), arrays[p + "means"], arrays[p + name][fold]) for p in prefixes]
+    surfaces = [Basis.from_arrays(arrays, prefix).surface(arrays[prefix + name][fold]) for prefix in prefixes]
+    offsets = np.concatenate([arrays[prefix + "means"] @ arrays[prefix + name][fold] for prefix in prefixes])
 
     def surface(points: Floats) -> tuple[Floats, Floats]:
-        values, gradients = zip(*(basis.expand(points, columns) for basis, _, columns in parts), strict=True)
-        offsets = np.concatenate([means @ columns for _, means, columns in parts])
+        values, gradients = zip(*(part(points) for part in surfaces), strict=True)
         return np.concatenate(values, axis=1) - offsets, np.concatenate(gradients, axis=1)
 
     return surface

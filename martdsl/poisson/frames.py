@@ -7,6 +7,7 @@ from martdsl.symbolic.outline import Floats
 
 MOST_JOINT = 3  # coordinates of one kernel
 MOST_OF_A_FAMILY = 12
+MOST_COMPONENTS = 64
 NOISE_LEVELS = 3.0
 
 
@@ -17,6 +18,11 @@ def whitening(points: Floats) -> Floats:
     # An axis is flat only if it is thin beside the columns that it is made of, whatever their units.
     kept = singular > np.maximum(1e-8 * np.abs(axes) @ np.linalg.norm(triangle, axis=0), 1e-15 * singular[0])
     return np.asarray(axes[kept].T / singular[kept] * np.sqrt(len(points)))
+
+
+def parts_of(frame: Floats) -> list[Floats]:
+    """A frame too wide for one kernel stands for each of its lines."""
+    return [frame] if frame.shape[1] <= MOST_JOINT else np.hsplit(frame, frame.shape[1])
 
 
 def candidate_frames(points: Floats, whiten: Floats, source: Floats) -> list[Floats]:
@@ -43,6 +49,8 @@ def candidate_frames(points: Floats, whiten: Floats, source: Floats) -> list[Flo
     for span in [*np.hsplit(lines, lines.shape[1]), *spans]:
         if not any(old.shape == span.shape and np.linalg.norm(span - old @ (old.T @ span)) < 0.02 for old in frames):
             frames.append(span)
+    if components.shape[1] > MOST_JOINT:
+        frames.append(_all_components(white, components))
     return [whiten @ frame for frame in frames]
 
 
@@ -61,6 +69,17 @@ def slow_frames(points: Floats, whiten: Floats) -> tuple[list[Floats], bool]:
     return [whiten @ frame for frame in [*np.hsplit(lines, lines.shape[1]), joint]], bool(complete)
 
 
+def _all_components(white: Floats, found: Floats) -> Floats:
+    """One search finds only some of many components, so it is repeated across those already found."""
+    while found.shape[1] < min(white.shape[1], MOST_COMPONENTS):
+        across = np.linalg.svd(found)[0][:, found.shape[1] :]
+        more = across if across.shape[1] == 1 else across @ _non_gaussian(white @ across)[0]
+        if not more.shape[1]:
+            break
+        found = np.hstack([found, more])
+    return np.asarray(found / np.linalg.norm(found, axis=0))[:, :MOST_COMPONENTS]
+
+
 def _non_gaussian(white: Floats) -> tuple[Floats, Floats]:
     """Independent components, and an orthonormal basis of the subspace in which the samples are not Gaussian.
 
@@ -68,7 +87,7 @@ def _non_gaussian(white: Floats) -> tuple[Floats, Floats]:
     """
     count, rank = white.shape
     single = np.ascontiguousarray(white.T, np.float32)
-    starts = np.hstack([np.eye(rank)[:, :8], np.random.default_rng(0).normal(size=(rank, 8))])
+    starts = np.hstack([np.eye(rank)[:, :8], np.random.default_rng(0).normal(size=(rank, min(2 * rank - 2, 8)))])
     directions = np.hstack([starts, starts])
     defects = []
     for _ in range(8):

@@ -10,11 +10,11 @@ import numpy as np
 from martdsl.backend import Array
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError
+from martdsl.poisson.basis import Surface
 from martdsl.poisson.cloud import Cloud
-from martdsl.poisson.field import Surface
 from martdsl.poisson.frames import whitening
 from martdsl.poisson.scoring import Scorer, least
-from martdsl.poisson.weak_form import WeakForm, centred_form, fold_chunks, phantom_points
+from martdsl.poisson.weak_form import Sweep, WeakForm, centred_form, phantom_points
 from martdsl.process.place import Place, on_device, on_host
 from martdsl.symbolic.outline import Floats
 
@@ -24,12 +24,12 @@ HIGHEST_DEGREE = 10
 POLYNOMIAL_PHANTOMS = 5.0
 
 
-def fit_galerkin(program: Program, cloud: Cloud, sources: Floats) -> dict[str, Floats]:
+def fit_galerkin(program: Program, cloud: Cloud, sweep: Sweep, sources: Floats) -> dict[str, Floats]:
     arrays = {"centre": cloud.centre}
     given = hasattr(program.module, "basis")
     if not given:
         arrays["whiten"] = whitening(cloud.points[:200_000])
-    form = _assemble(program, arrays, cloud.points, sources, 0.0 if given else POLYNOMIAL_PHANTOMS)
+    form = _assemble(program, arrays, sweep, sources, 0.0 if given else POLYNOMIAL_PHANTOMS)
     if not (np.isfinite(form.stiffness).all() and np.isfinite(form.load).all()):
         raise MartError("the basis or its gradient is not finite at a sample", cloud.span, "change `basis`")
     sizes = np.diag(form.stiffness.sum(axis=0)) / len(sources)
@@ -61,24 +61,26 @@ def stiffness_sum(xp: Any, gradients: Array) -> Array:
     return flat @ flat.mT
 
 
-def _assemble(program: Program, arrays: Mapping[str, Floats], points: Floats, sources: Floats, mass: float) -> WeakForm:
-    backend, xp = program.backend, program.backend.xp
+def _assemble(program: Program, arrays: Mapping[str, Floats], sweep: Sweep, sources: Floats, mass: float) -> WeakForm:
+    backend, xp, points = program.backend, program.backend.xp, sweep.points
     functions, split = _functions(on_device(program), arrays), 1 + points.shape[1]
 
     @backend.compile
     def sums(rows: Array) -> tuple[Array, ...]:
         (values, gradients), weights = functions(rows[:, 1:split]), rows[:, :1]
         loads, stiffness = rows[:, split:], stiffness_sum(xp, weights[..., None] * gradients)
-        return xp.sum(weights), stiffness, values.T @ loads, xp.sum(weights * values, axis=0), xp.sum(loads, axis=0)
+        return stiffness, values.T @ loads, xp.sum(weights * values, axis=0), xp.sum(loads, axis=0)
 
-    folds = []
-    for chunks in fold_chunks(points, sources - sources.mean(axis=0)):
+    def totals(chunks: Floats) -> list[Floats]:
         parts = [sums(backend.asarray(chunk)) for chunk in chunks]
-        folds.append(tuple(sum(map(backend.to_numpy, part)) for part in zip(*parts, strict=True)))
-    if not mass:
-        return centred_form(folds, np.zeros_like(folds[0][1]))
-    gradients = _functions(on_host(program), arrays)(phantom_points(points))[1]
-    return centred_form(folds, mass * stiffness_sum(np, gradients) / len(gradients))
+        return [np.sum(list(map(backend.to_numpy, part)), axis=0) for part in zip(*parts, strict=True)]
+
+    folds, on_the_host = sweep.fold_sums(sources - sources.mean(axis=0), totals), _functions(on_host(program), arrays)
+    phantoms = np.zeros_like(folds[0][1])
+    if mass:
+        gradients = on_the_host(phantom_points(points))[1]
+        phantoms = mass * stiffness_sum(np, gradients) / len(gradients)
+    return centred_form(folds, phantoms).tied(sweep.seams.stiffness(lambda ends: on_the_host(ends)[0], points))
 
 
 def _functions(place: Place, arrays: Mapping[str, Floats]) -> Functions:

@@ -3,15 +3,24 @@
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from martdsl.backend import Backend
-from martdsl.poisson.basis import Basis
-from martdsl.poisson.dictionary import COARSE, FINE, Block, Dictionary, build_dictionary, complete_dictionary
+from martdsl.poisson.deadline import Deadline
+from martdsl.poisson.dictionary import (
+    COARSE,
+    FINE,
+    Block,
+    Dictionary,
+    build_dictionary,
+    complete_dictionary,
+    kernel_count,
+    refined,
+)
+from martdsl.poisson.doubts import MOST_UNBRIDGED
+from martdsl.poisson.fine_structure import clear_error, missed_between_kernels
 from martdsl.poisson.frames import MOST_JOINT, candidate_frames, whitening
 from martdsl.poisson.marginal import fit_marginal
 from martdsl.poisson.scoring import Scorer, Trial, least
-from martdsl.poisson.weak_form import FOLDS, assemble
+from martdsl.poisson.weak_form import FOLDS, Sweep, assemble
 from martdsl.symbolic.outline import Floats
 
 FRAMING_SAMPLES = 200_000
@@ -24,7 +33,7 @@ SMOOTHNESSES = (3.0, 6.0)
 class GraphFit(NamedTuple):
     """Coefficients come in rows, each fitted without one fold. The answer is the mean of `smooth`."""
 
-    basis: Basis
+    dictionary: Dictionary
     means: Floats  # (M,): of the functions
     smooth: Floats  # (F, M)
     rough: Floats  # (F, M)
@@ -32,24 +41,39 @@ class GraphFit(NamedTuple):
     unresolved: float  # the share that only random ridges could catch
 
 
-def fit_graph(backend: Backend, points: Floats, source: Floats) -> GraphFit:
-    """The points are centred and in random order."""
-    # The host's matrices are small, and its idle threads would spin against the backend's.
-    with threadpool_limits(1, "blas"):
-        return _fit(backend, points, source - source.mean())
+def fit_graph(sweep: Sweep, source: Floats) -> GraphFit:
+    points, source, frames = sweep.points[:FRAMING_SAMPLES], source - source.mean(), list[Floats]()
+    whiten = whitening(points)
+    if not sweep.deadline.passed():
+        frames = candidate_frames(points, whiten, source[:FRAMING_SAMPLES])
+    screening = sweep._replace(points=points[:SCREENING_SAMPLES])
+    frames, quadratic = _screen(screening, source[:SCREENING_SAMPLES], whiten, frames)
+    return _fit(sweep, source, complete_dictionary(points, whiten, frames, quadratic))
 
 
-def _fit(backend: Backend, points: Floats, source: Floats) -> GraphFit:
-    whiten = whitening(points[:FRAMING_SAMPLES])
-    frames = candidate_frames(points[:FRAMING_SAMPLES], whiten, source[:FRAMING_SAMPLES])
-    frames, quadratic = _screen(backend, points[:SCREENING_SAMPLES], source[:SCREENING_SAMPLES], whiten, frames)
-    dictionary = complete_dictionary(points, whiten, frames, quadratic)
-    form = assemble(backend, dictionary.basis, points, source[:, None])
+def fit_resolved(sweep: Sweep, source: Floats) -> tuple[GraphFit, float]:
+    """With finer kernels where the usual ones miss a part of the gain, and how much of it is still missed."""
+
+    def misses_of(fit: GraphFit) -> list[float]:
+        if fit.unbridged > MOST_UNBRIDGED or sweep.deadline.passed():
+            return []
+        return missed_between_kernels(fit.dictionary, fit.smooth.mean(axis=0), sweep.points, source)
+
+    fit = fit_graph(sweep, source)
+    if clear_error(misses := misses_of(fit)):
+        fit = _fit(sweep, source - source.mean(), refined(fit.dictionary, int(np.argmax(misses)), sweep.points))
+        misses = misses_of(fit)
+    return fit, clear_error(misses)
+
+
+def _fit(sweep: Sweep, source: Floats, dictionary: Dictionary) -> GraphFit:
+    points, deadline = sweep.points, sweep.deadline
+    form = assemble(sweep, dictionary.basis, source[:, None])
     scorer = Scorer(*form.training(), *form.held_out())
     best = linear = scorer.trial(dictionary.linear_only())
     trials, unresolved = [linear], 0.0
     for block in sorted(dictionary.blocks, key=lambda block: block.spare):
-        path = _path(scorer, best, block)
+        path = _path(scorer, best, block, deadline)
         trials += path
         if not block.spare or least(path).beats(best, 1.5):
             if block.spare and block.frame is None:
@@ -57,32 +81,34 @@ def _fit(backend: Backend, points: Floats, source: Floats) -> GraphFit:
             best = least([best, *path])
     modelled = []
     lines = [block for block in dictionary.blocks if block.frame is not None and block.frame.shape[1] == 1]
-    if len(lines) == 1:
+    if len(lines) == 1 and not deadline.passed():
         for guess in _modelled(dictionary, lines[0], points, source):
             modelled.append(scorer.trial(lines[0].penalised(best.penalty, 1e3), guess))
-            trials += _path(scorer, best, lines[0], guess)
+            trials += _path(scorer, best, lines[0], deadline, guess)
     # Held-out energies are noisy, so a model with few parameters stands until something clearly beats it.
     simple = [linear, *sorted(modelled, key=lambda trial: trial.energy)]
     chosen = next((one for one in simple if not any(trial.beats(one, 2.2) for trial in trials)), least(trials))
     rough = scorer.trial(dictionary.relaxed(best.penalty, len(points))).coefficients
-    return GraphFit(dictionary.basis, form.means, chosen.coefficients, rough, form.unbridged(rough.mean(0)), unresolved)
+    return GraphFit(dictionary, form.means, chosen.coefficients, rough, form.unbridged(rough.mean(0)), unresolved)
 
 
-def _screen(
-    backend: Backend, points: Floats, source: Floats, whiten: Floats, frames: list[Floats]
-) -> tuple[list[Floats], bool]:
+def _screen(sweep: Sweep, source: Floats, whiten: Floats, frames: list[Floats]) -> tuple[list[Floats], bool]:
     """Forward selection among coarse blocks: the frames to refine, and whether quadratics help."""
-    if len(frames) == 1:
+    if len(frames) <= 1:
         return frames, False
+    points = sweep.points
     dictionary = build_dictionary(points, whiten, frames, COARSE, quadratic=True)
-    form = assemble(backend, dictionary.basis, points, source[:, None])
+    form = assemble(sweep, dictionary.basis, source[:, None])
     scorer = Scorer(*form.training(), *form.held_out())
     quadratics, *framed = dictionary.blocks
     current, waiting, chosen = scorer.trial(dictionary.linear_only()), [*framed, quadratics], list[Block]()
-    while sum(FINE[block.frame.shape[1]] for block in chosen if block.frame is not None) < MOST_FUNCTIONS:
+    # The lines of a wide frame are the least simple choice.
+    waiting.sort(key=lambda block: block.frame is None or block.frame.shape[1] > MOST_JOINT)
+    while sum(kernel_count(block.frame, FINE) for block in chosen if block.frame is not None) < MOST_FUNCTIONS:
         tried = [
             (block, least([scorer.trial(block.penalised(current.penalty, strength)) for strength in (1e-2, 1e-4)]))
             for block in waiting
+            if not sweep.deadline.passed()
         ]
         useful = [(block, trial) for block, trial in tried if trial.beats(current, 1.0)]
         if not useful:
@@ -102,10 +128,12 @@ def _holds(block: Block, other: Block, points: Floats) -> bool:
     if block.frame is None or other.frame is None:
         return block.frame is not None and block.frame.shape[1] == points.shape[1] <= MOST_JOINT
     correlations = (points @ block.frame).T @ (points @ other.frame) / len(points)
-    return bool(np.all(np.sum(correlations**2, axis=0) > 0.95))
+    if block.frame.shape[1] > MOST_JOINT:
+        return other.frame.shape[1] == 1 and bool(np.max(correlations**2) > 0.95)
+    return other.frame.shape[1] <= MOST_JOINT and bool(np.all(np.sum(correlations**2, axis=0) > 0.95))
 
 
-def _path(scorer: Scorer, start: Trial, block: Block, guess: Floats | None = None) -> list[Trial]:
+def _path(scorer: Scorer, start: Trial, block: Block, deadline: Deadline, guess: Floats | None = None) -> list[Trial]:
     """Ever weaker penalties on one block, until they are clearly too weak."""
     trials = []
     for smoothness in (
@@ -114,7 +142,7 @@ def _path(scorer: Scorer, start: Trial, block: Block, guess: Floats | None = Non
         path: list[Trial] = []
         for strength in STRENGTHS:
             path.append(scorer.trial(block.penalised(start.penalty, strength, smoothness), guess))
-            if least(path).beats(path[-1], 2.0):
+            if least(path).beats(path[-1], 2.0) or deadline.passed():
                 break
         trials += path
     return trials

@@ -11,6 +11,7 @@ from martdsl.symbolic.outline import Floats
 
 Indices = NDArray[np.intp]
 NEIGHBORS = 10
+SMALL_SEARCH = 5e8  # differences; a tree takes them in less time than scikit-learn needs to load
 SHARPNESS = 4.0  # a weight falls to exp(-SHARPNESS) at the last neighbour
 
 
@@ -61,12 +62,15 @@ def column_scales(points: Floats) -> Floats:
 
 def distinct_rows(points: Floats) -> tuple[Floats, Indices]:
     """The nodes, and the node of each row."""
-    nodes, owners = np.unique(points, axis=0, return_inverse=True)
-    return nodes, owners.ravel()
+    order = np.lexsort(points.T[::-1])  # as `np.unique` sorts them, and several times sooner
+    rows, owners = points[order], np.empty(len(points), np.intp)
+    first = np.append(True, np.any(rows[1:] != rows[:-1], axis=1))
+    owners[order] = np.cumsum(first) - 1
+    return rows[first], owners
 
 
 def nearest(nodes: Floats, points: Floats, count: int) -> tuple[Floats, Indices]:
-    if nodes.shape[1] <= 12:
+    if nodes.shape[1] <= 12 or nodes.size * len(points) < SMALL_SEARCH:
         from scipy.spatial import KDTree
 
         distances, rows = KDTree(nodes).query(points, np.arange(1, count + 1), workers=-1)
@@ -108,3 +112,19 @@ def symmetric_walk(weights: Any) -> tuple[Any, Floats]:
     """`D^-½ W D^-½`, and the roots of the degrees."""
     roots = np.sqrt(weights.sum(axis=1))
     return (sparse.diags_array(1 / roots) @ weights @ sparse.diags_array(1 / roots)).tocsr(), roots
+
+
+def conjugate_gradients(walk: Any, screening: float, loads: Floats, most_steps: int) -> Floats:
+    """Solves `(1 + screening - walk) x = loads` for all the columns at once, so that each pass reads the graph once."""
+    solution, residual, direction = np.zeros_like(loads), loads.copy(), loads.copy()
+    squares = first = np.einsum("nk,nk->k", loads, loads)
+    for _ in range(most_steps):
+        if np.all(squares <= 1e-10 * first):
+            break
+        pushed = (1 + screening) * direction - walk @ direction
+        length = squares / (np.einsum("nk,nk->k", direction, pushed) + 1e-300)
+        solution += length * direction
+        residual -= length * pushed
+        previous, squares = squares, np.einsum("nk,nk->k", residual, residual)
+        direction = residual + squares / (previous + 1e-300) * direction
+    return solution

@@ -8,8 +8,9 @@ import numpy as np
 
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError
+from martdsl.poisson.basis import Surface
 from martdsl.poisson.cloud import Cloud
-from martdsl.poisson.field import SampleField, Surface, in_blocks
+from martdsl.poisson.field import SampleField, in_blocks
 from martdsl.poisson.weak_form import FOLDS, enclosing
 from martdsl.process.domain import Domain
 from martdsl.process.place import on_host
@@ -29,9 +30,12 @@ class Reported(NamedTuple):
     warnings: list[str]
 
 
-def report(program: Program, cloud: Cloud, field: SampleField, replicates: Sequence[SampleField]) -> Reported:
+def report(
+    program: Program, cloud: Cloud, field: SampleField, replicates: Sequence[SampleField], missed: float
+) -> Reported:
+    """`missed` is a relative error that the replicates share, and so cannot show."""
     outline, stride = program.outline, 1 + len(cloud.points) // MOST_NODES
-    nodes = cloud.points[::stride] + cloud.centre
+    nodes = cloud.in_domain(cloud.points[::stride])
     folds = np.arange(len(nodes)) * FOLDS // len(nodes)
     field = _settled(program, field, nodes, 0)
     if outline.reports:
@@ -44,13 +48,14 @@ def report(program: Program, cloud: Cloud, field: SampleField, replicates: Seque
             warnings.append(f"no samples lie near the point of `{quantity.name}`, so it has no error bar")
             results[quantity.name] = as_estimate(value, None)
             continue
-        results[quantity.name] = as_estimate(value, error)
         sizes[quantity.name] = float(np.max(error)) * np.sqrt(len(nodes)) / 2
         if quantity.point is not None:
             probes = field.samples[:256]
             function = getattr(program.host, quantity.function)
             values = function(probes, *field.unchecked(probes, quantity.order), *field.constants())
             sizes[quantity.name] = float(np.sqrt(np.mean(np.square(values))))
+        size = np.maximum(np.abs(value), 0 if quantity.point is None else sizes[quantity.name])
+        results[quantity.name] = as_estimate(value, np.hypot(error, missed * size) if missed else error)
     return Reported(field, results, sizes, warnings)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from martdsl.symbolic.outline import Floats
 
@@ -37,12 +38,19 @@ class Scorer(NamedTuple):
     def trial(self, penalty: Floats, guess: Floats | None = None) -> Trial:
         """The penalty draws the coefficients towards the guess, or else towards zero."""
         used = np.flatnonzero(np.isfinite(penalty))
-        load = self.load[:, used] + (0 if guess is None else (penalty[used] * guess[:, used])[..., None])
-        solved = np.linalg.solve(self.stiffness[:, used[:, None], used] + np.diag(penalty[used]), load)
-        coefficients = np.zeros((len(solved), len(penalty)))
-        coefficients[:, used] = solved[..., 0]
-        pushed = self.held_out_stiffness[:, used[:, None], used] @ solved
-        return Trial(penalty, coefficients, np.sum(solved * (pushed / 2 - self.held_out_load[:, used]), axis=(1, 2)))
+        loads = self.load[:, used, 0] + (0 if guess is None else penalty[used] * guess[:, used])
+        coefficients = np.zeros((len(loads), len(penalty)))
+        for stiffness, load, solved in zip(self.stiffness, loads, coefficients, strict=True):
+            solved[used] = _solve(stiffness.take(used, axis=0).take(used, axis=1), penalty[used], load)
+        pushed = self.held_out_stiffness @ coefficients[..., None]
+        return Trial(penalty, coefficients, np.sum(coefficients * (pushed / 2 - self.held_out_load)[..., 0], axis=1))
+
+
+def _solve(stiffness: Floats, penalty: Floats, load: Floats) -> Floats:
+    """By Cholesky's method, unless rounding has made the matrix indefinite."""
+    stiffness.flat[:: len(load) + 1] += penalty
+    _, solved, failed = lapack.dposv(stiffness.T, load, lower=True)
+    return np.asarray(np.linalg.solve(stiffness, load) if failed else solved)
 
 
 def least(trials: Sequence[Trial]) -> Trial:

@@ -5,15 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from martdsl.backend import Backend
-from martdsl.errors import UnsupportedError
+from martdsl.errors import Span, UnsupportedError
 from martdsl.poisson.basis import Basis
-from martdsl.poisson.cloud import Cloud
 from martdsl.poisson.dictionary import complete_dictionary
 from martdsl.poisson.doubts import GAP, MOST_UNBRIDGED, UNRESOLVED
 from martdsl.poisson.frames import slow_frames, whitening
 from martdsl.poisson.graph import FRAMING_SAMPLES
-from martdsl.poisson.weak_form import FOLDS, WeakForm, assemble, jackknife_error
+from martdsl.poisson.weak_form import FOLDS, Sweep, WeakForm, assemble, jackknife_error
 from martdsl.symbolic.outline import Floats
 
 MOST_MODES = 24
@@ -42,15 +40,15 @@ class Spectrum(NamedTuple):
     doubts: list[str]
 
 
-def fit_spectrum(backend: Backend, cloud: Cloud, count: int) -> Spectrum:
+def fit_spectrum(sweep: Sweep, count: int, span: Span) -> Spectrum:
     """The first `count` modes after the constant."""
     if count >= MOST_MODES:
-        raise UnsupportedError(f"samples give at most {MOST_MODES} modes", cloud.span, "ask for fewer")
-    points = cloud.points
+        raise UnsupportedError(f"samples give at most {MOST_MODES} modes", span, "ask for fewer")
+    points = sweep.points
     whiten = whitening(points[:FRAMING_SAMPLES])
     frames, complete = slow_frames(points[:FRAMING_SAMPLES], whiten)
     dictionary = complete_dictionary(points, whiten, frames, quadratic=True)
-    form = assemble(backend, dictionary.basis, points, None)
+    form = assemble(sweep, dictionary.basis, None)
 
     def modes_at(strength: float) -> Modes:
         penalty = np.zeros(dictionary.size)
@@ -61,12 +59,12 @@ def fit_spectrum(backend: Backend, cloud: Cloud, count: int) -> Spectrum:
 
     path = [modes_at(STRENGTHS[0])]
     scores = [np.log(path[0].held_out).sum()]
-    while len(path) < len(STRENGTHS) and np.argmin(scores) > len(path) - 3:
+    while len(path) < len(STRENGTHS) and np.argmin(scores) > len(path) - 3 and not sweep.deadline.passed():
         path.append(modes_at(STRENGTHS[len(path)]))
         scores.append(np.log(path[-1].held_out).sum())
     best = int(np.argmin(scores))
     smooth, rough = path[best], path[min(best + 1, len(path) - 1)]
-    mass = form.load.sum(axis=0) / len(points)
+    mass = form.load.sum(axis=0) / form.counts.sum()
     # A mode's sign is free. Taking it from a fixed lopsided function makes runs comparable.
     probes, vectors = points[:2000], smooth.vectors[0]
     lopsided = np.exp(probes @ 0.6 ** np.arange(probes.shape[1]) / np.linalg.norm(probes.std(axis=0)) / 2)

@@ -1,7 +1,8 @@
 """The weak form's sums over each fold of the samples: the one pass whose cost grows with their number."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial, reduce
+from itertools import pairwise
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -9,12 +10,16 @@ from scipy import sparse
 
 from martdsl.backend import Array, Backend
 from martdsl.poisson.basis import Basis
+from martdsl.poisson.deadline import Deadline
+from martdsl.poisson.seams import Seams
 from martdsl.process.place import map_arrays
 from martdsl.symbolic.outline import Floats
 
 FOLDS = 10
 STUDENT_95 = 2.262  # for FOLDS - 1 degrees of freedom
-CHUNK = 512  # rows whose slopes stay in the cache
+CHUNK = 256  # rows whose slopes stay in the cache
+ROUND = 16  # chunks of each fold between two looks at the clock
+LIGHT_PASS = 2e10  # products of two slopes; NumPy is through with fewer before a backend has compiled the pass
 PHANTOM_MASS = 2.0  # in samples
 
 
@@ -36,6 +41,10 @@ class WeakForm(NamedTuple):
             else 0.0
         )
 
+    def tied(self, seams: Floats | float) -> "WeakForm":
+        """With the mean stiffness of the seams."""
+        return self._replace(stiffness=self.stiffness + self.counts[:, None, None] * seams)
+
     def held_out(self) -> tuple[Floats, Floats]:
         """The mean stiffness and load of each fold."""
         return self.stiffness / self.counts[:, None, None], self.load / self.counts[:, None, None]
@@ -46,36 +55,63 @@ class WeakForm(NamedTuple):
         return (self.stiffness.sum(axis=0) - self.stiffness) / others, (self.load.sum(axis=0) - self.load) / others
 
 
-def assemble(backend: Backend, basis: Basis, points: Floats, sources: Floats | None) -> WeakForm:
-    """Without sources, the load is the mass matrix."""
-    owners, directions = basis.owners(), basis.directions(np)
-    gather = sparse.csr_array((np.ones(len(owners)), (owners, np.arange(len(owners)))))
-    angles, on_device = directions.T @ directions, map_arrays(backend.asarray, basis)
+class Sweep(NamedTuple):
+    """What a pass over the samples needs besides its functions."""
 
-    sums = _compiled_sums(cast(Hashable, backend))
+    backend: Backend
+    points: Floats  # centred, and in random order
+    seams: Seams
+    deadline: Deadline
+
+    def fold_sums(self, sources: Floats, sums: Callable[[Floats], Sequence[Floats]]) -> list[list[Floats]]:
+        """Each fold's count and its totals of `sums`, over as many of its samples as there is time for."""
+        folds = np.arange(FOLDS + 1) * len(self.points) // FOLDS
+        needed = -(-len(self.points) // (FOLDS * CHUNK))
+        rounds = -(-needed // ROUND)
+        length, totals = CHUNK * -(-needed // rounds), list[list[Floats]]()
+        for done in range(rounds):
+            if done and self.deadline.passed():
+                break
+            for fold, (start, end) in enumerate(pairwise(folds)):
+                rows = slice(min(start + done * length, end), min(start + (done + 1) * length, end))
+                chunks = _padded(self.points[rows], sources[rows], length, self.points[0])
+                found = [chunks[..., 0].sum(), *sums(chunks)]
+                totals[fold : fold + 1] = [list(map(np.add, totals[fold], found)) if done else found]
+        return totals
+
+
+def assemble(sweep: Sweep, basis: Basis, sources: Floats | None) -> WeakForm:
+    """Without sources, the load is the mass matrix."""
+    backend, points, owners, directions = sweep.backend, sweep.points, basis.owners(), basis.directions(np)
+    gather = sparse.csr_array((np.ones(len(owners)), (owners, np.arange(len(owners)))))
+    angles = directions.T @ directions
 
     def as_stiffness(products: Floats) -> Floats:
         return np.asarray(gather @ (gather @ (products * angles)).T)
 
-    folds = []
-    for chunks in fold_chunks(points, points[:, :0] if sources is None else sources):
-        products, *rest = map(backend.to_numpy, sums(on_device, backend.asarray(chunks)))
-        folds.append((chunks[..., 0].sum(), as_stiffness(products), *rest))
+    def sums(chunks: Floats) -> Sequence[Floats]:
+        if len(points) * len(owners) ** 2 < LIGHT_PASS:
+            products, *rest = _sums(np, lambda step, state, inputs: reduce(step, inputs, state), basis, chunks)
+        else:
+            found = _compiled_sums(cast(Hashable, backend))(*map_arrays(backend.asarray, (basis, chunks)))
+            products, *rest = map(backend.to_numpy, found)
+        return as_stiffness(products), *rest
+
+    folds = sweep.fold_sums(points[:, :0] if sources is None else sources, sums)
     slopes = basis.evaluate(np, phantom_points(points))[1]
-    return centred_form(folds, as_stiffness(PHANTOM_MASS * slopes.T @ slopes / len(slopes)))
+    form = centred_form(folds, as_stiffness(PHANTOM_MASS / len(slopes) * (slopes.T @ slopes)))
+    return form.tied(sweep.seams.stiffness(lambda ends: basis.evaluate(np, ends)[0], points))
 
 
-def fold_chunks(points: Floats, sources: Floats) -> Iterator[Floats]:
-    """Runs of consecutive samples, all of one shape. A row holds a weight (0 for padding), a point and its sources."""
-    chunks = -(-len(points) // (FOLDS * CHUNK))
-    for rows in np.array_split(np.arange(len(points)), FOLDS):
-        table = np.zeros((chunks * CHUNK, 1 + points.shape[1] + sources.shape[1]))
-        table[:, 1 : 1 + points.shape[1]] = points[0]
-        table[: len(rows)] = np.column_stack([np.ones(len(rows)), points[rows], sources[rows]])
-        yield table.reshape(chunks, CHUNK, -1)
+def _padded(points: Floats, sources: Floats, length: int, filler: Floats) -> Floats:
+    """Chunks of one shape. A row holds a weight (0 for padding), a point and its sources."""
+    table = np.zeros((length, 1 + points.shape[1] + sources.shape[1]))
+    table[len(points) :, 1 : 1 + points.shape[1]] = filler
+    table[: len(points)] = np.column_stack([np.ones(len(points)), points, sources])
+    return table.reshape(-1, CHUNK, table.shape[1])
 
 
-def centred_form(folds: Sequence[tuple[Any, ...]], phantoms: Floats) -> WeakForm:
+def centred_form(folds: Sequence[Sequence[Any]], phantoms: Floats) -> WeakForm:
     """From each fold's count, stiffness, load, sum of functions and sum of sources."""
     counts, stiffness, load, value_sums, source_sums = (np.array(part, float) for part in zip(*folds, strict=True))
     means, source_means = value_sums.sum(axis=0) / counts.sum(), source_sums.sum(axis=0) / counts.sum()
@@ -104,20 +140,19 @@ def enclosing(value: Floats, replicates: Floats) -> Floats:
 def _compiled_sums(key: Hashable) -> Callable[..., tuple[Array, ...]]:
     """Kept for each backend, so that later passes of the same shape are not compiled again."""
     backend = cast(Backend, key)
-    xp = backend.xp
+    return backend.compile(partial(_sums, backend.xp, backend.scan))
 
-    def sums(basis: Basis, chunks: Array) -> tuple[Array, ...]:
-        split, owners = 1 + basis.linear.shape[0], basis.owners()
-        functions, source_count = int(owners.max()) + 1, chunks.shape[2] - split
 
-        def add(totals: tuple[Array, ...], rows: Array) -> tuple[Array, ...]:
-            values, slopes = (rows[:, :1] * part for part in basis.evaluate(xp, rows[:, 1:split]))
-            sources = rows[:, split:] if source_count else values
-            parts = slopes.T @ slopes, values.T @ sources, xp.sum(values, axis=0), xp.sum(sources, axis=0)
-            return tuple(total + part for total, part in zip(totals, parts, strict=True))
+def _sums(xp: Any, scan: Callable[..., tuple[Array, ...]], basis: Basis, chunks: Array) -> tuple[Array, ...]:
+    split, owners = 1 + basis.linear.shape[0], basis.owners()
+    functions, source_count = int(owners.max()) + 1, chunks.shape[2] - split
 
-        loads = source_count or functions
-        shapes = (len(owners), len(owners)), (functions, loads), (functions,), (loads,)
-        return backend.scan(add, tuple(xp.zeros(shape) for shape in shapes), chunks)
+    def add(totals: tuple[Array, ...], rows: Array) -> tuple[Array, ...]:
+        (values, slopes), weights = basis.evaluate(xp, rows[:, 1:split]), rows[:, 0]
+        slopes, sources = weights[:, None] * slopes, rows[:, split:] if source_count else weights[:, None] * values
+        parts = slopes.T @ slopes, values.T @ sources, weights @ values, xp.sum(sources, axis=0)
+        return tuple(total + part for total, part in zip(totals, parts, strict=True))
 
-    return backend.compile(sums)
+    loads = source_count or functions
+    shapes = (len(owners), len(owners)), (functions, loads), (functions,), (loads,)
+    return scan(add, tuple(xp.zeros(shape) for shape in shapes), chunks)

@@ -1,5 +1,6 @@
 """Sampling a density that is known up to a constant: tempering from a wide Gaussian, then Hamiltonian moves."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +18,10 @@ MOST_SWEEPS = 60
 MEMORY = 0.05  # the correlation below which two states of a walker count as independent
 
 
-def sample_density(program: Program, count: int, rng: np.random.Generator) -> Floats:
-    """`count` nearly independent points of the domain, as rows."""
+def sample_density(
+    program: Program, count: int, rng: np.random.Generator, out_of_time: Callable[[], bool] = lambda: False
+) -> Floats:
+    """`count` nearly independent points of the domain, as rows. A formula gives fewer if time runs out."""
     density = program.outline.density
     assert density is not None
     if density.samples is not None:
@@ -31,7 +34,7 @@ def sample_density(program: Program, count: int, rng: np.random.Generator) -> Fl
         walkers = _tempered(target, reference, seeds, rng)
         sweeps = walkers.sweeps_to_forget()
         batches = [walkers.y]
-        while len(batches) * WALKERS < count:
+        while len(batches) * WALKERS < count and not out_of_time():
             if sweeps is None:  # the walkers stay in their modes, so only a new population is independent
                 walkers = _tempered(target, reference, seeds, rng)
             for _ in range(sweeps or 2):

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import martdsl
 from martdsl.errors import MartError
+from martdsl.poisson import weak_form
 
 EQUATION = "unknown phi\nequation -div(rho*grad(phi))/rho = h - expect(h)\n"
 NORMAL = "domain x in R\ndensity rho = normal(0, 1)\n" + EQUATION
@@ -51,11 +52,38 @@ def test_every_method_finds_phi_and_its_gradient(method, extra, bound):
 
 
 @pytest.mark.parametrize("method", ["graph", "galerkin", "diffusion-map"])
-def test_backends_agree_and_a_saved_run_opens_on_the_other(method, tmp_path):
+def test_backends_agree_and_a_saved_run_opens_on_the_other(method, tmp_path, monkeypatch):
     problem, x = martdsl.loads(BIMODAL), np.linspace(-3, 3, 20)
+    expected = pytest.approx(problem.solve("torch", method=method, samples=600)(x), rel=1e-4, abs=1e-4)
+    monkeypatch.setattr(weak_form, "LIGHT_PASS", 0)
     problem.solve("jax", method=method, samples=600, out=tmp_path / "run")
-    expected = problem.solve("torch", method=method, samples=600)(x)
-    assert martdsl.load_solution(tmp_path / "run", "torch")(x) == pytest.approx(expected, rel=1e-4, abs=1e-4)
+    assert martdsl.load_solution(tmp_path / "run", "torch")(x) == expected
+    assert problem.solve("torch", method=method, samples=600)(x) == expected
+
+
+@pytest.mark.parametrize("method", ["graph", "galerkin"])
+def test_a_flux_goes_round_a_circle(method, tmp_path):
+    """The gain is 1 plus a multiple of 1/ρ, which makes φ periodic."""
+    text = "domain x in periodic(0, 2*pi)\ndensity rho = exp(cos(x))\nlet h = sin(x)\n" + EQUATION
+    martdsl.loads(text).solve("torch", method=method, samples=8000, out=tmp_path / "run")
+    solution, x = martdsl.load_solution(tmp_path / "run"), np.linspace(-7, 7, 200)
+    assert distance(solution.eval("grad(phi)", x=x), 1 - np.exp(-np.cos(x)) / special.i0(1)) < 0.15
+
+
+def test_ripples_finer_than_the_kernels_withdraw_the_errors(on_samples):
+    x = rng(0).normal(size=20_000)
+    x = x[rng(1).random(len(x)) < np.exp(np.cos(100 * x) - 1)]
+    solution = on_samples(x[:, None], FIRST).solve("torch")
+    assert (solution.status, solution.solution_error) == ("unconverged", None)
+    assert "ripples" in solution.warnings[0]
+
+
+def test_a_fit_that_is_out_of_time_says_so_and_can_be_resumed(tmp_path):
+    problem = martdsl.loads(BIMODAL + "report gain = grad(phi) at x = 2\nsolver samples = 3000")
+    cut = problem.solve("torch", max_time=1e-9, out=tmp_path / "run")
+    assert (cut.status, cut.results["gain"].error) == ("unconverged", None)
+    assert "time ran out" in cut.warnings[0]
+    assert_covers(problem.solve("torch", out=tmp_path / "run", resume=True).results["gain"], bimodal_gain(2.0), 1)
 
 
 def test_error_falls_as_the_root_of_the_sample_count():
