@@ -32,7 +32,9 @@ def load_module(source: str, backend: Backend | None = None) -> ModuleType:
         names[prefix] = np if _follows_numpy(backend.dialect) else framework
         run([statement for statement in statements if isinstance(statement, ast.Assign)])
         names[prefix] = framework
-        names |= {key: backend.asarray(value) for key, value in names.items() if isinstance(value, np.ndarray | np.generic)}
+        names |= {
+            key: backend.asarray(value) for key, value in names.items() if isinstance(value, np.ndarray | np.generic)
+        }
     return module
 
 
