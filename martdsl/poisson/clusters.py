@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.sparse import csgraph, linalg
 from threadpoolctl import threadpool_limits
 
+from martdsl.poisson.borders import redrawn
 from martdsl.poisson.neighbours import (
     Indices,
     Kernel,
@@ -50,8 +51,9 @@ def cluster(points: Floats, count: int | None, kernel: Kernel, seed: int = 0) ->
             f"{specks} outliers are disconnected from the rest of the graph, and joined the nearest cluster"
         )
     wanted = min(count or max(CANDIDATE_COUNTS, large) + 1, len(kept))
+    nodes, weights = nodes[kept], weights[kept][:, kept]
     with threadpool_limits(1):  # threads only slow down products of single vectors
-        rates, modes = _slowest_modes(weights[kept][:, kept], parts[kept, None] == kept_parts, wanted, seed)
+        rates, modes = _slowest_modes(weights, parts[kept, None] == kept_parts, wanted, seed)
     if count is None:
         floored = rates + 1e-3 * rates[-1] + 1e-12
         gaps = (floored[1:] / floored[:-1])[1:]
@@ -59,9 +61,11 @@ def cluster(points: Floats, count: int | None, kernel: Kernel, seed: int = 0) ->
         if not len(gaps) or gaps.max() < CLEAR_GAP:
             warnings.append(f"the spectrum has no clear gap, so the count of {count} clusters is only a guess")
     labels = parts[kept] if count == len(kept_parts) else _k_means(modes[:, :count], seed)
+    if count > len(kept_parts) and kernel.power is None:
+        labels = redrawn(nodes, weights, labels)
     found, sizes = np.unique(labels, return_counts=True)
     members = labels[:, None] == found[np.argsort(-sizes, kind="stable")]
-    return Clustered(Scores(scale, nodes[kept], members.astype(float)), warnings)
+    return Clustered(Scores(scale, nodes, members.astype(float)), warnings)
 
 
 def _slowest_modes(weights: Any, members: Any, count: int, seed: int) -> tuple[Floats, Floats]:

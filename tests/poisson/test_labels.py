@@ -82,6 +82,17 @@ def test_the_count_of_touching_blobs_is_found(count):
     assert metrics.adjusted_rand_score(classes, model.labels_) > 0.97
 
 
+def test_the_border_of_touching_ellipses_is_nearly_the_best_one():
+    points, classes = datasets.make_blobs(400, centers=[[0, 0], [4, 0]], random_state=3)
+    best, found = points[:, 0] > 2, PoissonClustering(2).fit_predict(points @ [[1, 1], [1, 2]])
+    assert metrics.adjusted_rand_score(classes, found) > metrics.adjusted_rand_score(classes, best) - 0.03
+
+
+def test_touching_moons_keep_their_curved_border():
+    points, halves = datasets.make_moons(1000, noise=0.13, random_state=0)
+    assert metrics.adjusted_rand_score(halves, PoissonClustering(2).fit_predict(points)) > 0.9
+
+
 def test_a_far_speck_of_outliers_is_not_a_cluster():
     points, classes = datasets.make_blobs(2000, centers=[[0, 0], [4, 4]], random_state=0)
     speck = 500 + np.random.default_rng(0).normal(size=(15, 2))
