@@ -30,7 +30,8 @@ class MartError(Exception):
             lines[0] = f"{span.file}:{span.line}:{span.column}: {lines[0]}"
             if span.text:
                 skipped = max(0, span.column - 80)
-                shown = span.text[skipped : skipped + 120].replace("\t", " ")
+                shown = span.text[skipped : skipped + 120]
+                shown = "".join(letter if letter.isprintable() else " " for letter in shown)  # no terminal codes
                 indent = span.column - 1 - skipped
                 lines += [f"    {shown}", "    " + " " * indent + "^" * max(1, min(span.length, len(shown) - indent))]
         if self.remedy:

@@ -1,5 +1,6 @@
 """Checks that every name is declared once, and that no definition leads back to itself."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
@@ -141,6 +142,8 @@ def _undefined(use: Use, declared: Declarations, suggest: bool) -> MartError:
     if not use.called and (name in FUNCTIONS or declared.function(name)):
         return MartError(f"`{name}` is a function, and is given no arguments", span, f"write {name}(...)")
     own = [other for other, statement in declared.by_name.items() if bool(statement.parameters) == use.called]
+    if name == "T" and "t" in own:
+        own.remove("t")  # the last time, not a slip for time itself
     close = suggestion(name, [*own, *(FUNCTIONS if use.called else CONSTANTS)]) if suggest else ""
     if use.called and name in RECIPES:
         return MartError(f"unknown function `{name}`", span, f"define it: let {name}(s) = {RECIPES[name]}")
@@ -159,11 +162,18 @@ def _how_to_declare(name: str, declared: Declarations) -> str:
         return "a differential has a meaning only in `dynamics` and `observe`; a derivative is diff(u, x)"
     if name in ("dW", "dB", "dV"):
         return f"declare the noise: noise {name[1:]} in R"
-    if name[0] == "Δ" and name[1:] in (statement.name for statement in declared.all("unknown")):
+    if name in ("dW_t", "dWt", "dB_t", "dBt"):
+        return f"write {name[:2]} without the time"
+    if re.fullmatch("R[0-9]+", name):
+        return f"write the space as R^{name[1:]}"
+    unknowns = [statement.name for statement in declared.all("unknown")]
+    if (top := re.fullmatch("d2?(.+)", name)) and top[1] in unknowns:
+        return f"write a derivative as diff({top[1]}, x) or diff({top[1]}, x, 2), and the normal one as dn({top[1]})"
+    if name[0] == "Δ" and name[1:] in unknowns:
         return f"write laplacian({name[1:]})"
     if name == "T" and not declared.one("time") and declared.one("control"):
         return "write a transpose as transpose(A), and a quadratic form as x @ Q @ x"
-    if name.partition("_")[0] in (statement.name for statement in declared.all("unknown")):
+    if name.partition("_")[0] in unknowns:
         return f"write a derivative as diff({name.partition('_')[0]}, x)"
     return ""
 

@@ -14,6 +14,7 @@ from martdsl.errors import MartError, Span
 from martdsl.language import limits, lines, slips
 from martdsl.language.builder import Source, TreeBuilder
 from martdsl.language.syntax import Node, Statement
+from martdsl.language.words import STATEMENTS, closest
 
 # Characters that arrive with text pasted from a paper. Each keeps its column.
 _PLAIN = str.maketrans("−–‐‑×·⋅∗÷“”‘’∼\u200b\ufeff", "----****/\"\"''~  ")
@@ -62,7 +63,7 @@ def parse(text: str, file: str) -> tuple[list[Statement], list[MartError], set[s
             statements.append(_parse(group, "statement", source))
         except MartError as error:
             errors.append(error)
-            lost_names.update(map(str, group[:2]))
+            lost_names.update(map(str, group[:2]), [closest(group[0], STATEMENTS)])
     return statements, errors, lost_names
 
 

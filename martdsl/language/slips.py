@@ -1,7 +1,9 @@
 """Names the cause of a syntax error."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import pairwise
 
 from lark import Token
 
@@ -9,7 +11,7 @@ from martdsl.errors import MartError
 from martdsl.language import limits
 from martdsl.language.builder import Source
 from martdsl.language.lines import CLOSERS, OPENERS
-from martdsl.language.words import RESERVED, STATEMENTS, suggestion
+from martdsl.language.words import FUNCTIONS, RESERVED, STATEMENTS, suggestion
 
 _STRAY_REMEDIES = {
     "\"'": "close the quotation marks on the same line",
@@ -19,11 +21,12 @@ _STRAY_REMEDIES = {
     "|": "write abs(x) or norm(x) for a size, and `or` between conditions",
     "&": "write `and` between conditions",
     "!": "write `not` before a condition",
-    ":": "write a range as 1..d, and a definition with =",
-    ";": "write one statement a line, and a matrix as [[1, 0], [0, 1]]",
-    "%": "write mod(a, b) for a remainder, and 0.05 for 5%",
+    ":": "a statement word takes no colon; write a range as 1..d, and a definition with =",
+    ";": "write one statement a line, an interval as [0, 1], and a matrix as [[1, 0], [0, 1]]",
+    "%": "write mod(a, b) for a remainder, 0.05 for 5%, and # before a comment",
+    "?": "write a choice as `a if condition else b`",
     ".": "operators act entry by entry without a dot, and functions take no prefix: exp(x), transpose(A)",
-    "\\": "a line goes on by itself inside brackets, and after an operator or a comma",
+    "\\$": "LaTeX is not read, and a line goes on by itself inside brackets and after an operator or a comma",
     "∞": "write inf",
     "∈": "write `in`",
     "∇∆": "write grad(u), div(F) or laplacian(u)",
@@ -69,22 +72,23 @@ def check_tokens(tokens: Sequence[Token], source: Source) -> None:
 def explain(tokens: Sequence[Token], found: Token, is_statement: bool, source: Source) -> MartError:
     word = str(tokens[0])
     form = f"write: {STATEMENTS[word]}" if is_statement and word in STATEMENTS else "write one complete expression"
+    if slashes := next((pair for pair in pairwise(tokens) if pair == ("/", "/")), None):
+        return MartError("`//` has no meaning here", source.span(*slashes), "a comment begins with #")
     if is_statement and word not in STATEMENTS:
         return _not_a_statement(tokens, source)
     if is_statement and word in _TWO_SIDED and "=" not in tokens:
         return MartError(f"`{word}` needs two sides with `=` between them", source.span(tokens[0], tokens[-1]), form)
     if found.type == "$END":
+        if tokens.count("if") > tokens.count("else") + tokens.count("for"):
+            form = "an `if` needs its `else`: a if condition else b"
         return MartError(f"something is missing after `{tokens[-1]}`", source.span(tokens[-1]), form)
     place = next(place for place, token in enumerate(tokens) if token is found)
     before = tokens[place - 1]
     if is_statement and (remedy := _habit(word, tokens, place)):
         return MartError(f"`{found}` is not expected here", source.span(found), remedy)
     if place > 2 * is_statement and before.type in _OPERAND_ENDS and found.type in _OPERAND_STARTS:
-        return MartError(
-            f"an operator is missing between `{before}` and `{found}`",
-            source.span(before, found),
-            f"multiplication is written out: {before}*{found}" if "(" not in found else "put * before the bracket",
-        )
+        message = f"an operator is missing between `{before}` and `{found}`"
+        return MartError(message, source.span(before, found), _for_neighbours(tokens, place))
     if found in RESERVED and place == 1 and is_statement and tokens[2:3] in (["="], ["in"]):
         return MartError(f"`{found}` is a reserved word", source.span(found), "choose another name")
     if found == "," and tokens[2:4] == ["in", "("] and is_statement:
@@ -97,6 +101,19 @@ def explain(tokens: Sequence[Token], found: Token, is_statement: bool, source: S
     return MartError(f"`{found}` is not expected here", source.span(found), form)
 
 
+def _for_neighbours(tokens: Sequence[Token], place: int) -> str:
+    """The remedy for two operands side by side."""
+    before, found = tokens[place - 1], tokens[place]
+    if before in FUNCTIONS:
+        return f"a function takes brackets: {before}({found})"
+    if found == "(":
+        powered = place > 2 and tokens[place - 3] in FUNCTIONS and tokens[place - 2] == "^"
+        return f"the power comes last: {tokens[place - 3]}(...)^{before}" if powered else "put * before the bracket"
+    if before.type == "NUMBER" and re.fullmatch(r"(_?[0-9]{3})+", found):
+        return "write a number without a thousands separator"
+    return f"multiplication is written out: {before}*{found}"
+
+
 def _habit(word: str, tokens: Sequence[Token], place: int) -> str:
     """The remedy for a form that is usual on paper."""
     found = tokens[place]
@@ -105,6 +122,10 @@ def _habit(word: str, tokens: Sequence[Token], place: int) -> str:
         return f"write `where` in place of `{found}`"
     if word in ("unknown", "initial", "terminal") and place == 2 and found == "(":
         return f"write `{tokens[1]}` without its variables"
+    if word == "report" and found == "and" and "at" in tokens[:place]:
+        return "put a comma between the coordinates: at t = 0, x = 1"
+    if word == "unknown" and found == ",":
+        return "martdsl solves for one scalar unknown; systems are not supported"
     if found != "," or not outermost:
         return ""
     if "where" in tokens[:place]:
@@ -138,7 +159,9 @@ def _stray(token: Token, is_prime: bool, source: Source) -> MartError:
     shown = f"`{character}`" if character.isprintable() else f"U+{ord(character):04X}"
     if not character.isascii():
         shown += f" ({unicodedata.name(character, 'unnamed').lower()})"
-    remedy = next((remedy for group, remedy in _STRAY_REMEDIES.items() if character in group), "remove it")
+    plain = unicodedata.normalize("NFKC", character).replace("⁄", "/")
+    otherwise = f"write `{plain}`" if plain != character and plain.isascii() else "remove it"
+    remedy = next((remedy for group, remedy in _STRAY_REMEDIES.items() if character in group), otherwise)
     if is_prime:
         remedy = "write diff(u, x) for a derivative, and transpose(A) for a transpose"
     return MartError(f"the character {shown} has no meaning here", source.span(token), remedy)

@@ -91,6 +91,10 @@ _ALIASES = {
     "bc": "boundary",
     "const": "param",
     "final": "terminal",
+    **dict.fromkeys(("minimize", "minimise", "running"), "cost"),
+    **dict.fromkeys(("maximize", "maximise"), "reward"),
+    **dict.fromkeys(("sphere", "disk", "disc", "circle"), "ball"),
+    **dict.fromkeys(("D", "partial"), "diff"),
 }
 
 # Functions that papers use and that are one line here.
@@ -108,9 +112,12 @@ RECIPES = {
 }
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """A remedy that names the closest known word, or "" if none is close."""
+def closest(word: str, known: Iterable[str]) -> str:
+    """The known word that was likely meant, or "" if none is close."""
     names = list(known)
     alike = [name for name in names if name.lower() == word.lower() or name == _ALIASES.get(word)]
-    close = alike or get_close_matches(word[:100], names, n=1, cutoff=0.7)
-    return f"did you mean `{close[0]}`?" if close else ""
+    return next(iter(alike or get_close_matches(word[:100], names, n=1, cutoff=0.7)), "")
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    return f"did you mean `{close}`?" if (close := closest(word, known)) else ""
