@@ -12,9 +12,10 @@ from martdsl.process.domain import Domain
 from martdsl.process.metric import Metric
 from martdsl.process.place import Place
 from martdsl.process.sampling import Surface
-from martdsl.symbolic.outline import Floats
+from martdsl.symbolic.outline import Floats, Outline
 
-# A face has the index of its line, or one of these. Index L, one past the last line, is the zero flux of a density.
+# A face has the index of its line, or one of these. Index L, one past the last line, is zero flux: of a density,
+# or at the axis of polar coordinates.
 MIXED, UNREACHED = -1, -2
 SLACK = 1e-6
 
@@ -52,20 +53,22 @@ def condition(place: Place, x: Array, u: Array, du: Array, normal: Array, lines:
     )
 
 
-def assign_faces(place: Place, domain: Domain, edge: Surface, crossing: Floats, length: Floats) -> NDArray[np.intp]:
-    """`crossing` is the share of the usual noise that points across the boundary at each point of `edge`."""
+def assign_faces(
+    place: Place, domain: Domain, edge: Surface, crossed: NDArray[np.bool_], axis: NDArray[np.bool_], length: Floats
+) -> NDArray[np.intp]:
+    """The masks mark the points of `edge` that the noise can cross, and those on the axis of polar coordinates."""
     outline, slack = place.outline, SLACK * float(length.min())
     line = np.argmax(lines_at(place, edge.x, slack), axis=1)
     if outline.density is None:
         uncovered = line == len(outline.boundaries)
-        if np.any(reachable := uncovered & (crossing > 1e-9)):
-            point = np.round(edge.x[np.argmax(reachable), : min(domain.dimension, 6)] / length.min(), 3) * length.min()
+        if np.any(reachable := uncovered & crossed):
+            point = np.round(edge.x[np.argmax(reachable), : domain.dimension] / length.min(), 3) * length.min()
             raise MartError(
-                f"part of the boundary has no condition, for instance near {np.array2string(point, separator=', ')}",
+                f"part of the boundary has no condition, for instance near {_named(outline, point)}",
                 outline.boundaries[-1].span if outline.boundaries else outline.factors[0].span,
                 "add a `boundary` line without `where` to cover the rest",
             )
-        line[uncovered] = UNREACHED
+        line[uncovered & ~axis] = UNREACHED
     if outline.boundaries:
         for unused in np.flatnonzero(~place.module.boundary_selected(edge.x, slack).any(axis=0)):
             raise MartError(
@@ -78,3 +81,25 @@ def assign_faces(place: Place, domain: Domain, edge: Surface, crossing: Floats, 
         found = np.unique(line[edge.face == face])
         face_line[face] = found[0] if len(found) == 1 else MIXED
     return face_line
+
+
+def repels(place: Place, domain: Domain, edge: Surface, length: Floats) -> NDArray[np.bool_]:
+    """Feller's test: paths never reach a wall where the drift has a pole as strong as that of a polar radius."""
+    gap = 1e-7 * length.min()
+    x = domain.moved(edge.x, -gap * edge.normal)
+    state, normal = (x, np.ones(len(x)), 0 * x), edge.normal[:, None]
+    across = Metric(np, place.module.diffusion(*state), domain.dimension).inner(normal, normal)[:, 0]
+    outward = np.sum(place.module.drift(*state)[:, : domain.dimension] * edge.normal, axis=1)
+    return np.asarray((-gap * outward > 0.999 * across) & (edge.face < domain.wall_count))
+
+
+def _named(outline: Outline, point: Floats) -> str:
+    parts = np.split(point + 0.0, np.cumsum([len(factor.lower) for factor in outline.factors])[:-1])
+    return ", ".join(
+        f"{factor.name} = {part[0]:.4g}" if factor.scalar else f"{factor.name} = {_listed(part)}"
+        for factor, part in zip(outline.factors, parts, strict=True)
+    )
+
+
+def _listed(values: Floats) -> str:
+    return "[" + ", ".join([f"{value:.4g}" for value in values[:6]] + ["..."] * (len(values) > 6)) + "]"

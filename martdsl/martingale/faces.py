@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from martdsl.martingale.boundaries import SLACK, UNREACHED, assign_faces, lines_at
+from martdsl.martingale.boundaries import SLACK, UNREACHED, assign_faces, lines_at, repels
 from martdsl.martingale.design import Design
 from martdsl.martingale.increments import flat_metric
 from martdsl.martingale.landmarks import find_landmarks
@@ -24,7 +24,11 @@ def with_faces(host: Place, region: Region, design: Design) -> Design:
         return replace(design, face_line=face_line, built_in=face_line >= 0)
     usual = np.mean(flat_metric(host, region.typical[:512], 1.0).diagonal() / length**2)
     across = flat_metric(host, edge.x, 1.0).inner(edge.normal[:, None], edge.normal[:, None])[:, 0]
-    face_line = assign_faces(host, domain, edge, across / (usual * np.sum((edge.normal * length) ** 2, axis=1)), length)
+    crossing = across / (usual * np.sum((edge.normal * length) ** 2, axis=1))
+    axis = (crossing > 1e-9) & repels(host, domain, edge, length)
+    face_line = assign_faces(host, domain, edge, (crossing > 1e-9) & ~axis, axis, length)
+    valued = np.isin(face_line, [k for k, line in enumerate(lines) if line.dirichlet])
+    design = replace(design, poles=np.setdiff1d(edge.face[axis], np.flatnonzero(valued)))
     whole = face_line.copy()
     if domain.cuts and not len(design.cut_slopes):
         whole[-len(domain.cuts) :] = UNREACHED

@@ -202,5 +202,8 @@ class ModesTask:
             outline = self.model.program.outline
             yield check.solved, judge(outline, check.measured(), check.solution_error, tol, self.region.bounded)
 
+    def prepare(self, theta: Floats) -> None:
+        """Its checks compile nothing."""
+
     def refine(self) -> None:
         """There are no paths, and so no time step."""

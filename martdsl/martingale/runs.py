@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from martdsl.backend import Array, compile_ahead
 from martdsl.martingale import ends
 from martdsl.martingale.model import Model
 from martdsl.martingale.pilot import data_time
@@ -223,7 +224,7 @@ class Runs:
         backend, count = self.model.program.backend, len(starts)
         partner = np.arange(count) if partner is None else partner
         phase, weights = self.rng.random(count)[partner], backend.asarray(theta)
-        limits = map_arrays(backend.asarray, (np.float64(self.shift), self.lower, self.upper))
+        limits = self._limits()
         chunks = [np.minimum(np.arange(first, first + self.chunk), count - 1) for first in range(0, count, self.chunk)]
         fresh = (self._fresh(starts[rows])._replace(aim=None if aim is None else aim[rows]) for rows in chunks)
         on_device, steps = [map_arrays(backend.asarray, lanes) for lanes in fresh], 0
@@ -240,6 +241,17 @@ class Runs:
             steps, self.stretches = steps + STRETCH, self.stretches + count / self.lanes
             if finished(steps, lanes):
                 return lanes
+
+    def prepare(self, theta: Floats) -> None:
+        """Lets the backend compile the paths while the first rounds train."""
+        backend, x = self.model.program.backend, np.resize(self.walkers, (self.chunk, self.walkers.shape[1]))
+        lanes = self._fresh(x)._replace(aim=x if self.model.program.outline.time else None)
+        steps = np.zeros((STRETCH, self.chunk))
+        weights, lanes, own = map_arrays(backend.asarray, (theta, lanes, (steps, steps, np.arange(self.chunk))))
+        compile_ahead(self.model.walker.advance, weights, lanes, Course(*own, *self._limits()), backend.key(0))
+
+    def _limits(self) -> tuple[Array, ...]:
+        return tuple(map(self.model.program.backend.asarray, (np.float64(self.shift), self.lower, self.upper)))
 
     def _gathered(self, chunks: list[Lanes], count: int) -> Lanes:
         """On the host, without the diffusion, which may be large and is not read there."""

@@ -47,6 +47,7 @@ class ScalarTask:
         """Starts log(u) at minus half the logarithm of the operator's weight, so that the first paths are confined."""
         model, x = self.model, self.region.typical[:2048]
         local, slope = model.host.local(theta, x), -model.host.weight_slope(x) / 2
+        slope[:, model.design.poles % model.domain.dimension] = 0  # a polar radius has a weight, and u no pole
         if len(model.design.well_centres):
             slope -= model.host.network.reader.gates.tilt(x, Calculus(local.inputs.metric)).gradient[:, 0]
         if np.mean(np.sum((slope * model.design.length) ** 2, axis=1)) < 1e-12:
@@ -144,6 +145,9 @@ class ScalarTask:
 
     def typical(self) -> Floats:
         return self.runs.walkers if self.model.design.form == "log" else self.region.typical
+
+    def prepare(self, theta: Floats) -> None:
+        self.runs.prepare(theta)
 
     def verdicts(self, theta: Floats, tol: float) -> Iterator[tuple[Solved, Verdict]]:
         """Each rests on more paths than the last."""

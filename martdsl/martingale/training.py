@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from martdsl.backend import compile_ahead
 from martdsl.martingale.field import Solved
 from martdsl.martingale.model import Model
 from martdsl.martingale.network import Size
@@ -38,6 +39,9 @@ class Task(Protocol):
     def first_target(self, theta: Floats, tol: float) -> float: ...
 
     def solved(self, theta: Floats) -> Solved: ...
+
+    def prepare(self, theta: Floats) -> None:
+        """Starts compiling what a check needs."""
 
     def verdicts(self, theta: Floats, tol: float) -> Iterator[tuple[Solved, Verdict]]: ...
 
@@ -138,6 +142,9 @@ class Training:
         backend, count = model.program.backend, 256 * int(np.clip(2.5 * len(self.theta) / 256 + 1, 4, 32))
         self.theta, batch = self.task.batch(self.theta, count * (8 if backend.device == "cuda" else 1))
         arguments = map_arrays(backend.asarray, (self.theta, np.float64(self.damping), batch))
+        if not self.round_seconds:
+            compile_ahead(model.optimiser.round, *arguments)
+            self.task.prepare(self.theta)
         state = map_arrays(backend.to_numpy, model.optimiser.round(*arguments))
         self.theta, self.damping = np.array(state.theta), float(state.damping)
         self.losses.append(float(np.nan_to_num(state.first_loss, nan=np.inf)))

@@ -55,6 +55,9 @@ class Walker:
         self.domain, self.ergodic, self.adjusted = increments.network.reader.domain, ergodic, adjusted
         design, put = increments.design, backend.asarray
         soft = (design.face_line != UNREACHED) & ~design.built_in
+        poles = np.isin(np.arange(len(soft)), design.poles)
+        self.poles = put(poles[: self.domain.wall_count].reshape(2, -1)) if poles.any() and not adjusted else None
+        soft &= ~poles
         self.has_soft, self.has_mixed = bool(soft.any()), bool(np.any(design.face_line == MIXED))
         self.lethal, self.mixed = put(1.0 * (design.built_in & (not ergodic))), put(1.0 * (design.face_line == MIXED))
         self.face_lines = put(soft[:, None] * one_hot(design.face_line, len(increments.place.outline.boundaries) + 1))
@@ -79,7 +82,8 @@ class Walker:
                 lanes = lanes._replace(aim=aim)
             metric = Metric(xp, site.diffusion, domain.dimension)
             mean_move = self._mean_move(site, dt)
-            move = mean_move + xp.sqrt(dt)[:, None] * metric.shock(noise, backend.cholesky)
+            shock = xp.sqrt(dt)[:, None] * metric.shock(noise, backend.cholesky)
+            move = mean_move + shock if self.poles is None else self._radial_move(site, dt, mean_move, shock)
             end = site.x + xp.concat([move, site.drift[:, domain.dimension :] * dt[:, None]], axis=1)
             if self.adjusted or domain.has_faces:
                 uniforms = backend.uniform(keys[steps + index], (count, chances))[course.partner]
@@ -133,6 +137,16 @@ class Walker:
         diagonal = Metric(xp, site.diffusion, self.domain.dimension).diagonal()
         limit = xp.where(diagonal > 0, 2 * xp.sqrt(xp.abs(diagonal) * dt[:, None]), xp.abs(move))
         return xp.minimum(xp.maximum(move, -limit), limit)
+
+    def _radial_move(self, site: Site, dt: Array, mean_move: Array, shock: Array) -> Array:
+        """Away from a polar axis, the drift adds to the square of the distance, as for a Bessel process."""
+        xp, domain, move = self.xp, self.domain, mean_move + shock
+        x, push = site.x[:, : domain.dimension], site.drift[:, : domain.dimension] * dt[:, None]
+        for sign, wall, poles in zip((1, -1), (domain.floor, domain.ceiling), self.poles, strict=True):
+            gap = xp.where(poles, sign * (x - wall), 0.0)
+            distance = xp.sqrt(xp.abs((gap + sign * shock) ** 2 + 2 * sign * push * gap))
+            move = xp.where(poles & (sign * push > 0), sign * (distance - gap), move)
+        return move
 
     def _log_ratio(self, here: Site, there: Site, move: Array, dt: Array) -> Array:
         xp = self.xp
