@@ -23,7 +23,7 @@ def solve(program: Program, settings: Settings, listener: Listener, resume: Outc
         case "filter":
             from martdsl.poisson.tracking import solve_filter
 
-            return solve_filter(program, settings, listener)
+            return solve_filter(program, settings, listener, resume)
         case "classify" | "cluster":
             from martdsl.poisson.labelling import solve_labels
 

@@ -1,6 +1,6 @@
 """Independent particle filters that advance together: with feedback, or with weights as a check on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -88,6 +88,12 @@ class Filters:
         states = self.backend.to_numpy(self.states)
         return states, np.full(states.shape[:2], 1 / states.shape[1])
 
+    def to_arrays(self) -> dict[str, Floats]:
+        return {"states": np.array(self.backend.to_numpy(self.states)), "clock": np.array([self.time, self.pace])}
+
+    def restore(self, arrays: Mapping[str, Floats]) -> None:
+        self.states, (self.time, self.pace) = self.backend.asarray(arrays["states"]), arrays["clock"].tolist()
+
     def advance(self, time: float) -> None:
         """Moves by the dynamics alone. A step that is too long is taken again, shorter, with the same noise."""
         noise = None
@@ -148,6 +154,14 @@ class BootstrapFilters(Filters):
 
     log_weights: Floats | float = 0.0
     fewest_effective = np.inf
+
+    def to_arrays(self) -> dict[str, Floats]:
+        own = {"log_weights": np.atleast_1d(self.log_weights), "effective": np.array([self.fewest_effective])}
+        return super().to_arrays() | own
+
+    def restore(self, arrays: Mapping[str, Floats]) -> None:
+        super().restore(arrays)
+        self.log_weights, self.fewest_effective = arrays["log_weights"], float(arrays["effective"][0])
 
     def weighted(self) -> tuple[Floats, Floats]:
         states, even = super().weighted()

@@ -5,182 +5,151 @@ steps half as long: bootstrap filters, or for a linear Gaussian problem constant
 """
 
 import time as clock
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from martdsl.codegen.program import Program
 from martdsl.errors import UnsupportedError
+from martdsl.poisson.deadline import Deadline
 from martdsl.poisson.particles import BootstrapFilters, Filters, Steps, compile_steps, most_particles, particle_count
+from martdsl.poisson.passes import Pass, Readings, between
 from martdsl.poisson.reports import as_estimate, shortfall
 from martdsl.poisson.state_model import structure_of
 from martdsl.poisson.weak_form import FOLDS, enclosing, jackknife_error
 from martdsl.process.domain import Domain
 from martdsl.process.place import on_host
-from martdsl.process.quantities import Nodes, evaluate, integrate
-from martdsl.results import Derivatives, Listener, Outcome, Progress, Settings, Status
-from martdsl.symbolic.outline import Floats, Outline, Quantity
+from martdsl.results import Listener, Outcome, Progress, Settings, Status
+from martdsl.symbolic.outline import Floats
 
 SIMULATED_ROWS = {True: 200, False: 50}  # by whether the observation is continuous
 BOOTSTRAP_FACTOR = 4
 FEWEST_EFFECTIVE = 20
 THREADED_ENTRIES = 200_000
+CHECKPOINT_SECONDS = 10.0
+COLLAPSED = (
+    "the readings are too sharp, too many or too surprising for the weighted filter that checks this one, "
+    "so no error can be given; more `particles` may help"
+)
 
 
-class Readings(NamedTuple):
-    times: Floats
-    values: Floats
-    truth: Floats | None = None  # of a simulated track, at the same times and at the start
-
-
-class Pass(NamedTuple):
-    """One run of the filters along the track."""
-
-    times: list[float]
-    means: list[Floats]  # (filters, D)
-    covariances: list[Floats]
-    reports: dict[str, Floats]  # pooled, then with each filter left out
-    finished: bool
-
-
-def solve_filter(program: Program, settings: Settings, listener: Listener) -> Outcome:
-    outline, deadline = program.outline, clock.monotonic() + settings.max_time
-    assert outline.observation is not None
+def solve_filter(program: Program, settings: Settings, listener: Listener, resume: Outcome | None) -> Outcome:
+    """A resumed solve goes on from the reading that it had reached, or else with as many particles."""
+    outline, deadline = program.outline, Deadline(settings.max_time)
+    assert outline.time is not None and outline.observation is not None
     if not all(outline.integrals.under_density):
         span = next(quantity.span for quantity in outline.reports if quantity.uses_integrals)
         raise UnsupportedError("a filter's reports cannot hold an `integral`", span, "use `expect`")
     rng, steps = np.random.default_rng(settings.seed), compile_steps(program, settings.method, settings)
     times, values = outline.observation.times, outline.observation.values
     readings = _simulate(program, steps, rng) if times is None or values is None else Readings(times, values)
-    count = particle_count(program, settings)
+    count, may_grow = particle_count(program, settings), "particles" not in settings.options
+    if resume and may_grow:
+        count = resume.notes.get("paused", resume.notes)["particles"]
+    # A whole track from fewer particles is a better answer than a part of one from more.
+    whole = resume if resume and resume.arrays["track_t"][-1] == outline.time.end else None
     while True:
-        started = clock.monotonic()
+        started, trial = clock.monotonic(), _Trial(program, settings, steps, readings, count, rng)
+        trial.go_on_from(resume)
+        share_left = 1 - len(trial.answer.means) / len(trial.answer.stops)
         # Threads gain nothing on small arrays, and on a busy machine they wait for each other at every operation.
         with threadpool_limits(1, None if FOLDS * count * outline.dimension < THREADED_ENTRIES else "blas"):
-            outcome, worst = _filter_with(program, settings, steps, readings, count, rng, deadline, listener)
-        if outcome.status == "converged" or "particles" in settings.options or not np.isfinite(worst):
-            return outcome
-        affordable = max(0.5 * (deadline - clock.monotonic()) / (clock.monotonic() - started), 0)
+            trial.run(deadline, listener, whole)
+        if not trial.answer.finished:
+            return trial.paused(whole, f"time ran out at t = {trial.answer.filters.time:g}, before the track's end")
+        (whole, worst), resume = trial.outcome(), None
+        if whole.status == "converged" or not may_grow or not np.isfinite(worst):
+            return whole
+        affordable = max(0.5 * deadline.seconds_left * share_left / (clock.monotonic() - started), 0)
         affordable **= 1 / 3 if settings.method == "diffusion-map" else 1
         needed = max(2.0, 1.5 * (worst / (settings.tol or worst)) ** 2)
         growth = min(needed, 8.0, affordable, most_particles(program, settings) / count)
         if growth < 1.5:
-            return outcome
-        listener(Progress("adding particles", worst, outcome))
+            return whole
+        listener(Progress("adding particles", worst, whole))
         count = int(count * growth)
 
 
-def _filter_with(
-    program: Program,
-    settings: Settings,
-    steps: Steps,
-    readings: Readings,
-    count: int,
-    rng: np.random.Generator,
-    deadline: float,
-    listener: Listener,
-) -> tuple[Outcome, float]:
-    """The outcome, and its largest relative error."""
-    listener(Progress(f"filtering with {FOLDS} × {count:,} particles"))
-    answer = _run(program, Filters(program, steps, (FOLDS, count), rng), readings, deadline)
-    listener(Progress("checking the filter"))
-    if structure_of(program).linear_gaussian:
-        exact = steps if settings.method in ("graph", "constant") else compile_steps(program, "constant", settings)
-        checker = Filters(program, exact, (FOLDS, max(count // 2, 4 * program.outline.dimension, 50)), rng, 0.5)
-    else:
-        checker = BootstrapFilters(program, steps, (FOLDS, max(BOOTSTRAP_FACTOR * count, 2000)), rng, 0.5)
-    check = _run(program, checker, readings, deadline)
-    warnings = []
-    if not check.finished:
-        warnings.append(
-            f"time ran out {'while checking the filter' if answer.finished else 'before the end of the track'}"
+class _Trial:
+    """The filters of one size beside those that check them, so that a part of the track has errors too."""
+
+    def __init__(
+        self,
+        program: Program,
+        settings: Settings,
+        steps: Steps,
+        readings: Readings,
+        count: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self.settings, self.readings, self.count, self.rng = settings, readings, count, rng
+        self.answer = Pass(program, Filters(program, steps, (FOLDS, count), rng), readings)
+        if structure_of(program).linear_gaussian:
+            exact = steps if settings.method in ("graph", "constant") else compile_steps(program, "constant", settings)
+            checker = Filters(program, exact, (FOLDS, max(count // 2, 4 * program.outline.dimension, 50)), rng, 0.5)
+        else:
+            checker = BootstrapFilters(program, steps, (FOLDS, max(BOOTSTRAP_FACTOR * count, 2000)), rng, 0.5)
+        self.check = Pass(program, checker, readings)
+
+    def run(self, deadline: Deadline, listener: Listener, whole: Outcome | None) -> None:
+        stage, saved_at = f"filtering with {FOLDS} × {self.count:,} particles", clock.monotonic()
+        listener(Progress(stage))
+        while True:
+            self.answer.step()
+            self.check.step()
+            if self.answer.finished or deadline.passed():
+                return
+            if clock.monotonic() - saved_at > CHECKPOINT_SECONDS:
+                reached = f"the filter has reached t = {self.answer.filters.time:g}"
+                listener(Progress(stage, outcome=self.paused(whole, reached)))
+                saved_at = clock.monotonic()
+
+    def outcome(self) -> tuple[Outcome, float]:
+        """So far, and its largest relative error."""
+        answer, check, tol = self.answer, self.check, self.settings.tol
+        collapsed = isinstance(check.filters, BootstrapFilters) and check.filters.fewest_effective < FEWEST_EFFECTIVE
+        results, sizes, solution_error, warnings = {}, {}, None, [COLLAPSED] * collapsed
+        for name in (quantity.name for quantity in answer.program.outline.reports if quantity.name in answer.reports):
+            value, noise = answer.reports[name][0], jackknife_error(answer.reports[name][1:])
+            error = None if collapsed else np.maximum(enclosing(value, check.reports[name][1:]), noise)
+            results[name], sizes[name] = as_estimate(value, error), float(noise.max()) * np.sqrt(FOLDS * self.count) / 2
+        times, means, covariances = (
+            answer.stops[: len(answer.means)],
+            np.array(answer.means),
+            np.array(answer.covariances),
         )
-    elif isinstance(checker, BootstrapFilters) and checker.fewest_effective < FEWEST_EFFECTIVE:
-        warnings.append(
-            "the readings are too sharp, too many or too surprising for the weighted filter that checks this one, "
-            "so no error can be given; more `particles` may help"
-        )
-    results, sizes, solution_error = {}, {}, None
-    for name, (value, *replicates) in ((name, list(rows)) for name, rows in answer.reports.items()):
-        noise = jackknife_error(np.array(replicates))
-        error = None if warnings else np.maximum(enclosing(value, check.reports[name][1:]), noise)
-        results[name], sizes[name] = as_estimate(value, error), float(noise.max()) * np.sqrt(FOLDS * count) / 2
-    means, covariances = np.mean(answer.means, axis=1), np.array(answer.covariances)
-    if not warnings:
-        size = np.sum(means**2) + np.trace(covariances, axis1=1, axis2=2).sum()
-        solution_error = float(np.linalg.norm(means - np.mean(check.means, axis=1)) / np.sqrt(size + 1e-300))
-    worst = np.inf if warnings else shortfall(results, sizes, solution_error)
-    if settings.tol and settings.tol < worst < np.inf:
-        warnings.append(f"{FOLDS} × {count:,} particles give a relative error of {worst:.2g}; the tolerance needs more")
-    arrays = {"track_t": np.array(answer.times), "track_mean": means, "track_covariance": covariances}
-    if readings.truth is not None:
-        known = np.union1d(answer.times[0], readings.times)
-        arrays["track_truth"] = _between(np.array(answer.times), known, readings.truth)
-    status: Status = "unconverged" if warnings else "converged"
-    return Outcome(status, results, solution_error, arrays, {"particles": count}, tuple(warnings)), worst
+        if not collapsed:
+            size = np.sum(means**2) + np.trace(covariances, axis1=1, axis2=2).sum()
+            solution_error = float(np.linalg.norm(means - np.array(check.means)) / np.sqrt(size + 1e-300))
+        worst = np.inf if collapsed else shortfall(results, sizes, solution_error)
+        if tol and tol < worst < np.inf:
+            warnings.append(
+                f"{FOLDS} × {self.count:,} particles give a relative error of {worst:.2g}; the tolerance needs more"
+            )
+        arrays: dict[str, Floats] = {"track_t": times, "track_mean": means, "track_covariance": covariances}
+        if self.readings.truth is not None:
+            arrays["track_truth"] = between(times, np.union1d(times[0], self.readings.times), self.readings.truth)
+        status: Status = "unconverged" if warnings else "converged"
+        return Outcome(status, results, solution_error, arrays, {"particles": self.count}, tuple(warnings)), worst
 
+    def paused(self, whole: Outcome | None, why: str) -> Outcome:
+        """The best answer so far, with what `go_on_from` needs."""
+        best = whole or self.outcome()[0]
+        arrays = {name: array for name, array in best.arrays.items() if name.startswith("track_")}
+        arrays |= self.answer.to_arrays("answer.") | self.check.to_arrays("check.")
+        paused = {"particles": self.count, "seed": self.settings.seed, "generator": self.rng.bit_generator.state}
+        warnings = [f"with {FOLDS} × {self.count:,} particles, {why}", *{COLLAPSED}.intersection(best.warnings)]
+        notes = {**best.notes, "paused": paused}
+        return replace(best, status="unconverged", arrays=arrays, notes=notes, warnings=tuple(warnings))
 
-def _run(program: Program, filters: Filters, readings: Readings, deadline: float) -> Pass:
-    outline, domain, record = program.outline, Domain(on_host(program)), Pass([], [], [], {}, True)
-    for now in _stops(outline, filters, readings):
-        states, weights = filters.weighted()
-        rows = domain.moved(states.reshape(-1, states.shape[-1]), 0.0)
-        means = (weights[:, None] @ rows.reshape(states.shape))[:, 0]
-        offsets = rows - means.mean(axis=0)
-        record.times.append(now)
-        record.means.append(means)
-        record.covariances.append((offsets.T * weights.ravel()) @ offsets / FOLDS)
-        for quantity in outline.reports:
-            if _time_of(outline, quantity) == now:
-                record.reports[quantity.name] = _report(
-                    program, quantity, np.insert(rows, rows.shape[1], now, 1), weights
-                )
-        if clock.monotonic() > deadline:
-            return record._replace(finished=False)
-    return record._replace(reports={quantity.name: record.reports[quantity.name] for quantity in outline.reports})
-
-
-def _stops(outline: Outline, filters: Filters, readings: Readings) -> Iterator[float]:
-    """Takes the filters to the start, each reading, each report and the end, and yields the time at each."""
-    assert outline.time is not None and outline.observation is not None
-    start, end = outline.time.start, outline.time.end
-    slack = 1e-9 * (end - start)
-    marks = np.unique([start, end, *(_time_of(outline, quantity) for quantity in outline.reports)])
-    nearest = marks[np.abs(readings.times[:, None] - marks).argmin(axis=1)]
-    times = np.where(np.abs(readings.times - nearest) <= slack, nearest, readings.times)
-    stops = np.union1d(marks, times[(times > start) & (times < end)])
-    if outline.observation.continuous:
-        slopes = np.diff(_between(stops, times, readings.values), axis=0) / np.diff(stops)[:, None]
-        yield start
-        for stop, slope in zip(stops[1:], slopes, strict=True):
-            filters.follow(stop, slope)
-            yield float(stop)
-        return
-    for stop in stops:
-        filters.advance(stop)
-        for reading in readings.values[np.searchsorted(times, stop) : np.searchsorted(times, stop, "right")]:
-            filters.update(reading, 1.0)
-        yield float(stop)
-
-
-def _report(program: Program, quantity: Quantity, rows: Floats, weights: Floats) -> Floats:
-    kept = np.vstack([np.ones(FOLDS), 1 - np.eye(FOLDS)])
-    masses = [(share[:, None] * weights).ravel() / share.sum() for share in kept]
-    integrals = [integrate(program, Nodes(rows, Derivatives(rows[:, 0]), 0 * mass, mass)) for mass in masses]
-    timed = replace(quantity, point=np.append(np.zeros(rows.shape[1] - 1), rows[0, -1]))
-    return np.array([evaluate(program, timed, None, None, found) for found in integrals])
-
-
-def _time_of(outline: Outline, quantity: Quantity) -> float:
-    assert outline.time is not None
-    return outline.time.end if quantity.point is None else float(quantity.point[-1])
-
-
-def _between(times: Floats, known: Floats, values: Floats) -> Floats:
-    return np.column_stack([np.interp(times, known, column) for column in values.T])
+    def go_on_from(self, outcome: Outcome | None) -> None:
+        """Another seed simulates another track, so it starts afresh, as another count does."""
+        paused = outcome.notes.get("paused") if outcome else None
+        if outcome and paused and (paused["particles"], paused["seed"]) == (self.count, self.settings.seed):
+            self.answer.restore(outcome.arrays, "answer.")
+            self.check.restore(outcome.arrays, "check.")
+            self.rng.bit_generator.state = paused["generator"]
 
 
 def _simulate(program: Program, steps: Steps, rng: np.random.Generator) -> Readings:

@@ -6,6 +6,7 @@ from scipy import linalg, stats
 
 import martdsl
 from martdsl.errors import MartError
+from martdsl.poisson import tracking
 
 LINE = "domain x in R\ntime t in [0, 2]\nnoise W in R\nnoise V in R\nstart x ~ normal(0, 1)\n"
 MOMENTS = "report mean = expect(x) at t = 2\nreport square = expect(x^2) at t = 2\n"
@@ -100,3 +101,24 @@ def test_no_error_is_given_when_the_check_collapses(load):
     problem = load(WELL + 'observations "track.csv"\n' + MOMENTS, track={"t": [2], "y": [25]})
     solution = problem.solve("torch", method="constant")
     assert (solution.status, solution.results["mean"].error) == ("unconverged", None)
+
+
+@pytest.mark.parametrize("sensor", ["observe y ~ normal(x, 1)", "observe dz = x*dt + dV"])
+def test_a_stopped_filter_goes_on_to_the_same_numbers(sensor, tmp_path, monkeypatch):
+    monkeypatch.setattr(tracking, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(tracking, "SIMULATED_ROWS", {True: 8, False: 8})
+    text = LINE + "dynamics dx = -sin(x)*dt + dW\nreport early = expect(x) at t = 0.5\n" + MOMENTS + sensor
+    problem, run = martdsl.loads(text + "\nsolver particles = 50, method = constant"), tmp_path / "run"
+
+    def interrupt(progress):
+        if progress.outcome and progress.outcome.arrays["track_t"][-1] >= 1:
+            raise KeyboardInterrupt
+
+    assert "time ran out" in problem.solve("torch", out=run, max_time=1e-9).warnings[0]
+    half, whole = problem.solve("torch", out=run, resume=True, progress=interrupt), problem.solve("torch")
+    assert (half.status, dict(half.results)) == ("unconverged", {"early": whole.results["early"]})
+    seen = []
+    resumed = problem.solve("torch", out=run, resume=True, progress=lambda progress: seen.append(progress.outcome))
+    assert [outcome.arrays["track_t"][-1] for outcome in seen if outcome] == [1.25, 1.5, 1.75]
+    assert (resumed.status, resumed.results) == ("converged", whole.results)
+    assert resumed.track().equals(whole.track())
