@@ -18,7 +18,7 @@ import martdsl
 from martdsl.backend import Backend, load_backend
 from martdsl.poisson.deadline import Deadline
 from martdsl.poisson.field import in_blocks
-from martdsl.poisson.graph import GraphFit, fit_graph
+from martdsl.poisson.graph import GraphFit, fit_resolved
 from martdsl.poisson.seams import NO_SEAMS
 from martdsl.poisson.weak_form import Sweep, enclosing
 
@@ -34,7 +34,7 @@ equation -div(rho*grad(phi))/rho = column("h") - expect(column("h"))
 
 def fit(backend: Backend, points: Floats, h: Floats) -> GraphFit:
     with threadpool_limits(1, "blas"):  # as `solve` does
-        return fit_graph(Sweep(backend, points - points.mean(axis=0), NO_SEAMS, Deadline()), h)
+        return fit_resolved(Sweep(backend, points - points.mean(axis=0), NO_SEAMS, Deadline()), h)[0]
 
 
 def gains(found: GraphFit, points: Floats, coefficients: Floats, count: int = COUNT) -> Floats:

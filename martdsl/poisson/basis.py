@@ -14,6 +14,8 @@ Surface = Callable[[Floats], tuple[Floats, Floats]]  # centred points to values 
 WIDTH_PER_SPACING = 1.5
 LANDMARK_POOL = 4000
 MIDPOINTS = 500
+FINEST = 1e-3  # spacing
+CROWDED = 2.5  # times a landmark's fair share of the samples
 
 
 class Kernels(NamedTuple):
@@ -105,23 +107,31 @@ def kernels_at(frame: Floats, centres: Floats, widths: Floats) -> Kernels:
     return Kernels(frame[:, :, None] / widths, centres.T / widths)
 
 
-def landmarks(coordinates: Floats, count: int) -> tuple[Floats, Floats]:
+def landmarks(coordinates: Floats, count: int, peaks: bool = False) -> tuple[Floats, Floats]:
     """Centres and widths from coarse to fine: each centre is the sample farthest from those before it.
 
     The coordinates have unit variance. Distances count for less in the tails, where few samples can support detail.
+    With `peaks`, the later centres go first wherever one centre is the nearest to a crowd.
     """
     pool = coordinates[:LANDMARK_POOL]
     midpoints = (pool + pool[::-1])[:MIDPOINTS] / 2  # so that gaps and holes get landmarks too
     pool = np.ascontiguousarray(np.vstack([pool, midpoints]).T)
     radii = np.sum(pool**2, axis=0)
     importance = 1 / (1 + radii / 4)
-    nearest = np.full(len(radii), np.inf)
+    nearest, cells = np.full(len(radii), np.inf), np.zeros(len(radii), int)
     chosen, spacings = [int(np.argmin(radii))], [4.0]
-    for _ in range(count - 1):
-        nearest = np.minimum(nearest, np.sum((pool - pool[:, chosen[-1], None]) ** 2, axis=0))
-        chosen.append(int(np.argmax(nearest * importance)))
+    for cell in range(count - 1):
+        squares = np.sum((pool - pool[:, chosen[-1], None]) ** 2, axis=0)
+        cells[squares < nearest] = cell
+        nearest = np.minimum(nearest, squares)
+        scores = nearest * importance
+        if peaks and 2 * cell > count:
+            masses = np.bincount(cells, nearest > FINEST**2)
+            if masses.max() > CROWDED * len(cells) / count:
+                scores = scores * (cells == masses.argmax())
+        chosen.append(int(np.argmax(scores)))
         spacings.append(nearest[chosen[-1]])
-    return pool.T[chosen], WIDTH_PER_SPACING * np.sqrt(np.maximum(spacings, 1e-4))
+    return pool.T[chosen], WIDTH_PER_SPACING * np.sqrt(np.maximum(spacings, FINEST**2 if peaks else 1e-4))
 
 
 def merge(groups: Sequence[Kernels]) -> tuple[Kernels, ...]:

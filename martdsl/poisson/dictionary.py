@@ -80,7 +80,7 @@ def build_dictionary(
     described += [(np.ones(RANDOM_RIDGES), None, True)] if ridges else []
     for frame in sorted(frames, key=lambda frame: parts_of(frame)[0].shape[1]):
         parts, count = parts_of(frame), kernel_count(frame, sizes) * (REFINEMENT if frame is finer else 1)
-        placed = [landmarks(points[:LANDMARK_POOL] @ part, count // len(parts)) for part in parts]
+        placed = [landmarks(points[:LANDMARK_POOL] @ part, count // len(parts), frame is finer) for part in parts]
         groups += [kernels_at(part, *found) for part, found in zip(parts, placed, strict=True)]
         described.append((np.concatenate([widths for _, widths in placed]), frame, False))
     blocks, start = [], whiten.shape[1]

@@ -28,7 +28,16 @@ FINE_STRUCTURE = (
     "the density has thin walls, notches or ripples that are finer than the kernels can follow, so no error can be "
     "given; with a formula for the density, use the method martingale"
 )
+UNSEEN = "h is the same at every sample and changes only where there are none, so no error can be given"
 OUT_OF_TIME = "time ran out during the fit, so no error can be given; raise `max_time`"
+
+
+def varies_unseen(points: Floats, observable: Callable[[Floats], Floats]) -> bool:
+    """Whether an entry of h is constant on the samples, but not farther out: a rare event, say."""
+    heights = observable(points)
+    if not (flat := np.ptp(heights, axis=0) == 0).any():
+        return False
+    return any(np.any(np.abs(observable(spread * points) - heights)[:, flat] > 0) for spread in (1.5, 3, 10))
 
 
 def proven_miss(points: Floats, observable: Callable[[Floats], Floats], surface: Surface) -> float:

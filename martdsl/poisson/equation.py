@@ -26,7 +26,9 @@ from martdsl.poisson.doubts import (
     NOISE,
     OUT_OF_TIME,
     UNRESOLVED,
+    UNSEEN,
     proven_miss,
+    varies_unseen,
 )
 from martdsl.poisson.field import Folds, SampleField, pack, unpack
 from martdsl.poisson.galerkin import fit_galerkin, galerkin_surface
@@ -163,6 +165,8 @@ def _later_doubts(program: Program, cloud: Cloud, gain: Surface, noise: Floats) 
     if cloud.columns is not None:
         return []
     with np.errstate(all="ignore"):
+        if varies_unseen(cloud.points, partial(_observable, program, cloud)):
+            return [UNSEEN]
         miss = proven_miss(cloud.points[: 2 * KEPT_SAMPLES], partial(_observable, program, cloud), gain)
     return [UNRESOLVED] if miss > 1.5 * noise[1] else []
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from martdsl.poisson.basis import Basis
+from martdsl.poisson.basis import LANDMARK_POOL, Basis
 from martdsl.poisson.dictionary import Dictionary
 from martdsl.poisson.field import BLOCK
 from martdsl.poisson.frames import parts_of
@@ -20,7 +20,9 @@ from martdsl.symbolic.outline import Floats
 MOST_SAMPLES = 30_000
 FEWEST_NODES = 400  # in a half; with fewer, the kernels are about as fine as the graph
 NEIGHBORS = {1: 16, 2: 8, 3: 8}  # by the frame's dimension
-NOISE_FLOOR = 0.12  # smooth densities reach this by chance
+NOISE_FLOOR = 0.125  # smooth densities reach this by chance on the most samples, and more on fewer
+PEAK_SAMPLES = 60
+TALL_PEAK = 1.5  # a density, in units of the standard deviation; the normal one reaches 0.4
 ITERATIONS = 80  # they need only carry the correction from one kernel to the next
 
 
@@ -55,10 +57,21 @@ def missed_between_kernels(dictionary: Dictionary, coefficients: Floats, points:
     return missed
 
 
-def clear_error(misses: list[float]) -> float:
+def peaked_block(dictionary: Dictionary, points: Floats) -> int | None:
+    """The block along whose line the density has the sharpest peak, if that is narrow beside the kernels."""
+    heights = {}
+    for index, block in enumerate(dictionary.blocks):
+        for part in [] if block.frame is None else parts_of(block.frame):
+            values = np.unique(points[:LANDMARK_POOL] @ part[:, 0])
+            if part.shape[1] == 1 and len(values) > 10 * PEAK_SAMPLES:
+                heights[PEAK_SAMPLES / len(values) / np.min(values[PEAK_SAMPLES:] - values[:-PEAK_SAMPLES])] = index
+    return heights[max(heights)] if heights and max(heights) > TALL_PEAK else None
+
+
+def clear_error(misses: list[float], count: int) -> float:
     """The gain's relative error from all of them, or 0 if chance could explain it."""
     error = float(np.sqrt(sum(misses) / (1 + sum(misses))))
-    return error if error > NOISE_FLOOR else 0.0
+    return error if error > NOISE_FLOOR * max(1, MOST_SAMPLES / count) ** 0.25 else 0.0
 
 
 def _values(basis: Basis, coefficients: Floats | None, points: Floats) -> Floats:

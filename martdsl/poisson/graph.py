@@ -16,7 +16,7 @@ from martdsl.poisson.dictionary import (
     refined,
 )
 from martdsl.poisson.doubts import MOST_UNBRIDGED
-from martdsl.poisson.fine_structure import clear_error, missed_between_kernels
+from martdsl.poisson.fine_structure import clear_error, missed_between_kernels, peaked_block
 from martdsl.poisson.frames import MOST_JOINT, candidate_frames, whitening
 from martdsl.poisson.marginal import fit_marginal
 from martdsl.poisson.scoring import Scorer, Trial, least
@@ -60,10 +60,12 @@ def fit_resolved(sweep: Sweep, source: Floats) -> tuple[GraphFit, float]:
         return missed_between_kernels(fit.dictionary, fit.smooth.mean(axis=0), sweep.points, source)
 
     fit = fit_graph(sweep, source)
-    if clear_error(misses := misses_of(fit)):
-        fit = _fit(sweep, source - source.mean(), refined(fit.dictionary, int(np.argmax(misses)), sweep.points))
+    misses, count = misses_of(fit), len(sweep.points)
+    coarse = int(np.argmax(misses)) if clear_error(misses, count) else peaked_block(fit.dictionary, sweep.points)
+    if misses and coarse is not None:
+        fit = _fit(sweep, source - source.mean(), refined(fit.dictionary, coarse, sweep.points))
         misses = misses_of(fit)
-    return fit, clear_error(misses)
+    return fit, clear_error(misses, count)
 
 
 def _fit(sweep: Sweep, source: Floats, dictionary: Dictionary) -> GraphFit:

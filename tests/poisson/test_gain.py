@@ -78,6 +78,20 @@ def test_ripples_finer_than_the_kernels_withdraw_the_errors(on_samples):
     assert "ripples" in solution.warnings[0]
 
 
+def test_a_sharp_peak_gets_kernels_of_its_own():
+    text = "domain x in R\ndensity rho = 0.5*normal(0, 1) + 0.5*normal(0, 0.01)\nlet h = x\n" + EQUATION
+    x = np.linspace(-0.01, 0.01, 9)
+    wide, narrow = stats.norm.pdf(x), stats.norm.pdf(x, scale=0.01)
+    gain = martdsl.loads(text).solve("torch", samples=30_000).eval("grad(phi)", x=x)
+    assert distance(gain, (wide + 1e-4 * narrow) / (wide + narrow)) < 0.4
+
+
+def test_an_event_that_no_sample_shows_is_not_taken_for_zero():
+    rare, constant = (martdsl.loads(NORMAL + f"let h = {h}").solve("torch", samples=500) for h in ("max(x, 6)", "6"))
+    assert (rare.status, constant.status) == ("unconverged", "converged")
+    assert "same at every sample" in rare.warnings[0]
+
+
 def test_a_fit_that_is_out_of_time_says_so_and_can_be_resumed(tmp_path):
     problem = martdsl.loads(BIMODAL + "report gain = grad(phi) at x = 2\nsolver samples = 3000")
     cut = problem.solve("torch", max_time=1e-9, out=tmp_path / "run")

@@ -82,10 +82,9 @@ def test_the_count_of_touching_blobs_is_found(count):
     assert metrics.adjusted_rand_score(classes, model.labels_) > 0.97
 
 
-def test_the_border_of_touching_ellipses_is_nearly_the_best_one():
-    points, classes = datasets.make_blobs(400, centers=[[0, 0], [4, 0]], random_state=3)
-    best, found = points[:, 0] > 2, PoissonClustering(2).fit_predict(points @ [[1, 1], [1, 2]])
-    assert metrics.adjusted_rand_score(classes, found) > metrics.adjusted_rand_score(classes, best) - 0.03
+def test_touching_species_of_iris_are_told_apart():
+    points, species = datasets.load_iris(return_X_y=True)
+    assert metrics.adjusted_rand_score(species, PoissonClustering(3).fit_predict(points)) > 0.85
 
 
 def test_touching_moons_keep_their_curved_border():
