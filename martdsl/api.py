@@ -157,6 +157,8 @@ def plan_sweep(
     path: str | Path, values: Mapping[str, Iterable[object]], out: str | Path | None, in_subfolders: bool = True
 ) -> list[tuple[Problem, Path | None]]:
     """Every problem and its run's folder, all checked before any is solved."""
+    if out is not None and in_subfolders and storage.is_run(Path(out)):
+        raise MartError(f"{out} holds a run, and a sweep needs a folder for several", remedy="choose another folder")
     plan = []
     for combination in itertools.product(*values.values()):
         problem = load(path, **dict(zip(values, combination, strict=True)))

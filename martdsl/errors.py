@@ -38,6 +38,10 @@ class MartError(Exception):
             lines.append(f"  remedy: {self.remedy}")
         return "\n".join(lines)
 
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows in place of the traceback."""
+        return str(self).splitlines()
+
 
 class UnsupportedError(MartError):
     """The input is right, but martdsl cannot solve it."""

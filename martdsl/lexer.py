@@ -7,20 +7,22 @@ from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation
 
 from martdsl.language.words import CONSTANTS, FUNCTIONS, RESERVED, STATEMENTS
 
+OPERATOR = "[-−–+*×·÷/^@<>=≤≥≠~]"
+NEXT_STATEMENT = rf"""\n[ \t]*({"|".join(STATEMENTS)})[ \t]+(?!({"|".join(RESERVED)})\b)[\w"']"""
 STATEMENT = [
     (r"\n", Whitespace, "#pop"),
-    (r"([-−+*/^@<>=≤≥≠~,])([ \t]*)(#.*)?(\n\s*)", bygroups(Operator, Whitespace, Comment.Single, Whitespace)),
+    (rf"({OPERATOR}|,)([ \t]*)(#.*)?(\n\s*)", bygroups(Operator, Whitespace, Comment.Single, Whitespace)),
     (r"[^\S\n]+", Whitespace),
     (r"#.*", Comment.Single),
-    (r""""[^"\n]*"|'[^'\n]*'""", String),
-    (r"([0-9]+(\.(?!\.)[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?", Number),
+    (r""""[^"\n]*"|'[^'\n]*'|“[^”\n]*”""", String),
+    (r"([0-9]+(\.(?!\.)[0-9]*)?|\.[0-9]+)([eE][-+−]?[0-9]+)?", Number),
     (words(RESERVED, suffix=r"\b"), Keyword),
     (words(FUNCTIONS, suffix=r"(?=\()"), Name.Builtin),
     (words(CONSTANTS, suffix=r"\b"), Name.Constant),
     (r"[^\W\d]\w*", Name),
     (r"[(\[]", Punctuation, "brackets"),
     (r"[)\],]", Punctuation),
-    (r"\.\.|!=|[-−+*/^@<>=≤≥≠~]", Operator),
+    (rf"\.\.|!=|{OPERATOR}", Operator),
     (r".", Text),
 ]
 
@@ -44,5 +46,10 @@ class MartLexer(RegexLexer):  # type: ignore[misc]  # Pygments has no types
             default("statement"),
         ],
         "statement": STATEMENT,
-        "brackets": [(r"\s+", Whitespace), (r"[)\]]", Punctuation, "#pop"), *STATEMENT],
+        "brackets": [
+            (rf"(?={NEXT_STATEMENT})", Whitespace, "#pop"),  # a bracket left open ends there, as in the compiler
+            (r"\n|[^\S\n]+", Whitespace),
+            (r"[)\]]", Punctuation, "#pop"),
+            *STATEMENT,
+        ],
     }

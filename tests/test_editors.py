@@ -43,6 +43,10 @@ def test_a_statement_word_is_a_name_anywhere_else():
     assert tokens_of(text, Keyword) == ["let", "report"]
 
 
+def test_a_bracket_left_open_does_not_spoil_the_next_statement():
+    assert tokens_of("let a = ((1\nlet b = (1 +\n  time if c else 2)", Keyword) == ["let", "let", "if", "else"]
+
+
 @pytest.mark.parametrize("path", sorted((ROOT / "problems").glob("*.mart")), ids=lambda path: path.stem)
 def test_the_lexer_places_every_character_of_the_examples(path):
     text = path.read_text(encoding="utf-8")

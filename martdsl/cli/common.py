@@ -50,6 +50,8 @@ def parse_assignments(assignments: Sequence[str], option: str = "--set") -> dict
         parts = _split_at_commas(text)
         if not name.isidentifier() or not all(parts):
             raise MartError(f"{option} {assignment} is not of the form NAME=VALUE")
+        if re.fullmatch(r"[-\d.e]+((\.\.|[:;])[-\d.e]+)+", text):
+            raise MartError(f"{option} {assignment} is not a value", remedy=f"a sweep lists each one: {name}=1,2,3")
         if name in values:
             raise MartError(f"{option} gives {name} twice")
         values[name] = parts

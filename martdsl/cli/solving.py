@@ -14,6 +14,7 @@ import click
 import martdsl
 from martdsl.cli import common
 from martdsl.cli.common import PATH, say
+from martdsl.language.settings import checked_setting
 
 if TYPE_CHECKING:
     from martdsl.results import Listener
@@ -52,11 +53,11 @@ def solve(
 
     FILE is a .mart file or the name of a bundled example. `--set d=10,20,50` makes a sweep.
     """
-    from martdsl import api
-
     solutions: list[martdsl.Solution] = []
     sweeping, stopped = False, False
     try:
+        from martdsl import api
+
         if as_json and as_csv:
             raise martdsl.MartError("--json and --csv exclude each other")
         values = common.parse_assignments(assignments)
@@ -80,7 +81,7 @@ def solve(
         raise
     finally:
         _report(solutions, sweeping, as_json, as_csv)
-    if not (out or as_json or as_csv or stopped or any(solution.results for solution in solutions)):
+    if not (out or as_json or as_csv or stopped or any(one.results or one.interrupted for one in solutions)):
         say("note: the answer is a function, and was not kept; add --out RUN, then use `martdsl eval` or `plot`")
     statuses = {EXIT_STATUS[solution.status] for solution in solutions}
     if stopped or (out and not all(solution.run for solution in solutions)):
@@ -95,7 +96,8 @@ def _solver_settings(assignments: Sequence[str]) -> dict[str, Any]:
         except ValueError:
             return text
 
-    return {key: parsed(text) for key, text in common.single_values(assignments, "--solver").items()}
+    texts = common.single_values(assignments, "--solver")
+    return {key: checked_setting(key, parsed(text)) for key, text in texts.items()}
 
 
 def _display(title: str) -> AbstractContextManager[Listener | None]:
@@ -111,11 +113,13 @@ def _describe_params(params: Mapping[str, object]) -> str:
 
 
 def _report(solutions: list[martdsl.Solution], sweeping: bool, as_json: bool, as_csv: bool) -> None:
+    if not solutions:
+        return
     from martdsl.solution import comparison, display
 
-    if solutions and as_csv:
+    if as_csv:
         print(comparison.as_csv(solutions), end="", flush=True)
-    elif solutions and not as_json:
+    elif not as_json:
         print(comparison.as_text(solutions) if sweeping else display.as_text(solutions[0].record), flush=True)
     for solution in solutions:
         which = f" ({_describe_params(solution.params)})" if sweeping else ""

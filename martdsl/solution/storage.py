@@ -30,7 +30,7 @@ PARTIAL = ".*.partial"
 def check_destination(folder: Path, source: Source) -> None:
     """Refuses all but a new or empty folder, or a run of this very problem."""
     elsewhere = "choose another folder, or remove this one"
-    if (folder / MANIFEST).exists():
+    if is_run(folder):
         if _read_manifest(folder)["fingerprint"] != source.fingerprint:
             message = f"{folder} holds a run of another problem: its text, parameters or data differ"
             raise MartError(message, remedy=elsewhere)
@@ -39,6 +39,10 @@ def check_destination(folder: Path, source: Source) -> None:
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise MartError(f"cannot write to {nearest}", remedy="choose another folder")
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / MANIFEST).exists()
 
 
 def has_checkpoint(folder: Path) -> bool:
@@ -81,7 +85,9 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
         version, _ = manifest["martdsl_format"], manifest["fingerprint"]
     except (OSError, ValueError, KeyError, TypeError):
-        raise MartError(f"{folder} is not a run", remedy="a run is a folder made by `martdsl solve --out`") from None
+        inner = min(folder.glob(f"*/{MANIFEST}"), default=None)  # as after a sweep
+        remedy = f"name one inside it: {inner.parent}" if inner else "a run is a folder made by `martdsl solve --out`"
+        raise MartError(f"{folder} is not a run", remedy=remedy) from None
     if version != FORMAT:
         raise MartError(f"{folder} is a run in format {version}; this martdsl reads {FORMAT}", remedy="upgrade martdsl")
     return manifest

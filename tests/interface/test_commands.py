@@ -106,6 +106,21 @@ def test_a_sweep_is_one_table_of_every_combination(command, rod, solver):
     assert len({json.dumps(martdsl.load_solution(run).params) for run in Path("sweep").iterdir()}) == 4
 
 
+def test_a_sweep_and_a_run_are_not_taken_for_each_other(command, rod, solver):
+    command("solve", rod, "--set", "q=1,2", "--out", "sweep")
+    assert "name one inside it: sweep/q=1" in command("plot", "sweep").err
+    assert command("solve", rod, "--set", "q=3,4", "--out", "sweep/q=1").status == 2
+
+
+@pytest.mark.parametrize(
+    ("option", "text", "cause"), [("--solver", "out=3", "not a solver setting"), ("--set", "q=1..3", "q=1,2,3")]
+)
+def test_a_slip_in_an_option_is_named(command, rod, option, text, cause):
+    done = command("solve", rod, option, text)
+    assert done.status == 2
+    assert cause in done.err
+
+
 def test_a_sweep_as_json_lines_and_as_text(command, rod, solver):
     lines = command("solve", rod, "--set", "q=1,2", "--json").out.splitlines()
     assert [json.loads(line)["params"] for line in lines] == [{"q": "1"}, {"q": "2"}]

@@ -35,6 +35,12 @@ def test_in_a_notebook_a_problem_is_mathematics_and_a_solution_a_table(rod, solv
     assert "&lt;b&gt; held no checkpoint" in table
 
 
+def test_in_a_notebook_an_error_is_its_message_alone():
+    with pytest.raises(martdsl.MartError) as caught:
+        martdsl.loads("unknown u(x)\nlet a = 2 3")
+    assert caught.value._render_traceback_() == str(caught.value).splitlines()
+
+
 def test_a_sweep_from_python_is_a_table_of_numbers(rod, solver):
     table = martdsl.tabulate(martdsl.sweep(rod, {"q": [1, 2.5]}))
     assert table[["q", "mid", "mid error"]].to_numpy().tolist() == [[1, 2, 0.25], [2.5, 2, 0.25]]
