@@ -26,6 +26,8 @@ _SHOWN = {
 }
 _FORMS = {
     "scalar": ("σσᵀ = ({}) I", r"\sigma\sigma^\top = \left({}\right) I"),
+    "identity": ("σσᵀ = {}I", r"\sigma\sigma^\top = {}I"),
+    "normal slope": ("∂{}/∂n", r"\frac{{\partial {}}}{{\partial n}}"),
     "diagonal": ("σσᵀ = diag({})", r"\sigma\sigma^\top = \operatorname{{diag}}\left({}\right)"),
     "covariance": ("(σσᵀ)", r"(\sigma\sigma^\top)"),
     "process": ("dX = {}σ dW", r"dX = {}\sigma\,dW"),
@@ -114,6 +116,8 @@ class _Description:
         diffusion = results["diffusion"]
         if diffusion.rank == 2:
             yield "diffusion", render.equation(self._form("covariance"), diffusion)
+        elif not diffusion.rank and diffusion.body.is_Integer:
+            yield "diffusion", self._form("identity", "" if diffusion.body == 1 else f"{diffusion.body} ")
         else:
             yield "diffusion", self._form("diagonal" if diffusion.rank else "scalar", render.formula(diffusion))
         yield "drift", render.equation(self._symbol("b"), self._drift())
@@ -152,14 +156,16 @@ class _Description:
         yield "martingale", martingale
 
     def _boundaries(self) -> Iterator[Row]:
+        across = Array("∂/∂n")  # a name that no file can have
+        slope = self._form("normal slope", self.render.name(self.outline.unknown))
         for place, line in enumerate(self.outline.boundaries, 1):
             u, normal = self.problem.unknown, self.problem.normal
             residual = take(self.results["boundary_residual"], place)
             if not residual.substitute({normal: 0}).depends_on(u.gradient):
-                across = Array(f"dn_{u.value.name}")
                 residual = residual.substitute({normal: 1 / self.space.dimension, u.gradient: across})
             name = "Dirichlet" if line.dirichlet else "Robin" if residual.depends_on(u.value) else "Neumann"
-            yield f"{name}, line {line.span.line}", f"{self.render.formula(residual)} = 0"
+            formula = self.render.formula(residual).replace(self.render.name(across.name), slope)
+            yield f"{name}, line {line.span.line}", f"{formula} = 0"
 
     def _controls(self) -> Iterator[Row]:
         optimal, start = self.results.get("optimal_control"), 0

@@ -15,6 +15,7 @@ from martdsl.symbolic.leaves import (
     Expr,
     Index,
     Leaf,
+    Param,
     free_indices,
     fresh,
     is_constant,
@@ -70,7 +71,7 @@ class Renderer:
     def _formula(self, tensor: Tensor, defined: str = "") -> tuple[str, list[str]]:
         if not self.can_show(tensor):
             return self._write("too long"), []
-        named = self._definitions.restore(tensor)
+        named = self._definitions.restore(tensor).map(_without_normalisers)
         array = nodes.entry_parts(named.body)[0]
         if isinstance(array, Array) and array.definition is not None and self.name(array.name) == defined:
             named = array.definition
@@ -351,3 +352,9 @@ def _order(expr: Expr) -> int:
 @lru_cache(maxsize=1 << 14)
 def _tree_size(expr: Expr) -> int:
     return 1 + sum(map(_tree_size, expr.args))
+
+
+def _without_normalisers(expr: Expr) -> Expr:
+    """Each normal law of a mixture has a constant of this one name, so they are shown as numbers."""
+    ours = [param for param in expr.atoms(Param) if param.name == "log_normaliser" and param.span is None]
+    return expr.xreplace({param: sympy.Rational(f"{param.value:.6g}") for param in ours})
