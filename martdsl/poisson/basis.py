@@ -73,14 +73,10 @@ class Basis(NamedTuple):
         ]
         return Basis(self.linear[:, linear], self.squared[:, squared], tuple(groups))
 
-    def trimmed(self, coefficients: Floats) -> tuple["Basis", Floats]:
-        """Without the functions that no combination uses, which are often most of them."""
-        used = np.asarray(coefficients.any(axis=1))
-        return self.restricted(used), coefficients[used]
-
     def surface(self, coefficients: Floats) -> Surface:
         """Of K combinations, given as columns."""
-        basis, coefficients = self.trimmed(coefficients)
+        used = np.asarray(coefficients.any(axis=1))  # often a small part of the functions
+        basis, coefficients = self.restricted(used), coefficients[used]
         vectors = coefficients[basis.owners(), :, None] * basis.directions(np).T[:, None]
 
         def expand(points: Floats) -> tuple[Floats, Floats]:

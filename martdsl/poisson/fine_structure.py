@@ -5,12 +5,13 @@ own spacing, but it is noisy. So each half of the samples corrects the kernels o
 corrections have in common is counted.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from martdsl.poisson.basis import LANDMARK_POOL, Basis
+from martdsl.poisson.basis import LANDMARK_POOL
 from martdsl.poisson.dictionary import Dictionary
 from martdsl.poisson.field import BLOCK
 from martdsl.poisson.frames import parts_of
@@ -38,19 +39,21 @@ class Correction(NamedTuple):
 def missed_between_kernels(dictionary: Dictionary, coefficients: Floats, points: Floats, source: Floats) -> list[float]:
     """For each block, the energy of structure that is finer than its kernels, over that of the solution."""
     points, source = points[:MOST_SAMPLES], source[:MOST_SAMPLES] - source[:MOST_SAMPLES].mean()
-    answer = _values(*dictionary.basis.trimmed(coefficients[:, None]), points)
-    whole, missed = float(source @ answer[:, 0]) / len(points), [0.0] * len(dictionary.blocks)
+    blocks = (dictionary.basis.evaluate(np, points[start : start + BLOCK])[0] for start in range(0, len(points), BLOCK))
+    values = np.concatenate(list(blocks))
+    answer = values @ coefficients
+    whole, missed = float(source @ answer) / len(points), [0.0] * len(dictionary.blocks)
     for index, block in enumerate(dictionary.blocks):
         if block.frame is None or whole <= 0:
             continue
         frames = parts_of(block.frame)
         for frame, columns in zip(frames, np.split(block.columns, len(frames)), strict=True):
-            kernels = dictionary.basis.restricted(np.isin(np.arange(dictionary.size), columns))
-            halves = [
-                _correction(x @ frame, np.hstack([_values(kernels, None, x), x @ frame, fitted]), heights)
-                for x, fitted, heights in zip(*(np.array_split(a, 2) for a in (points, answer, source)), strict=True)
-            ]
-            if (first := halves[0]) and (second := halves[1]):
+            functions = np.column_stack([values[:, columns[0] : columns[-1] + 1], points @ frame, answer])
+            with ThreadPoolExecutor(2) as pool:
+                first, second = pool.map(
+                    _correction, *(np.array_split(a, 2) for a in (points @ frame, functions, source))
+                )
+            if first and second:
                 common = max(0.0, min(_tested(first, second), _tested(second, first)))
                 # The graph has the frame's metric, in which energies are larger by about the block's stiffness.
                 missed[index] += common / max(block.stiffness * whole, (first.energy + second.energy) / 2)
@@ -72,11 +75,6 @@ def clear_error(misses: list[float], count: int) -> float:
     """The gain's relative error from all of them, or 0 if chance could explain it."""
     error = float(np.sqrt(sum(misses) / (1 + sum(misses))))
     return error if error > NOISE_FLOOR * max(1, MOST_SAMPLES / count) ** 0.25 else 0.0
-
-
-def _values(basis: Basis, coefficients: Floats | None, points: Floats) -> Floats:
-    blocks = (basis.evaluate(np, points[start : start + BLOCK])[0] for start in range(0, len(points), BLOCK))
-    return np.concatenate([values if coefficients is None else values @ coefficients for values in blocks])
 
 
 def _correction(coordinates: Floats, functions: Floats, source: Floats) -> Correction | None:
