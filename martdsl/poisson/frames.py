@@ -8,6 +8,8 @@ from martdsl.symbolic.outline import Floats
 MOST_JOINT = 3  # coordinates of one kernel
 MOST_OF_A_FAMILY = 12
 MOST_COMPONENTS = 64
+POLISHING_SAMPLES = 50_000
+POLISHING_STEPS = 30
 NOISE_LEVELS = 3.0
 
 
@@ -77,7 +79,21 @@ def _all_components(white: Floats, found: Floats) -> Floats:
         if not more.shape[1]:
             break
         found = np.hstack([found, more])
-    return np.asarray(found / np.linalg.norm(found, axis=0))[:, :MOST_COMPONENTS]
+    return _polished(white[:POLISHING_SAMPLES], (found / np.linalg.norm(found, axis=0))[:, :MOST_COMPONENTS])
+
+
+def _polished(white: Floats, components: Floats) -> Floats:
+    """FastICA on all the components at once, since a search that stopped early leaves blends of several."""
+    single = np.ascontiguousarray(white.T, np.float32)
+    for _ in range(POLISHING_STEPS):
+        units = components.T.astype(np.float32)
+        defects = np.array([[_stein_defect(single, unit, skewness) for unit in units] for skewness in (False, True)])
+        # Each test counts as far as the component fails it.
+        left, _, right = np.linalg.svd(np.einsum("tkd,tke,ke->dk", defects, defects, units), full_matrices=False)
+        previous, components = components, left @ right
+        if np.abs(components - previous).max() < 2e-3:
+            break
+    return components
 
 
 def _non_gaussian(white: Floats) -> tuple[Floats, Floats]:

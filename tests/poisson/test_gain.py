@@ -7,6 +7,7 @@ from scipy import special, stats
 import martdsl
 from martdsl.errors import MartError
 from martdsl.poisson import weak_form
+from martdsl.poisson.frames import candidate_frames, whitening
 
 EQUATION = "unknown phi\nequation -div(rho*grad(phi))/rho = h - expect(h)\n"
 NORMAL = "domain x in R\ndensity rho = normal(0, 1)\n" + EQUATION
@@ -173,6 +174,14 @@ def test_a_turned_and_badly_scaled_cloud(on_samples, seed):
     points = np.column_stack([along, rng(9).normal(size=(10_000, 5)) * np.geomspace(0.1, 10, 5)]) @ turn
     solution = on_samples(points, 'let h = column("y")\n' + EQUATION, y=along).solve("torch")
     assert distance(solution.eval("grad(phi)", x=points[:2000]), np.outer(bimodal_gain(along[:2000]), turn[0])) < 0.08
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_of_many_skewed_components_gets_a_line(seed):
+    turn = stats.ortho_group.rvs(12, random_state=seed)
+    points = rng(seed).gamma(4, size=(10_000, 12)) @ turn
+    lines = turn @ candidate_frames(points, whitening(points), points[:, 0])[-1]
+    assert np.abs(lines / np.linalg.norm(lines, axis=0)).max(axis=1).min() > 0.98
 
 
 def test_a_curved_density_given_by_a_formula():
