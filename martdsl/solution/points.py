@@ -42,8 +42,13 @@ def coordinate_names(outline: Outline) -> list[str]:
     return _sample_columns(outline) or _variable_columns(space_variables(outline))
 
 
-def control_names(outline: Outline) -> list[str]:
-    return _variable_columns(_declared(outline.control.factors if outline.control else ()))
+def coordinate_labels(outline: Outline) -> list[str]:
+    """For a picture: as the file writes them, x[1], x[2], ..."""
+    return _sample_columns(outline) or _variable_columns(space_variables(outline), "{}[{}]")
+
+
+def control_labels(outline: Outline) -> list[str]:
+    return _variable_columns(_declared(outline.control.factors if outline.control else ()), "{}[{}]")
 
 
 def arrange(outline: Outline, points: Any, named: Mapping[str, ArrayLike]) -> Points:
@@ -99,8 +104,8 @@ def _sample_columns(outline: Outline) -> list[str]:
     return list(outline.density.column_names) if outline.density else []
 
 
-def _variable_columns(variables: list[Variable]) -> list[str]:
-    return [v.name if v.scalar else f"{v.name}{place + 1}" for v in variables for place in range(v.size)]
+def _variable_columns(variables: Sequence[Variable], entry: str = "{}{}") -> list[str]:
+    return [v.name if v.scalar else entry.format(v.name, place + 1) for v in variables for place in range(v.size)]
 
 
 def _read_columns(outline: Outline, table: Any, variables: list[Variable]) -> Floats:

@@ -14,6 +14,7 @@ import martdsl
 from martdsl import MartError
 from martdsl.solution import evaluation
 from martdsl.solution.host import host_backend
+from martdsl.solution.plots.panel import colours
 from martdsl.solution.storage import read_run
 from martdsl.symbolic.outline import Kind
 
@@ -40,6 +41,11 @@ def test_every_kind_has_a_picture(runs, kind):
     figure = on_host(runs / kind).plot("picture.png")
     assert figure.axes and all(axes.has_data() for axes in figure.axes)
     assert Path("picture.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_rounding_noise_is_not_drawn_as_a_shape():
+    scale = colours(1 + 1e-14 * np.arange(4), least_range=0.1)
+    assert (scale["vmin"], scale["vmax"]) == pytest.approx((0.95, 1.05))
 
 
 def test_labels_are_drawn_as_they_are_written(command, runs):

@@ -8,9 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
+from martdsl.results import DEFAULT_TOLERANCE
 from martdsl.solution.plots.panel import Panel, label, legend
-from martdsl.solution.points import coordinate_names, time_name
+from martdsl.solution.points import coordinate_labels, time_name
 from martdsl.solution.record import Record
+from martdsl.solution.solvers import NEURAL_METHODS
 from martdsl.symbolic.outline import Outline
 
 MOST_TRACKS = 4
@@ -26,13 +28,13 @@ def history(record: Record) -> list[Panel]:
     def panel(axes: Axes) -> None:
         styles = {"residual": "C0.-", "stated relative error": "C1o-"}
         lines = {name: axes.semilogy(*np.transpose(points), styles[name])[0] for name, points in series.items()}
-        if record.settings.tol:
-            lines["tolerance"] = axes.axhline(record.settings.tol, color="grey", linestyle="--")
+        if tolerance := record.settings.tol or (record.settings.method in NEURAL_METHODS and DEFAULT_TOLERANCE):
+            lines["tolerance"] = axes.axhline(tolerance, color="grey", linestyle="--")
         axes.set_xlim(0, 1.05 * record.history[-1].seconds)
         label(axes, "seconds", next(iter(lines)) if len(lines) == 1 else "", "error against time")
         legend(axes, list(lines.values()), list(lines))
 
-    return [panel] if any(len(points) > 1 for points in series.values()) else []
+    return [panel] if len({value for points in series.values() for _, value in points}) > 1 else []
 
 
 def track(outline: Outline, arrays: Mapping[str, NDArray[Any]]) -> list[Panel]:
@@ -49,4 +51,4 @@ def track(outline: Outline, arrays: Mapping[str, NDArray[Any]]) -> list[Panel]:
         if place == 0:
             legend(axes, list(drawn.values()), list(drawn))
 
-    return [partial(panel, place, name) for place, name in enumerate(coordinate_names(outline)[:MOST_TRACKS])]
+    return [partial(panel, place, name) for place, name in enumerate(coordinate_labels(outline)[:MOST_TRACKS])]

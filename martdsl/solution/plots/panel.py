@@ -33,21 +33,27 @@ def legend(axes: Axes, handles: list[Any], names: list[str]) -> None:
         return
     shown = [literal(name) for name in names]
     if max(map(len, names)) > LONG_NAME:  # it would hide the curves
-        axes.legend(handles, shown, fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.2))
+        axes.figure.legend(handles, shown, fontsize="small", loc="outside lower left", ncols=2)
     else:
         axes.legend(handles, shown, fontsize="small", ncols=1 + len(names) // 8)
 
 
-def colours(values: Floats) -> dict[str, Any]:
+def widened(low: float, high: float, least: float) -> tuple[float, float]:
+    """A range of at least that width, since a narrower one would show the solution's error as if it were its shape."""
+    margin = (least - (high - low)) / 2 if high - low < least < np.inf else 0
+    return low - margin, high + margin
+
+
+def colours(values: Floats, least_range: float = 0) -> dict[str, Any]:
     """A scale that is white at zero, for a function that clearly takes both signs."""
-    low, high = np.nanmin(values), np.nanmax(values)
+    low, high = widened(np.nanmin(values), np.nanmax(values), least_range)
     if min(-low, high) > 0.1 * (reach := max(-low, high)):
         return {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
-    return {"cmap": "viridis"}
+    return {"cmap": "viridis", "vmin": low, "vmax": high}
 
 
 def colour_bar(axes: Axes, drawn: ScalarMappable) -> None:
-    axes.figure.colorbar(drawn, ax=axes)
+    axes.figure.colorbar(drawn, cax=axes.inset_axes((1.04, 0, 0.05, 1)))
 
 
 def coloured_dots(axes: Axes, across: Floats, up: Floats, values: Floats) -> None:
@@ -60,7 +66,10 @@ def component_names(evaluator: Evaluator, count: int) -> list[str]:
     stem = outline.unknown or "value"
     names = [stem] if count == 1 else [f"{stem}[{place + 1}]" for place in range(count)]
     if outline.eigenvalue and (estimate := evaluator.record.outcome.results.get(outline.eigenvalue.name)):
-        levels = (with_error(level.value, level.error) for level in entries(outline.eigenvalue.name, estimate))
+        levels = (
+            with_error(value, error if error and error > 1e-7 * abs(value) else None)  # a title has room for 7 digits
+            for _, value, error in entries(outline.eigenvalue.name, estimate)
+        )
         return [f"{name}: {outline.eigenvalue.name} = {level}" for name, level in zip(names, levels, strict=False)]
     return names
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from martdsl.solution.evaluation import Evaluator
 from martdsl.solution.plots import panel
 from martdsl.solution.plots.panel import MOST_DOTS, Panel, as_columns, label, legend
-from martdsl.solution.points import coordinate_names
+from martdsl.solution.points import coordinate_labels
 from martdsl.symbolic.outline import Floats
 
 ARROWS, MOST_LEGEND = 150, 20
@@ -17,7 +17,7 @@ ARROWS, MOST_LEGEND = 150, 20
 
 def gain(evaluator: Evaluator) -> list[Panel]:
     """The unknown and its gradient; of a vector unknown, the first entry."""
-    points, names = _samples(evaluator), coordinate_names(evaluator.model.outline)
+    points, names = _samples(evaluator), coordinate_labels(evaluator.model.outline)
     found = evaluator.field.at(points, 1)
     values = as_columns(found.value)
     name = panel.component_names(evaluator, values.shape[1])[0]
@@ -89,7 +89,7 @@ def _samples(evaluator: Evaluator) -> Floats:
 
 def _flattened(evaluator: Evaluator, points: Floats) -> tuple[Floats, list[str]]:
     """Two coordinates to draw, and their names."""
-    names = coordinate_names(evaluator.model.outline)
+    names = coordinate_labels(evaluator.model.outline)
     if len(names) == 1:
         return np.column_stack([points, np.random.default_rng(0).random(len(points))]), [*names, "random offset"]
     if len(names) == 2:

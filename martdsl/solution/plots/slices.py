@@ -13,7 +13,7 @@ from martdsl.process.place import on_host
 from martdsl.solution.evaluation import Evaluator
 from martdsl.solution.plots import panel
 from martdsl.solution.plots.panel import Panel, as_columns, label, legend
-from martdsl.solution.points import coordinate_names, time_name
+from martdsl.solution.points import coordinate_labels, time_name
 from martdsl.symbolic.outline import Floats
 
 Function = Callable[[Floats], Floats]
@@ -34,13 +34,13 @@ class Slicer:
         self.evaluator, self.outline = evaluator, evaluator.model.outline
         self.domain = Domain(on_host(evaluator.program))
         self.cloud = evaluator.field.typical_points(CLOUD, 0)
-        self.names = [*coordinate_names(self.outline), time_name(self.outline)]
+        self.names = [*coordinate_labels(self.outline), time_name(self.outline)]
         self.bounded = bool(self.domain.finite.all())
         self.values = as_columns(evaluator.values(self.cloud))
         self.components = panel.component_names(evaluator, self.values.shape[1])
 
     def panels(self) -> list[Panel]:
-        along_line = partial(self.line, self.evaluator.values, self.components)
+        along_line = partial(self.line, self.evaluator.values, self.components, self.least_range(0), "")
         if self.outline.time and not self.bounded:
             return [along_line, self.under_paths]
         if self.outline.dimension == 1 and not self.outline.time:
@@ -48,7 +48,12 @@ class Slicer:
         planes: list[Panel] = [partial(self.plane, mode) for mode in range(len(self.components))]
         return planes[: panel.MOST_PANELS] if len(planes) > 1 else [along_line, *planes]
 
-    def line(self, function: Function, names: Sequence[str], axes: Axes) -> None:
+    def least_range(self, component: int) -> float:
+        """Of an axis or a colour scale: well above the solution's error."""
+        share = np.clip(20 * (self.evaluator.record.outcome.solution_error or 0), 1e-3, 0.05)
+        return float(share * np.max(np.abs(self.values[:, component])))
+
+    def line(self, function: Function, names: Sequence[str], least_range: float, title: str, axes: Axes) -> None:
         """Along the first coordinate: every component, or with time the first at several times."""
         curves = {}
         for instant in self._instants():
@@ -61,22 +66,24 @@ class Slicer:
                 curves[f"{self.names[-1]} = {instant:.3g}"] = points[:, 0], values[:, 0]
         legend(axes, [axes.plot(*curve)[0] for curve in curves.values()], list(curves))
         name = names[0] if len(names) == 1 or self.outline.time else ""
-        label(axes, self.names[0], name.partition(":")[0], self._through(1))
+        axes.set_ylim(panel.widened(*axes.get_ylim(), least_range))
+        label(axes, self.names[0], name.partition(":")[0], f"{title}\n{self._through([0])}".strip())
 
     def plane(self, component: int, axes: Axes) -> None:
-        """Over the first two coordinates, or the only one and time."""
+        """Over two coordinates, or the only one and time."""
         time, title = self.outline.time, self.components[component]
         instant = None if time is None else time.start if time.data_at_end else time.end
         if instant is not None and self.outline.dimension > 1:
             title += f" at {self.names[-1]} = {instant:.3g}"
-        points, values = self._slice(self.evaluator.values, self._window(instant), [0, 1], PLANE_SIDE)
-        across, up, height = (a.reshape(PLANE_SIDE, -1) for a in (points[:, 0], points[:, 1], values[:, component]))
+        pair = self._liveliest_pair(component) if len(self.components) > 1 else [0, 1]
+        points, values = self._slice(self.evaluator.values, self._window(instant), pair, PLANE_SIDE)
+        across, up, height = (a.reshape(PLANE_SIDE, -1) for a in (*points[:, pair].T, values[:, component]))
         if np.isfinite(height).any():
-            drawn = axes.pcolormesh(across, up, height, shading="gouraud", rasterized=True, **panel.colours(height))
-            panel.colour_bar(axes, drawn)
+            colours = panel.colours(height, self.least_range(component))
+            panel.colour_bar(axes, axes.pcolormesh(across, up, height, shading="gouraud", rasterized=True, **colours))
         if self.outline.dimension > 1 and 1 / 3 < np.ptp(across) / np.ptp(up) < 3:
             axes.set_aspect("equal")
-        label(axes, self.names[0], self.names[1], f"{title}\n{self._through(2)}".strip())
+        label(axes, self.names[pair[0]], self.names[pair[1]], f"{title}\n{self._through(pair)}".strip())
 
     def under_paths(self, axes: Axes) -> None:
         panel.coloured_dots(axes, self.cloud[:, -1], self.cloud[:, 0], self.values[:, 0])
@@ -97,14 +104,22 @@ class Slicer:
     def _report_point(self) -> Floats | None:
         return next((report.point for report in self.outline.reports if report.point is not None), None)
 
-    def _through(self, varied: int) -> str:
-        if self.outline.dimension <= varied:
+    def _liveliest_pair(self, mode: int) -> list[int]:
+        """The two coordinates that a mode changes most along; of equals, the first."""
+        slopes = np.asarray(self.evaluator.field.at(self.cloud[:SLAB], 1).gradient)[:, mode]
+        change = np.sqrt(np.mean(slopes**2, axis=0)) * self.cloud.std(axis=0)
+        lively = change > max(change.max() / 2, self.least_range(mode))
+        return sorted(np.argsort(~lively, kind="stable")[:2].tolist())
+
+    def _through(self, varied: list[int]) -> str:
+        held = [column for column in range(self.outline.dimension) if column not in varied]
+        if not held:
             return ""
         if not self.bounded:
-            return "other coordinates at a typical point" + (" of each time" if self.outline.time else "")
-        anchor = self._window(self._instants()[0]).anchor[varied : self.outline.dimension]
+            return "other coordinates at " + ("each time's central point" if self.outline.time else "a central point")
+        anchor = self._window(self._instants()[0]).anchor[held]
         if np.ptp(anchor) == 0:
-            return f"{self.names[varied] if len(anchor) == 1 else 'other coordinates'} = {anchor[0]:.3g}"
+            return f"{self.names[held[0]] if len(anchor) == 1 else 'other coordinates'} = {anchor[0]:.3g}"
         return "other coordinates at an inner point"
 
     def _window(self, instant: float | None) -> Window:
