@@ -11,6 +11,7 @@ from functools import partial, wraps
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import closed_forms
 import numpy as np
 from collocation import Decay, Floats, Interval, exit_time, march, normal_nodes
 from scipy import integrate, interpolate, optimize, special
@@ -458,6 +459,7 @@ _EVOLUTION = [
     hjb,
     allen_cahn,
     default_risk,
+    *map(closed_form, closed_forms.ALL),
 ]
 CASES = {
     case.name: case

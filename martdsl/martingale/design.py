@@ -44,6 +44,9 @@ class Design:
     extremum: int = 0  # -1 or 1 if the data follow the least or the greatest coordinate
     cut_slopes: Floats = field(default_factory=_nothing)  # steepness of each level function; none if kinked
     kink_widths: Floats = field(default_factory=_nothing)  # each kink's scale; in the data, its final blur
+    kink_power: float = 0.5  # of the time, as which the blur grows
+    kink_onset: float = 1e-6  # share of the horizon by which it starts early
+    kink_flow: Floats = field(default_factory=_nothing)  # (powers of time, 2D + 1, J): kinks that move; see `kinks.py`
     layer_widths: Floats = field(default_factory=_nothing)  # that blur for each face, in spreads
     log_frame: Floats = field(default_factory=_nothing)  # (3, D): which axes are read by their log, its mean and spread
     gate_sizes: Floats = field(default_factory=lambda: np.ones(1))

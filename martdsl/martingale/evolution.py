@@ -3,6 +3,7 @@
 import numpy as np
 
 from martdsl.martingale import batches
+from martdsl.martingale.kinks import in_layers
 from martdsl.martingale.model import Model
 from martdsl.martingale.optimiser import Batch
 from martdsl.martingale.pilot import broadened, data_time, origins
@@ -35,6 +36,10 @@ class EvolutionTask(ScalarTask):
         on_edge = count // batches.EDGE_SHARE if model.soft_faces else 0
         on_data = 0 if model.design.lift_time_data else count // DATA_SHARE
         x, weights = self._inside(count - on_edge - on_data)
+        if on_data and len(model.design.kink_widths):
+            late = rng.choice(self.pool, 4 * on_data)
+            late = late[np.argsort(np.abs(late[:, -1] - self.near))[: on_data // 2]]
+            x[-len(late) :], weights[-len(late) :] = in_layers(model.host.network.reader, late, rng)
         self.trained = [*self.trained[-5:], x]
         self.runs.trust(np.concatenate([*self.trained, self.pool[:2048], region.anchors]))
         if not region.bounded:  # where the data grow, so may the residual
@@ -107,7 +112,7 @@ class EvolutionTask(ScalarTask):
     def _origins(self, count: int) -> Floats:
         model = self.model
         starts = origins(model.program, model.domain, report_points(model.program), count, self.rng)
-        return broadened(model.host.place, model.domain, starts, model.design.length, self.rng)
+        return broadened(model.domain, starts, self.region.breadth, self.rng)
 
     def _follow(self, theta: Floats) -> None:
         """Takes the pool from the paths of the current solution, or policy."""

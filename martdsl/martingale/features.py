@@ -19,20 +19,6 @@ MOST_COORDINATES, MOST_REDUCTIONS = 12, 14
 MOST_LAYERS = 24
 
 
-def with_kinks(host: Place, design: Design, x: Floats) -> Design:
-    time = host.outline.time
-    if not hasattr(host.module, "kinks"):
-        return design
-    if time is None or design.lift_time_data:
-        return replace(design, kink_widths=2 * host.module.kinks(x).std(axis=0) + 1e-300)
-    slopes, levels = host.module.kinks_gradient(x), np.abs(host.module.kinks(x))
-    near = levels <= np.quantile(levels, 0.1, axis=0)
-    rates = np.mean(flat_metric(host, x, design.offset).inner(slopes, slopes), axis=0, where=near)
-    return replace(
-        design, kink_widths=np.maximum(np.sqrt(2 * rates * (time.end - time.start)), 1e-3 * levels.mean(axis=0))
-    )
-
-
 def with_layers(host: Place, region: Region, design: Design) -> Design:
     """Data that do not meet a boundary condition start a layer at that face."""
     time, edge, faces = host.outline.time, region.edge, np.flatnonzero(design.face_line != UNREACHED)

@@ -141,9 +141,9 @@ class Gates:
         gaps = calculus.join([self.level(int(face), x, calculus) for face in faces])
         return [calculus.total(jet) for jet in self.blurred(gaps.affine(-1 / self.layer_widths), x, calculus)]
 
-    def blurred(self, levels: Jet, x: Array, calculus: Calculus) -> list[Jet]:
+    def blurred(self, levels: Jet, x: Array, calculus: Calculus, power: float = 0.5, onset: float = 1e-6) -> list[Jet]:
         """`max(level, 0)` and its slope, blurred as by the heat equation. The blur is 1 at the end of the horizon."""
-        root = calculus.power(self.elapsed(x).affine(1.0, 1e-6), 0.5)
+        root = calculus.power(self.elapsed(x).affine(1.0, onset), power)
         scaled = calculus.times(levels, calculus.power(root, -1.0))
         z = scaled.value
         step, bump = (1 + self.place.erf(z / 2**0.5)) / 2, self.place.xp.exp(-(z**2) / 2) / (2 * pi) ** 0.5

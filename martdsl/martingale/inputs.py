@@ -51,6 +51,7 @@ class Reader:
             else None
         )
         self.log_frame, self.kink_widths = put(design.log_frame), put(design.kink_widths)
+        self.kink_flow = put(design.kink_flow)
         self.blurs = put(np.array([0.2, 0.45, 0.9]))
         turning, cosine = domain.periodic[design.axes], self.axes.degree
         rows = (0, design.axes[~turning]), (cosine, design.axes[turning]), (cosine + 1, design.axes[turning])
@@ -133,18 +134,36 @@ class Reader:
 
     def _kinks(self, x: Array, calculus: Calculus) -> list[Jet]:
         """A kink of the data is smoothed as by the heat equation; one of the equation passes to higher derivatives."""
-        xp, kinks, found = self.place.xp, generated(self.place.module, "kinks", x, calculus.metric), []
+        xp, kinks, found = self.place.xp, self.kink_levels(x, calculus), []
         if not self.place.outline.time or self.design.lift_time_data:
-            level = xp.tanh(kinks.value / self.kink_widths)  # bounded, so that nothing grows far from the kink
-            slope = (1 - level**2) / self.kink_widths
-            kinks = calculus.chain(kinks, level, slope, -2 * level * slope / self.kink_widths)
+            level = xp.tanh(kinks.value)  # bounded, so that nothing grows far from the kink
+            kinks = calculus.chain(kinks, level, 1 - level**2, -2 * level * (1 - level**2))
             for side in (kinks, kinks.affine(-1.0)):
                 depth, on = xp.clip(side.value, 0.0, None), xp.astype(side.value > 0, x.dtype)
                 found.append(calculus.chain(side, depth**2, 2 * depth, 2 * on))
                 found.append(calculus.chain(side, depth**3, 3 * depth**2, 6 * depth))
             return found
-        widths = (breadth * self.kink_widths for breadth in (1.0, 1.4))
-        return [jet for width in widths for jet in self.gates.blurred(kinks.affine(1 / width), x, calculus)]
+        levels, growth = (kinks, kinks.affine(1 / 1.4)), (self.design.kink_power, self.design.kink_onset)
+        return [jet for level in levels for jet in self.gates.blurred(level, x, calculus, *growth)]
+
+    def kink_levels(self, x: Array, calculus: Calculus) -> Jet:
+        """In units of their widths."""
+        if not len(self.design.kink_flow):
+            return generated(self.place.module, "kinks", x, calculus.metric).affine(1 / self.kink_widths)
+        (value, gradient, curvature), elapsed = self.flow_basis(x, calculus), self.gates.elapsed(x)
+        *lower, level = (Jet(value @ term, term.T @ gradient, curvature @ term) for term in self.kink_flow)
+        for term in reversed(lower):
+            level = term.plus(calculus.times(elapsed, level))
+        return level.affine(1 / self.kink_widths)
+
+    def flow_basis(self, x: Array, calculus: Calculus) -> Jet:
+        """1, and each coordinate twice: as it is, and as the network reads it."""
+        xp, size, (y, slope, bend) = self.place.xp, self.domain.dimension, self._coordinates(x)
+        axes, zero = xp.eye(size, x.shape[1]) + xp.zeros_like(y[..., None]), xp.zeros_like(y)
+        one = Jet(zero[:, :1] + 1, 0 * axes[:, :1], zero[:, :1])
+        plain = Jet((x[:, :size] - self.centre) / self.length, axes / self.length[:, None], zero)
+        read = Jet(y, axes * slope[..., None], zero if bend is None else bend * calculus.metric.diagonal())
+        return calculus.join([one, plain, read])
 
     def _by_coordinate(self, x: Array, calculus: Calculus) -> list[Jet]:
         xp, dimension, found = self.place.xp, self.domain.dimension, []

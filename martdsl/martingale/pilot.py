@@ -1,5 +1,7 @@
 """A first look at where the paths go, before there is a network to steer them."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from martdsl.codegen.program import Program
@@ -41,59 +43,76 @@ def origins(program: Program, domain: Domain, asked: Floats, count: int, rng: np
     return x
 
 
-def pilot_paths(
-    program: Program, domain: Domain, asked: Floats, count: int, rng: np.random.Generator
-) -> tuple[Floats, Bowl | None]:
-    """Typical points, and the quadratic value function that steered the paths, if one fits."""
+class Pilot(NamedTuple):
+    points: Floats
+    bowl: Bowl | None = None  # the quadratic value function that steered the paths, if one fits
+    breadth: Floats | None = None  # by which their starts were scattered
+
+
+def pilot_paths(program: Program, domain: Domain, asked: Floats, count: int, rng: np.random.Generator) -> Pilot:
     host, time = on_host(program), program.outline.time
     if time and domain.finite.all():
         near, far = data_time(time)
         points = uniform(domain, count, rng, program.outline.factors[0].span)
-        return np.column_stack([points, near + (far - near) * rng.random(count)]), None
+        return Pilot(np.column_stack([points, near + (far - near) * rng.random(count)]))
     starts = origins(program, domain, asked, LANES, rng)
     if time and np.all(starts[:, -1] == data_time(time)[0]):
         starts[:, -1] = data_time(time)[1]
 
-    def walked(bowl: Bowl | None) -> Floats:
-        points = _walk(host, domain, starts, bowl, rng)
-        wider = broadened(host, domain, starts, points.std(axis=0), rng)
-        return points if wider is starts else _walk(host, domain, wider, bowl, rng)
+    def walked(bowl: Bowl | None) -> Pilot:
+        points = np.concatenate(walk(host, domain, starts, bowl, rng))
+        if (breadth := _breadth(host, domain, starts, points)) is not None:
+            points = np.concatenate(walk(host, domain, broadened(domain, starts, breadth, rng), bowl, rng))
+        return Pilot(points[domain.clearance(points) > 0], bowl, breadth)
 
     bowl = nearest_bowl(host, domain, starts.mean(axis=0))
-    if bowl is None or not _fits(host, bowl, rng.choice(points := walked(bowl), 512)):
-        points, bowl = walked(None), None
-    elif not time:  # a policy is asked for well beyond where it keeps the state
+    found = walked(bowl)
+    if bowl and not _fits(host, bowl, rng.choice(found.points, 512)):
+        found = walked(None)
+    points = found.points
+    if found.bowl and not time:  # a policy is asked for well beyond where it keeps the state
         points = np.concatenate([points, points + rng.uniform(0, 4, (len(points), 1)) * (points - points.mean(axis=0))])
-    return rng.choice(points, count), bowl
+    return found._replace(points=rng.choice(points, count))
 
 
-def broadened(host: Place, domain: Domain, starts: Floats, length: Floats, rng: np.random.Generator) -> Floats:
-    """Scatters the starts along the axes without noise, where paths alone would show no slope."""
+def _breadth(host: Place, domain: Domain, starts: Floats, points: Floats) -> Floats | None:
+    """Along the axes without noise, paths from one point would show no slope."""
     size = domain.dimension
     still = ~np.any(flat_metric(host, starts[:64], 1.0).diagonal() + np.zeros(size), axis=0) & ~domain.finite
     if not still.any():
+        return None
+    magnitude, travelled = np.abs(starts[:, :size]).mean(axis=0), points[:, :size].std(axis=0)
+    breadth = np.where(magnitude > 0, magnitude, travelled.max() or 1.0) / 2
+    for spread in (travelled, points[-LANES // 2 :, :size].std(axis=0)):
+        breadth = np.where(spread > 1e-6 * np.maximum(magnitude, travelled), spread, breadth)
+    return np.asarray(breadth * still / 4)
+
+
+def broadened(domain: Domain, starts: Floats, breadth: Floats | None, rng: np.random.Generator) -> Floats:
+    if breadth is None:
         return starts
-    magnitude = np.abs(starts[:, :size]).mean(axis=0)
-    unmoved = np.where(magnitude > 0, magnitude, length[:size].max() or 1.0)
-    breadth = np.where(length[:size] > 1e-6 * magnitude, length[:size], unmoved / 2) * still / 4
-    moved = domain.moved(starts, breadth * rng.standard_normal((len(starts), size)))
+    moved = domain.moved(starts, breadth * rng.standard_normal((len(starts), domain.dimension)))
     return np.where(domain.clearance(moved)[:, None] > 0, moved, starts)
 
 
-def _walk(host: Place, domain: Domain, x: Floats, bowl: Bowl | None, rng: np.random.Generator) -> Floats:
+def walk(
+    host: Place, domain: Domain, x: Floats, bowl: Bowl | None, rng: np.random.Generator, noise: float = 1
+) -> Floats:
+    """(steps, LANES, columns). With time, the last step is at the data."""
     time, size = host.outline.time, domain.dimension
     horizon = np.abs(x[:, -1:] - data_time(time)[0]) if time else _horizon(host, domain, x)
-    marks = np.linspace(0, 1, 33) if time else np.linspace(0, 1, 129) ** 2
+    phases = np.arange(33)[:, None, None] - rng.random((LANES, 1))  # so that every time is visited
+    marks = np.clip(phases / 31, 0, 1) if time else np.linspace(0, 1, 129) ** 2
     if bowl and not time:
         horizon = min(horizon, 400 * bowl.quickest)
     visited = []
-    for share in np.diff(marks):
-        pieces = int(np.clip(np.ceil(2 * share * np.max(horizon) / bowl.quickest), 1, 32)) if bowl else 1
+    for share in np.diff(marks, axis=0):
+        pieces = int(np.clip(np.ceil(2 * np.max(share * horizon) / bowl.quickest), 1, 32)) if bowl else 1
         dt = share * horizon / pieces
         for _ in range(pieces):
             state = x, *_guess(host, x)
             metric = Metric(np, host.module.diffusion(*state), size)
-            shock = np.sqrt(dt) * metric.shock(rng.normal(size=(LANES, size)), np.linalg.cholesky)
+            shock = noise * np.sqrt(dt) * metric.shock(rng.normal(size=(LANES, size)), np.linalg.cholesky)
             move = host.module.drift(*(_state_under(bowl, x, metric, time) if bowl else state)) * dt
             if not time and not bowl:  # a control will hold the paths back, and a stiff drift must not throw them
                 limit = 2 * shock.std(axis=0) * (host.outline.control is None)
@@ -104,8 +123,7 @@ def _walk(host: Place, domain: Domain, x: Floats, bowl: Bowl | None, rng: np.ran
             end[stays, :size] = x[stays, :size]
             x = end
         visited.append(x)
-    points = np.concatenate(visited)
-    return np.asarray(points[domain.clearance(points) > 0])
+    return np.array(visited)
 
 
 def _state_under(bowl: Bowl, x: Floats, metric: Metric, time: Time | None) -> tuple[Floats, Floats, Floats]:

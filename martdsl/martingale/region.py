@@ -11,7 +11,7 @@ from martdsl.martingale.design import Symmetry
 from martdsl.martingale.envelope import Envelope, Well
 from martdsl.martingale.increments import flat_metric
 from martdsl.martingale.landmarks import find_landmarks
-from martdsl.martingale.pilot import pilot_paths
+from martdsl.martingale.pilot import Pilot, pilot_paths
 from martdsl.martingale.symmetry import find_symmetry
 from martdsl.process.domain import Domain
 from martdsl.process.place import on_host, stacked
@@ -29,7 +29,8 @@ class Region:
     wells: list[Well] = field(default_factory=list)
     tilt: tuple[Floats, Floats] | None = None
     shallow: bool = False  # far out, the potential is well below the envelope's parabola
-    bowl: Bowl | None = None
+    bowl: Bowl | None = None  # this and the next are those of `Pilot`
+    breadth: Floats | None = None
 
     @property
     def bounded(self) -> bool:
@@ -78,28 +79,26 @@ def find_region(program: Program, principal: bool, rng: np.random.Generator) -> 
     """`principal` says that the solution is an eigenfunction, so that an unbounded domain needs an envelope."""
     host, outline = on_host(program), program.outline
     domain, asked = Domain(host), report_points(program)
-    count, bowl = int(np.clip(2**19 // domain.dimension, 2048, 16384)), None
+    count = int(np.clip(2**19 // domain.dimension, 2048, 16384))
     if outline.density is not None:
         from martdsl.process.densities import sample_density
 
-        typical = sample_density(program, min(count, 4096), rng)
-        _require_continuous(program, domain, typical)
+        pilot = Pilot(sample_density(program, min(count, 4096), rng))
+        _require_continuous(program, domain, pilot.points)
     if principal and not domain.finite.all():
         return _under_envelope(program, domain, asked, count, rng)
     if outline.density is None:
-        typical, bowl = _uniform_or_paths(program, domain, asked, count, rng)
-    region = _around(program, domain, typical, asked, rng)
+        pilot = _uniform_or_paths(program, domain, asked, count, rng)
+    region = _around(program, domain, pilot.points, asked, rng)
     trials = np.concatenate([region.spread_out(512, rng), region.anchors])
-    return replace(region, symmetry=_symmetry(program, region, trials, rng), bowl=bowl)
+    return replace(region, symmetry=_symmetry(program, region, trials, rng), bowl=pilot.bowl, breadth=pilot.breadth)
 
 
-def _uniform_or_paths(
-    program: Program, domain: Domain, asked: Floats, count: int, rng: np.random.Generator
-) -> tuple[Floats, Bowl | None]:
+def _uniform_or_paths(program: Program, domain: Domain, asked: Floats, count: int, rng: np.random.Generator) -> Pilot:
     if program.outline.time or not domain.finite.all():
         return pilot_paths(program, domain, asked, count, rng)
     count //= 4 if domain.cuts and domain.dimension > 3 else 1
-    return uniform(domain, count, rng, program.outline.factors[0].span), None
+    return Pilot(uniform(domain, count, rng, program.outline.factors[0].span))
 
 
 def _require_continuous(program: Program, domain: Domain, samples: Floats) -> None:

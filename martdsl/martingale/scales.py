@@ -94,9 +94,10 @@ def _spread(values: Floats) -> float:
 def _extremum(x: Floats, slopes: Floats) -> int:
     """Data that follow one coordinate at a time, always the least or always the greatest."""
     single, size = np.count_nonzero(slopes, axis=1) == 1, slopes.shape[1]
-    if size > 1 and np.mean(single) > 0.05:
+    followed = np.argmax(np.abs(slopes[single]), axis=1)
+    if np.mean(single) > 0.05 and np.bincount(followed).max() < 0.98 * len(followed):
         for sign in (-1, 1):
-            if np.mean(np.argmax(np.abs(slopes[single]), axis=1) == np.argmax(sign * x[single, :size], axis=1)) > 0.9:
+            if np.mean(followed == np.argmax(sign * x[single, :size], axis=1)) > 0.9:
                 return sign
     return 0
 

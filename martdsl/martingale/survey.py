@@ -7,8 +7,9 @@ import numpy as np
 from martdsl.codegen.program import Program
 from martdsl.martingale.design import Design, Form
 from martdsl.martingale.faces import smooth_cuts, with_faces, with_junctions
-from martdsl.martingale.features import with_axes, with_channels, with_features, with_kinks, with_layers, with_log_axes
+from martdsl.martingale.features import with_axes, with_channels, with_features, with_layers, with_log_axes
 from martdsl.martingale.increments import flat_metric
+from martdsl.martingale.kinks import with_kinks
 from martdsl.martingale.region import Region
 from martdsl.martingale.scales import with_time_units, with_units
 from martdsl.martingale.symmetry import symmetric_point
@@ -35,8 +36,8 @@ def survey(program: Program, region: Region, form: Form, rng: np.random.Generato
     if design.extremum:  # the blurred extremum needs all the coordinates on one scale
         size = domain.dimension
         centre[:size], length[:size] = centre[:size].mean(), length[:size].mean()
-    design = with_layers(host, region, with_kinks(host, design, typical))
-    design = with_channels(host, with_log_axes(host, region, design), typical)
+    design = with_kinks(host, region, with_log_axes(host, region, design), rng)
+    design = with_channels(host, with_layers(host, region, design), typical)
     return with_features(host, region, with_axes(host, design, typical), points, rng)
 
 
