@@ -113,7 +113,10 @@ def numbers(table: Table, names: Sequence[str], span: Span | None = None) -> NDA
             line = cells.index[np.argmin(np.isfinite(parsed))]
             found = "is blank" if pd.isna(cells[line]) else f"holds {str(cells[line])!r}"
             message = f"{_file(table)}, line {line}: column {name!r} {found}, where a finite number is needed"
-            raise MartError(message, span, "mend or remove that row")
+            remedy = "mend or remove that row"
+            if np.isnan(parsed).all():
+                remedy = 'no row has a number there: remove the column, or in `samples` give columns=["a", "b"]'
+            raise MartError(message, span, remedy)
     return values
 
 

@@ -102,6 +102,7 @@ def test_the_exact_spelling_of_a_column_wins(saved):
         ("x,y\ns,m\n1,2\n", "line 2: column 'x' holds 's'"),
         ("x\n(0.25)\n0.5-\n1\n", r"line 2: column 'x' holds '\(0.25\)'"),
         ("x\nabout -0.25\n1\n", "line 2: column 'x' holds 'about -0.25'"),
+        ("x,y\nP1,2\nP2,3\n", "no row has a number there"),
         ("x,x\n1,2\n", "two columns are named 'x'"),
         ("x,z\n1,2\n", "no column 'y'"),
         ('x,y\n"1,234",2\n', "decimal comma or a thousands separator"),

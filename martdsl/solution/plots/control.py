@@ -17,7 +17,9 @@ LEAST_RANGE = 0.1  # of a control's axis, as a share of its size
 
 def panels(evaluator: Evaluator) -> list[Panel]:
     slicer = Slicer(evaluator)
-    times, states, controls, _ = evaluator.policy.simulate(slicer.start(), PATHS, 0, STEPS)
+    times, states, controls = _paths(evaluator, slicer.start(), STEPS)
+    if len(times) < STEPS // 2:  # all have left the domain early
+        times, states, controls = _paths(evaluator, slicer.start(), STEPS * min(STEPS // len(times), 10))
     names = control_labels(slicer.outline)[:MOST_CONTROLS]
 
     least_range = LEAST_RANGE * float(np.nanmax(np.abs(controls[:, :, 0])))
@@ -33,3 +35,12 @@ def panels(evaluator: Evaluator) -> list[Panel]:
         partial(paths, states[:, :, 0], slicer.names[0], 0),
         partial(paths, controls[:, :, 0], names[0], least_range),
     ]
+
+
+def _paths(evaluator: Evaluator, start: Floats, steps: int) -> tuple[Floats, Floats, Floats]:
+    """Times, states and controls. A path that leaves the domain stays where it left, and is not drawn after that."""
+    times, states, controls, _ = evaluator.policy.simulate(start, PATHS, 0, steps)
+    arrival = np.argmax((states == states[:, -1:]).all(axis=2), axis=1)
+    shown = (np.arange(len(times)) <= arrival[:, None])[:, : arrival.max() + 1, None]
+    states, controls = (np.where(shown[:, : a.shape[1]], a[:, : shown.shape[1]], np.nan) for a in (states, controls))
+    return times[: shown.shape[1]], states, controls

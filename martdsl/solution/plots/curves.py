@@ -15,7 +15,7 @@ from martdsl.solution.record import Record
 from martdsl.solution.solvers import NEURAL_METHODS
 from martdsl.symbolic.outline import Outline
 
-MOST_TRACKS = 4
+MOST_TRACKS, MOST_MARKS = 4, 50
 
 
 def history(record: Record) -> list[Panel]:
@@ -41,13 +41,14 @@ def track(outline: Outline, arrays: Mapping[str, NDArray[Any]]) -> list[Panel]:
     def panel(place: int, name: str, axes: Axes) -> None:
         times, mean = arrays["track_t"], arrays["track_mean"][:, place]
         band = 1.96 * np.sqrt(arrays["track_covariance"][:, place, place])
+        sparse = len(times) <= MOST_MARKS  # between far times the posterior is wider than the band
         drawn: dict[str, Any] = {
-            "posterior mean": axes.plot(times, mean, "C0")[0],
+            "posterior mean": axes.plot(times, mean, "C0o-" if sparse else "C0", markersize=4)[0],
             "± 1.96 standard deviations": axes.fill_between(times, mean - band, mean + band, color="C0", alpha=0.2),
         }
         if "track_truth" in arrays:
             drawn["simulated truth"] = axes.plot(times, arrays["track_truth"][:, place], "k", linewidth=0.8)[0]
-        label(axes, time_name(outline), name)
+        label(axes, time_name(outline), name, "at the dots, joined by straight lines" if sparse else "")
         if place == 0:
             legend(axes, list(drawn.values()), list(drawn))
 
