@@ -48,6 +48,8 @@ def interior(model: Model, x: Floats, weights: Floats, mix: Floats | None = None
     if design.built_in.any():
         gaps = model.domain.faces(x).gaps[:, design.built_in] / (0.3 * length)
         weights = weights / np.sqrt(1 + np.sum(gaps**-2, axis=1)) ** (1 if design.form == "log" else 0.7)
+    if law := (gates := model.host.network.reader.gates).law:  # the value may span many orders of magnitude
+        weights = weights * np.exp(-law.power * gates.log_stock(x, Calculus(model.host.metric(x))).value[:, 0])
     for _, _, distance in model.host.network.reader.corners(x, Calculus(model.host.metric(x))):
         weights = weights * np.minimum(distance.value[:, 0], 1) ** (1.5 if design.form == "log" else 0.6)
     return Batch(x, weights * design.time_unit / design.unit / np.sqrt(len(x)), np.zeros(len(x)), mix, None)

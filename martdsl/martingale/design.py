@@ -61,6 +61,7 @@ class Design:
     bowl_terms: Floats = field(default_factory=_nothing)  # a `Bowl` that is added to the network; see `riccati.py`
     bowl_centre: Floats = field(default_factory=_nothing)
     bowl_time: float = 0.0
+    power_law: Floats = field(default_factory=_nothing)  # a `PowerLaw` that is added instead; see `spending.py`
 
     channel_matrix: Floats = field(default_factory=_nothing)  # standardised channels are x @ matrix.T + shift
     channel_shift: Floats = field(default_factory=_nothing)

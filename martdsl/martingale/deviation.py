@@ -21,6 +21,7 @@ class Deviation:
         self.slow: SlowError | None = None
         self.size = self.scatter = self.left_out = 0.0  # root mean square; of one path's sum; the remainder
         self.persistence: float | None = 0.0  # the share of an error that outlasts a run; None if it may grow
+        self.strayed = False  # most of `size` is from paths that left the trained region
         self._squares: list[Floats] = []
         self._constant_change = 0.0
         self.in_tails = 0.0  # the mean residual from where the walkers are too rare to see it
@@ -57,6 +58,7 @@ class Deviation:
         squares = np.concatenate(self._squares)
         mean_square = max(squares.mean(), 0) + squares.std() / np.sqrt(len(squares))
         self.size = float(np.sqrt(mean_square) + self.unseen(totals)) / (1 - (self.persistence or 0))
+        self.strayed = not model.ergodic and bool(np.mean(totals.escaped[:, 1]) > np.sqrt(mean_square))
         self.scatter = float(np.sqrt(errors.var(axis=1, ddof=1).mean()))
         self.left_out = self.second_order(self.size, self.scatter, totals)
 

@@ -112,7 +112,7 @@ class EvolutionTask(ScalarTask):
     def _origins(self, count: int) -> Floats:
         model = self.model
         starts = origins(model.program, model.domain, report_points(model.program), count, self.rng)
-        return broadened(model.domain, starts, self.region.breadth, self.rng)
+        return broadened(model.domain, starts, self.region.pilot.breadth if self.region.pilot else None, self.rng)
 
     def _follow(self, theta: Floats) -> None:
         """Takes the pool from the paths of the current solution, or policy."""

@@ -45,6 +45,7 @@ def with_log_axes(host: Place, region: Region, design: Design) -> Design:
         np.mean(flat_metric(host, y, design.offset).diagonal() + 0 * gaps[:64], axis=0) for y in (x[:64], closer)
     )
     chosen, logs = half_line & (near < 1e-3 * far), np.log(gaps)
+    chosen[design.power_law[:1].astype(int)] = True
     if not chosen.any():
         return design
     axis = None if design.symmetry == "permutation" or design.extremum else 0

@@ -10,6 +10,7 @@ from martdsl.martingale.boundaries import UNREACHED
 from martdsl.martingale.bowl import Bowl
 from martdsl.martingale.design import Design
 from martdsl.martingale.jets import Calculus, Jet, generated, widen
+from martdsl.martingale.spending import PowerLaw
 from martdsl.process.domain import Domain
 from martdsl.process.place import Place
 from martdsl.symbolic.outline import Region
@@ -52,6 +53,7 @@ class Gates:
         self.sizes, self.centre = put(design.gate_sizes), put(design.centre[:dimension])
         self.layer_widths = put(design.layer_widths)
         self.bowl = Bowl(put(design.bowl_terms), put(design.bowl_centre), design.bowl_time)
+        self.law = PowerLaw(*design.power_law.tolist()) if len(design.power_law) else None
         self.wells = put(design.well_centres), put(design.well_stiffness)
         self.tilt_terms = put(design.tilt_slope), put(design.tilt_stiffness)
 
@@ -62,6 +64,8 @@ class Gates:
         if self.place.outline.time:
             return calculus.join([self._time_powers(x, calculus), *self.layers(x, calculus)]).affine(1 / self.sizes)
         exponent = self._log_layers(x, calculus, self.widths)
+        if self.law:
+            exponent = calculus.join([self.log_stock(x, calculus).affine(power) for power in (self.law.power, 0.0)])
         if len(self.design.well_centres):
             log_psi = self.log_envelope(x, calculus)
             radius = self.envelope_radius(log_psi, calculus)
@@ -86,6 +90,11 @@ class Gates:
             return data.plus(bowl) if bowl else data
         if bowl:
             return bowl
+        if law := self.law:
+            logarithm = self.log_stock(x, calculus)
+            rise = self.place.xp.expm1(law.power * logarithm.value)
+            shape = calculus.chain(logarithm, rise / law.power, 1 + rise, law.power * (1 + rise))
+            return shape.affine(law.slope, law.level)
         if design.lift_line >= 0:
             line = slice(design.lift_line, design.lift_line + 1)
             return generated(module, "boundary_data", x, calculus.metric).columns(line)
@@ -97,6 +106,11 @@ class Gates:
         if len(design.well_centres):
             parts += [self.log_envelope(x, calculus), self.tilt(x, calculus)]
         return calculus.total(calculus.join(parts)) if parts else None
+
+    def log_stock(self, x: Array, calculus: Calculus) -> Jet:
+        assert self.law is not None
+        axis = int(self.law.axis)
+        return calculus.log(self.level(axis, x, calculus).affine(float(self.design.length[axis]) / self.law.pivot))
 
     def log_envelope(self, x: Array, calculus: Calculus) -> Jet:
         centres, stiffness = self.wells

@@ -88,9 +88,9 @@ class Reader:
             elapsed = self.gates.elapsed(x)
             found = [elapsed, calculus.log(elapsed.affine(1.0, 0.02)), *found]
             found[2:2] = self._from_data(x, elapsed, calculus) + self.gates.layers(x, calculus)
-        elif gates is not None and not len(design.well_centres):
+        elif gates is not None and not len(design.well_centres) and not self.gates.law:
             found.append(gates)
-        if hasattr(module, "features"):
+        if hasattr(module, "features") and not self.gates.law:
             found.append(generated(module, "features", x, calculus.metric))
         if "rotation" in design.symmetry:
             found += self._dot_products(x, calculus)

@@ -9,6 +9,7 @@ from martdsl.errors import MartError, UnsupportedError
 from martdsl.martingale.bowl import Bowl
 from martdsl.martingale.increments import flat_metric
 from martdsl.martingale.riccati import nearest_bowl
+from martdsl.martingale.spending import PowerLaw, spending_law
 from martdsl.process.domain import Domain
 from martdsl.process.laws import draw
 from martdsl.process.metric import Metric
@@ -47,6 +48,7 @@ class Pilot(NamedTuple):
     points: Floats
     bowl: Bowl | None = None  # the quadratic value function that steered the paths, if one fits
     breadth: Floats | None = None  # by which their starts were scattered
+    law: PowerLaw | None = None
 
 
 def pilot_paths(program: Program, domain: Domain, asked: Floats, count: int, rng: np.random.Generator) -> Pilot:
@@ -65,6 +67,9 @@ def pilot_paths(program: Program, domain: Domain, asked: Floats, count: int, rng
             points = np.concatenate(walk(host, domain, broadened(domain, starts, breadth, rng), bowl, rng))
         return Pilot(points[domain.clearance(points) > 0], bowl, breadth)
 
+    if law := spending_law(host, domain, starts.mean(axis=0)):  # the policy may take the stock far either way
+        wall = domain.lower[law.axis]
+        starts[:, law.axis] = wall + (starts[:, law.axis] - wall) * np.exp(rng.uniform(-2, 2, LANES))
     bowl = nearest_bowl(host, domain, starts.mean(axis=0))
     found = walked(bowl)
     if bowl and not _fits(host, bowl, rng.choice(found.points, 512)):
@@ -72,7 +77,7 @@ def pilot_paths(program: Program, domain: Domain, asked: Floats, count: int, rng
     points = found.points
     if found.bowl and not time:  # a policy is asked for well beyond where it keeps the state
         points = np.concatenate([points, points + rng.uniform(0, 4, (len(points), 1)) * (points - points.mean(axis=0))])
-    return found._replace(points=rng.choice(points, count))
+    return found._replace(points=rng.choice(points, count), law=law)
 
 
 def _breadth(host: Place, domain: Domain, starts: Floats, points: Floats) -> Floats | None:

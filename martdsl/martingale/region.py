@@ -6,7 +6,6 @@ import numpy as np
 
 from martdsl.codegen.program import Program
 from martdsl.errors import UnsupportedError
-from martdsl.martingale.bowl import Bowl
 from martdsl.martingale.design import Symmetry
 from martdsl.martingale.envelope import Envelope, Well
 from martdsl.martingale.increments import flat_metric
@@ -29,8 +28,7 @@ class Region:
     wells: list[Well] = field(default_factory=list)
     tilt: tuple[Floats, Floats] | None = None
     shallow: bool = False  # far out, the potential is well below the envelope's parabola
-    bowl: Bowl | None = None  # this and the next are those of `Pilot`
-    breadth: Floats | None = None
+    pilot: Pilot | None = None
 
     @property
     def bounded(self) -> bool:
@@ -41,7 +39,8 @@ class Region:
         points = rng.choice(self.typical, count)
         share = count // 4
         targets = [(slice(0, share), self.anchors)]
-        targets += [(slice(share, 2 * share), self.edge.x)] if self.edge and not self.wells else []
+        if self.edge and not self.wells and not (self.pilot and self.pilot.law):
+            targets.append((slice(share, 2 * share), self.edge.x))
         for rows, ends in targets:
             ends = rng.choice(ends, share)
             left = rng.random((share, 1)) ** rng.choice([1, 3], (share, 1))
@@ -91,7 +90,7 @@ def find_region(program: Program, principal: bool, rng: np.random.Generator) -> 
         pilot = _uniform_or_paths(program, domain, asked, count, rng)
     region = _around(program, domain, pilot.points, asked, rng)
     trials = np.concatenate([region.spread_out(512, rng), region.anchors])
-    return replace(region, symmetry=_symmetry(program, region, trials, rng), bowl=pilot.bowl, breadth=pilot.breadth)
+    return replace(region, symmetry=_symmetry(program, region, trials, rng), pilot=pilot)
 
 
 def _uniform_or_paths(program: Program, domain: Domain, asked: Floats, count: int, rng: np.random.Generator) -> Pilot:

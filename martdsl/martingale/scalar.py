@@ -1,6 +1,7 @@
 """Problems with one unknown function: boundary-value and Poisson problems, and principal eigenfunctions."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from martdsl.martingale import batches
 from martdsl.martingale.correction import Correction
 from martdsl.martingale.field import Solved
 from martdsl.martingale.galerkin import energy_directions, tangents
-from martdsl.martingale.jets import Calculus
+from martdsl.martingale.jets import Calculus, Jet
 from martdsl.martingale.model import Model
 from martdsl.martingale.optimiser import Batch
 from martdsl.martingale.reach import Reach
@@ -27,6 +28,7 @@ class ScalarTask:
         self.runs, self.trained = Runs(model, region.typical, rng), [region.typical[:2048], region.anchors]
         self.runs.trust(np.concatenate(self.trained))
         self.rounds, self.caution = 0, 0.7
+        self.outskirts: Floats | None = None  # where paths went, if too many left the region
 
     def adopt(self, model: Model) -> None:
         self.model = self.runs.model = model
@@ -36,12 +38,25 @@ class ScalarTask:
         theta = model.host.network.initial(self.rng)
         if model.design.form == "log" and not model.host.equation.self_adjoint:
             self._take_out_drift(theta)
+        if len(model.design.power_law):
+            self._scale_guess(theta, x)
         if model.ergodic:
             local = model.host.local(theta, x)
             model.host.network.unpack(theta).spectrum[:] = (
                 -np.median(local.residual / local.mass) * model.design.time_unit
             )
         return theta
+
+    def _scale_guess(self, theta: Floats, x: Floats) -> None:
+        """Fits the gates' constants alone. With no boundary, the whole network could fit a solution that blows up."""
+        host, weights = self.model.host, batches.interior(self.model, x, np.ones(len(x))).weights
+        constants = host.network.unpack(theta).head[-1]
+        for step in np.minimum(0.1 * 1.3 ** np.arange(16), 1):
+            local = host.local(theta, x)
+            value, gradient, curvature = cast(Jet, local.inputs.gates)
+            rows = local.potential[:, None] * value + (gradient @ local.drift[:, :, None])[..., 0] + curvature
+            rows = np.nan_to_num(rows * weights[:, None] * self.model.design.unit)
+            constants -= step * np.linalg.lstsq(rows, np.nan_to_num(local.residual * weights))[0]
 
     def _take_out_drift(self, theta: Floats) -> None:
         """Starts log(u) at minus half the logarithm of the operator's weight, so that the first paths are confined."""
@@ -72,6 +87,8 @@ class ScalarTask:
                     theta, self.rounds, self.caution = self.begin(), 0, 3 * self.caution
                     self.runs.walkers, self.runs.visited = self.rng.choice(region.typical, self.runs.lanes), []
             x, weights = self._with_walkers(theta, x)
+        if self.outskirts is not None:
+            x[-len(x) // 3 :] = self.rng.choice(self.outskirts, len(x[-len(x) // 3 :]))
         self.rounds += 1
         self.trained = [*self.trained[-5:], x]
         self.runs.trust(np.concatenate([*self.trained, self.runs.walkers, region.anchors]))
@@ -161,6 +178,8 @@ class ScalarTask:
             if self.model.ergodic and outline.kind == "boundary-value":
                 self._require_zero(correction.deviation.constant.measured(), tol)
             verdict = judge(outline, correction.measured(), correction.solution_error(), tol, self.region.bounded)
+            if verdict.floor > 0.5 and correction.deviation.strayed:
+                self.outskirts = np.concatenate(self.runs.visited)
             yield correction.solved, verdict._replace(cost=(self.runs.stretches - walked) / STRETCHES_PER_ROUND)
 
     def refine(self) -> None:

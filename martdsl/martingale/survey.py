@@ -32,7 +32,7 @@ def survey(program: Program, region: Region, form: Form, rng: np.random.Generato
     design = _with_envelope(region, with_junctions(host, region, design))
     points = typical if program.outline.time and not region.bounded else region.spread_out(len(typical), rng)
     design = (with_time_units if program.outline.time else with_units)(host, region, design, points)
-    design = _with_bowl(region, design, bool(program.outline.time))
+    design = _with_guess(region, design, bool(program.outline.time))
     if design.extremum:  # the blurred extremum needs all the coordinates on one scale
         size = domain.dimension
         centre[:size], length[:size] = centre[:size].mean(), length[:size].mean()
@@ -54,11 +54,14 @@ def _frame(region: Region) -> tuple[Floats, Floats]:
     return centre, length
 
 
-def _with_bowl(region: Region, design: Design, timed: bool) -> Design:
-    """With time it is added to the final data, and so must vanish there."""
-    if region.bowl is None or (timed and not design.lift_time_data):
+def _with_guess(region: Region, design: Design, timed: bool) -> Design:
+    """Of a control problem's value. With time it is added to the final data, and so must vanish there."""
+    pilot = region.pilot
+    if pilot and (law := pilot.law):
+        return replace(design, power_law=np.array(law), offset=0.0, unit=abs(law.slope), time_unit=0.5 / law.rate)
+    if not pilot or not pilot.bowl or (timed and not design.lift_time_data):
         return design
-    terms, centre, quickest = region.bowl
+    terms, centre, quickest = pilot.bowl
     if timed:
         terms = np.concatenate([terms[:1] - np.polynomial.chebyshev.chebval(-1, terms), terms[1:]])
     return replace(design, bowl_terms=terms, bowl_centre=centre, bowl_time=float(quickest))
