@@ -78,7 +78,8 @@ def solve_equation(program: Program, settings: Settings, listener: Listener, res
             earlier, (outcome, worst) = outcome, _solve_on(program, settings, cloud, deadline)
         if deadline.cut_work_short:
             return earlier or outcome
-        if outcome.status == "converged":
+        # More samples do not make the kernels finer.
+        if outcome.status == "converged" or {UNRESOLVED, FINE_STRUCTURE}.intersection(outcome.warnings):
             return outcome
         affordable = 0.7 * deadline.seconds_left / (time.monotonic() - round_started)
         needed = 1.5 * (worst / settings.tol) ** 2 if settings.tol and np.isfinite(worst) else 8.0

@@ -8,13 +8,17 @@ from scipy import linalg
 from martdsl.errors import Span, UnsupportedError
 from martdsl.poisson.basis import Basis
 from martdsl.poisson.dictionary import complete_dictionary
-from martdsl.poisson.doubts import GAP, MOST_UNBRIDGED, UNRESOLVED
+from martdsl.poisson.doubts import FINE_STRUCTURE, GAP, MOST_MISSED, MOST_UNBRIDGED, UNRESOLVED
+from martdsl.poisson.field import in_blocks
+from martdsl.poisson.fine_structure import clear_error, missed_between_kernels
 from martdsl.poisson.frames import slow_frames, whitening
 from martdsl.poisson.graph import FRAMING_SAMPLES
 from martdsl.poisson.weak_form import FOLDS, Sweep, WeakForm, assemble, jackknife_error
 from martdsl.symbolic.outline import Floats
 
 MOST_MODES = 24
+CHECKED_MODES = 3  # the slowest, for structure between the kernels
+FEWEST_CARRIERS = 150  # the samples that a mode's weight is spread over, or a thirtieth of a small table
 STRENGTHS = 10.0 ** np.arange(0, -8, -1)
 
 
@@ -78,7 +82,23 @@ def fit_spectrum(sweep: Sweep, count: int, span: Span) -> Spectrum:
     errors += np.abs(smooth.rates - rough.rates).mean(axis=0)
     doubts = [GAP] if max(form.unbridged(vector) for vector in vectors.T) > MOST_UNBRIDGED else []
     doubts += [] if complete else [UNRESOLVED]
+    rates, probes = smooth.rates.mean(axis=0), points[:FRAMING_SAMPLES]
+    modes = in_blocks(dictionary.basis.surface(vectors), probes)[0] - form.means @ vectors
+    missed = 0.0
+    for vector, rate, mode in list(zip(vectors.T, rates, modes.T, strict=True))[:CHECKED_MODES]:
+        if not doubts and not sweep.deadline.passed():  # a mode solves the Poisson equation of itself times its rate
+            missed = max(
+                missed, clear_error(missed_between_kernels(dictionary, vector, probes, rate * mode), len(probes))
+            )
+    doubts += [FINE_STRUCTURE] if missed > MOST_MISSED else []
+    errors = np.maximum(errors + 2 * missed**2 * rates, _tail_errors(rates, modes))
     return Spectrum(dictionary.basis, form.means, vectors, errors, smooth, rough, doubts)
+
+
+def _tail_errors(rates: Floats, modes: Floats) -> Floats:
+    """A mode that rests on a few samples is cut off where they end, so its rate may be as low as the last sound one."""
+    sound = np.sum(modes**2, axis=0) ** 2 > min(FEWEST_CARRIERS, len(modes) / 30) * np.sum(modes**4, axis=0)
+    return np.asarray(np.where(sound, 0, rates - np.maximum.accumulate(rates * sound)))
 
 
 def _modes(form: WeakForm, penalty: Floats, count: int) -> Modes:

@@ -30,6 +30,11 @@ def bimodal_points(count, seed=1, apart=2):
     return rng(seed).choice([-apart, apart], count) + rng(seed + 1).normal(size=count)
 
 
+def rippled_points():
+    x = rng(0).normal(size=20_000)
+    return x[rng(1).random(len(x)) < np.exp(np.cos(100 * x) - 1), None]
+
+
 def assert_covers(result, truth, at_most):
     assert np.all(np.abs(result.value - np.asarray(truth)) <= result.error)
     assert np.all(result.error <= at_most)
@@ -72,9 +77,7 @@ def test_a_flux_goes_round_a_circle(method, tmp_path):
 
 
 def test_ripples_finer_than_the_kernels_withdraw_the_errors(on_samples):
-    x = rng(0).normal(size=20_000)
-    x = x[rng(1).random(len(x)) < np.exp(np.cos(100 * x) - 1)]
-    solution = on_samples(x[:, None], FIRST).solve("torch")
+    solution = on_samples(rippled_points(), FIRST).solve("torch")
     assert (solution.status, solution.solution_error) == ("unconverged", None)
     assert "ripples" in solution.warnings[0]
 
@@ -267,3 +270,12 @@ def test_modes_of_a_normal_density_are_hermite_polynomials():
 def test_repeated_eigenvalues_of_a_square(on_samples):
     solution = on_samples(rng(0).uniform(0, np.pi, (10_000, 2)), MODES.format(4)).solve("torch")
     assert_covers(solution.results["rate"], [0, 1, 1, 2], 0.12)
+
+
+def test_ripples_slow_the_modes_more_than_the_kernels_show(on_samples):
+    solution = on_samples(rippled_points(), MODES.format(2)).solve("torch")
+    assert (solution.status, solution.results["rate"].error) == ("unconverged", None)
+
+
+def test_heavy_tails_have_no_gap_in_their_spectrum(on_samples):
+    assert_covers(on_samples(rng(0).standard_t(5, (5000, 1)), MODES.format(2)).solve("torch").results["rate"], 0, 0.5)
