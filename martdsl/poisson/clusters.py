@@ -23,6 +23,7 @@ MOST_NODES = 12_000  # further rows are labelled as new points
 CANDIDATE_COUNTS = 20
 LAZY_STEPS = 6
 SPECK = 0.01  # a disconnected part with a smaller share of the nodes holds outliers, unless it is needed as a cluster
+SUSPECT = 0.2  # of a cluster's even share of the rows
 CLEAR_GAP = 4.5  # on a line, one rate is at most 4 times the last
 
 
@@ -49,6 +50,11 @@ def cluster(points: Floats, count: int | None, kernel: Kernel, seed: int = 0) ->
     if (specks := int(sizes.sum() - np.sort(sizes)[-large:].sum())) > 0:
         warnings.append(
             f"{specks} outliers are disconnected from the rest of the graph, and joined the nearest cluster"
+        )
+    if count and (small := sizes[kept_parts][sizes[kept_parts] < SUSPECT * len(owners) / count]).size:
+        warnings.append(
+            f"disconnected groups of only {', '.join(map(str, small))} rows each took a cluster; "
+            "if they are outliers, remove them or raise the count"
         )
     wanted = min(count or max(CANDIDATE_COUNTS, large) + 1, len(kept))
     nodes, weights = nodes[kept], weights[kept][:, kept]

@@ -55,9 +55,18 @@ def column_scales(points: Floats) -> Floats:
     if varying.sum() > 3 and np.mean(ranges[varying] > 0.75 * widest) > 0.5:
         return np.where(varying, widest, np.inf)
     rows = points[:: 1 + len(points) // 50_000]
-    low, high = np.quantile(rows, [0.02, 0.98], axis=0)
-    spread = np.clip(rows, 2 * low - high, 2 * high - low).std(axis=0)
-    return np.where(varying, np.where(high > low, spread, points.std(axis=0)), np.inf)
+    spreads = np.array([_spread(column) for column in rows.T])
+    return np.where(varying, np.where(spreads > 0, spreads, points.std(axis=0)), np.inf)
+
+
+def _spread(column: Floats) -> float:
+    """Values beyond a wide empty shell do not count at all: they are often codes, such as -9999 for "missing"."""
+    low, middle, high = np.quantile(column, [0.15, 0.5, 0.85])
+    offsets = np.abs(column - middle)
+    if high > low and not np.any((offsets > 5 * (high - low)) & (offsets < 20 * (high - low))):
+        column = column[offsets <= 5 * (high - low)]
+    low, high = np.quantile(column, [0.02, 0.98])
+    return float(np.clip(column, 2 * low - high, 2 * high - low).std()) if high > low else 0.0
 
 
 def distinct_rows(points: Floats) -> tuple[Floats, Indices]:

@@ -86,11 +86,21 @@ def between(times: Floats, known: Floats, values: Floats) -> Floats:
 
 
 def _report(program: Program, quantity: Quantity, rows: Floats, weights: Floats) -> Floats:
-    kept = np.vstack([np.ones(FOLDS), 1 - np.eye(FOLDS)])
-    masses = [(share[:, None] * weights).ravel() / share.sum() for share in kept]
-    integrals = [integrate(program, Nodes(rows, Derivatives(rows[:, 0]), 0 * mass, mass)) for mass in masses]
+    """The replicates are NaN where every particle gives the same, and only states farther out would not."""
     timed = replace(quantity, point=np.append(np.zeros(rows.shape[1] - 1), rows[0, -1]))
-    return np.array([evaluate(program, timed, None, None, found) for found in integrals])
+
+    def value(states: Floats, kept: Floats) -> Floats:
+        mass = (kept[:, None] * weights).ravel() / kept.sum()
+        integrals = integrate(program, Nodes(states, Derivatives(states[:, 0]), 0 * mass, mass))
+        return np.asarray(evaluate(program, timed, None, None, integrals))
+
+    values = np.array([value(rows, kept) for kept in np.vstack([np.ones(FOLDS), 1 - np.eye(FOLDS)])])
+    rounding = 1e-10 * np.abs(values[0])
+    if np.any(same := np.ptp(values, axis=0) <= rounding):
+        with np.errstate(all="ignore"):
+            farther = value(rows + 9 * (rows - rows[0]), np.ones(FOLDS))
+        values[1:] = np.where(same & (np.abs(farther - values[0]) > rounding), np.nan, values[1:])
+    return values
 
 
 def _time_of(outline: Outline, quantity: Quantity) -> float:

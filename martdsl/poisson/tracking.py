@@ -112,8 +112,13 @@ class _Trial:
         results, sizes, solution_error, warnings = {}, {}, None, [COLLAPSED] * collapsed
         for name in (quantity.name for quantity in answer.program.outline.reports if quantity.name in answer.reports):
             value, noise = answer.reports[name][0], jackknife_error(answer.reports[name][1:])
-            error = None if collapsed else np.maximum(enclosing(value, check.reports[name][1:]), noise)
-            results[name], sizes[name] = as_estimate(value, error), float(noise.max()) * np.sqrt(FOLDS * self.count) / 2
+            if unseen := np.isnan(noise).any():
+                warnings.append(f"`{name}` turns on states that no particle reaches, so it has no error bar")
+            error = None if collapsed or unseen else np.maximum(enclosing(value, check.reports[name][1:]), noise)
+            results[name], sizes[name] = (
+                as_estimate(value, error),
+                float(np.nan_to_num(noise).max()) * np.sqrt(FOLDS * self.count) / 2,
+            )
         times, means, covariances = (
             answer.stops[: len(answer.means)],
             np.array(answer.means),

@@ -122,3 +122,10 @@ def test_a_stopped_filter_goes_on_to_the_same_numbers(sensor, tmp_path, monkeypa
     assert [outcome.arrays["track_t"][-1] for outcome in seen if outcome] == [1.25, 1.5, 1.75]
     assert (resumed.status, resumed.results) == ("converged", whole.results)
     assert resumed.track().equals(whole.track())
+
+
+def test_a_chance_too_small_for_the_particles_is_not_taken_for_zero(load):
+    reports = "report rare = expect(1 if x > 4 else 0) at t = 2\nreport sure = expect(1) at t = 2"
+    solution = load(WELL + 'observations "track.csv"\n' + reports, track={"t": [2], "y": [0]}).solve("torch")
+    assert (solution.status, solution.results["rare"].error) == ("unconverged", None)
+    assert (solution.results["sure"].value, solution.results["sure"].error) == pytest.approx((1, 0))

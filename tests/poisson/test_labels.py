@@ -57,6 +57,13 @@ def test_duplicates_and_outliers_change_no_class():
     assert model.predict_proba(points).sum(axis=1) == pytest.approx(1)
 
 
+@pytest.mark.filterwarnings("ignore:the graph is disconnected")
+def test_a_code_for_missing_values_does_not_flatten_its_column():
+    points, classes = datasets.make_blobs(600, centers=CORNERS, random_state=0)
+    points[-40:, 1] = -9999
+    assert np.mean((PoissonClassifier().fit(points, few(classes, 3)).transduction_ == classes)[:-40]) > 0.98
+
+
 def test_a_part_without_a_label_is_named():
     points, classes = datasets.make_blobs(300, centers=[[0, 0], [30, 0], [45, 0]], random_state=0)
     points[:, 1] = 0
@@ -103,5 +110,7 @@ def test_a_far_speck_of_outliers_is_not_a_cluster():
 def test_more_parts_than_clusters_and_no_clusters_at_all_are_named():
     with pytest.warns(UserWarning, match="disconnected into 3 parts"):
         PoissonClustering(2).fit(datasets.make_blobs(300, centers=CORNERS, cluster_std=0.2, random_state=0)[0])
+    with pytest.warns(UserWarning, match="only 20 rows"):
+        PoissonClustering(2).fit(datasets.make_blobs([400, 20], centers=[[0, 0], [50, 50]], random_state=0)[0])
     with pytest.warns(UserWarning, match="no clear gap"):
         PoissonClustering().fit(np.random.default_rng(0).random((1000, 2)))
