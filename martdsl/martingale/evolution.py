@@ -13,6 +13,7 @@ from martdsl.symbolic.outline import Floats
 
 DATA_SHARE = 5  # one row in this many holds the data, if they are not built in
 DATA_WEIGHT = 2.0
+STIFF = 30  # the horizon over the time in which the drift draws paths together
 
 
 class EvolutionTask(ScalarTask):
@@ -21,7 +22,7 @@ class EvolutionTask(ScalarTask):
         assert model.program.outline.time is not None
         self.near, self.far = data_time(model.program.outline.time)
         self.steered = not region.bounded and not model.host.equation.linear and self._drift_follows_gradient()
-        self.pool = region.typical
+        self.pool, self.stiff = region.typical, False
 
     def _drift_follows_gradient(self) -> bool:
         design, x = self.model.design, self.region.typical[:64]
@@ -87,7 +88,8 @@ class EvolutionTask(ScalarTask):
             x[:, -1] = self._times(count)
             return x, np.ones(count)
         x = rng.choice(self.pool, count)
-        x[: count // 4] = rng.choice(region.typical, count // 4)
+        unsteered = count // (64 if self.stiff and self.rounds > 5 else 4)  # stiff paths keep far from the pilot's
+        x[:unsteered] = rng.choice(region.typical, unsteered)
         x = rng.permutation(x)
         size, third, unbounded = domain.dimension, count // 3, ~domain.finite
         wall = np.where(np.isfinite(domain.lower), domain.lower, np.nan) * np.where(unbounded, 1, np.nan)
@@ -117,8 +119,12 @@ class EvolutionTask(ScalarTask):
     def _follow(self, theta: Floats) -> None:
         """Takes the pool from the paths of the current solution, or policy."""
         runs, starts = self.runs, self._origins(self.runs.lanes)
-        runs.measure_stiffness(theta, np.concatenate([self.pool[:512], starts[:128]]))
-        ends = runs.towards_data(theta, starts, self.rng.random(runs.lanes))
+        stiffness = runs.measure_stiffness(theta, np.concatenate([self.pool[:512], starts[:128]]))
+        self.stiff |= stiffness * abs(self.far - self.near) > STIFF
+        shares = self.rng.random(runs.lanes)
+        if self.stiff:  # the solution leaves the data in a thin layer
+            shares[::2] = 1 - shares[::2] ** 3
+        ends = runs.towards_data(theta, starts, shares)
         self.pool = np.concatenate([ends, self.pool[: 2 * len(ends)]]) if self.pool is not self.region.typical else ends
 
     def first_target(self, theta: Floats, tol: float) -> float:
