@@ -48,7 +48,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
-    gc.set_threshold(100_000)  # importing and compiling make many objects and little garbage
+    gc.set_threshold(1_000_000)  # importing and compiling make many objects and little garbage
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's request to stop acts as Ctrl-C
     cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")  # generated code and CSV, whatever the locale
     status = run(sys.argv[1:])
