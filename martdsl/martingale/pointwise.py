@@ -13,7 +13,7 @@ from martdsl.martingale.verdict import GROUPS, Tally
 from martdsl.results import Derivatives
 from martdsl.symbolic.outline import Floats
 
-WORTH_SWITCHING = 4  # how many times less variance the plain sums must have
+WORTH_SWITCHING = 2  # how many times less variance the plain sums must have
 
 
 class Trial(NamedTuple):

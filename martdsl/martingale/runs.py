@@ -170,7 +170,8 @@ class Runs:
         )
         count = int(2 * STRETCH * stretches * self.refinement / stride) - 2
         self.step = float(horizon.max() / count)
-        power = 1.0 if design.lift_time_data and not self.model.soft_faces else 1.6
+        rippled = self.model.program.outline.smooth_time_data and not design.lift_time_data
+        power = 1.6 if self.model.soft_faces else 1.0 if design.lift_time_data else 2.8 if rippled else 1.6
 
         def clock(s: Floats) -> tuple[Floats, Floats]:
             left = np.maximum(1 - s / count, 0)

@@ -84,12 +84,11 @@ class Training:
                 self.listener(Progress("training", residual, self.outcome("it was stopped while training")))
                 saved_at = time.monotonic()
             since, budget = len(self.losses) - checked_at, LEAST_BUDGET + self.spent / 2
-            larger = next((size for size in SIZES if size.width > self.task.model.size.width), None)
+            larger = self._next_size()
             stalled = self._stalled(PATIENCE) and since >= (PATIENCE if larger else max(PATIENCE, checked_at // 2))
             late = self._too_late_for(self.round_seconds[-1] + self.check_seconds)
             if stalled and larger:
                 budget = max(budget, self._cost_of_growing())
-                late = late or self._too_late_for(2 * max(self.round_seconds) + 2 * self.check_seconds)
             forecast = self._forecast(tol, residual, budget)
             ready = forecast < 1 and since > 1
             if not (ready or stalled or late):
@@ -100,16 +99,27 @@ class Training:
                 if late or self._too_late_for(self.round_seconds[-1]):
                     return self.outcome("time ran out", "raise --max-time, or loosen --tol")
             checked_at = len(self.losses)
-            if stalled and larger:
+            if stalled and larger and self._next_size():
                 self._grow(larger)
                 checked_at = 0
-            elif stalled and checked_at > 60 and self._stalled(checked_at // 2, 0.8):
+            elif (
+                stalled
+                and self.task.model.size.width >= SIZES[-1].width
+                and checked_at > 60
+                and self._stalled(checked_at // 2, 0.8)
+            ):
                 return self.outcome(
                     "the largest network has stopped improving", "loosen --tol, or smooth any kinks and corners"
                 )
 
     def _too_late_for(self, seconds: float) -> bool:
         return time.monotonic() + seconds > self.deadline
+
+    def _next_size(self) -> Size | None:
+        """A larger network's round takes several times as long, and it is compiled anew."""
+        if self._too_late_for(self.round_seconds[0] + 12 * self.round_seconds[-1] + 2 * self.check_seconds):
+            return None
+        return next((size for size in SIZES if size.width > self.task.model.size.width), None)
 
     def _forecast(self, tol: float, residual: float, budget: float) -> float:
         """Below 1 if a check that may spend the budget on paths is likely to show the tolerance."""

@@ -26,16 +26,15 @@ class Tally:
     plain: bool = False  # the paths carry the whole value, so the step's bias is no small share of the correction
 
     def measured(self) -> "Measured":
-        value, noise = _mean_and_noise(self.fine)
+        extrapolated = self.plain and bool(self.coarse)  # by Richardson's rule
+        value, noise = _mean_and_noise(list(2 * np.array(self.fine) - self.coarse) if extrapolated else self.fine)
         noise, bias = SKEW * (1.96 + 2.6 / (len(self.fine) - 1)) * noise, np.zeros_like(noise)
         if self.coarse:
             gap, blur = _mean_and_noise(list(np.subtract(self.coarse, self.fine)))
             gap, bias = np.abs(gap), np.maximum(np.abs(gap) - blur, 0)
             # The measured bias, and at least a share of the correction unless the measurement rules that out.
-            if self.plain:
-                noise = noise + gap + blur - bias
-            else:
-                bias = np.maximum(bias, np.minimum(STEP_DOUBT * np.abs(np.mean(self.corrections, axis=0)), gap + blur))
+            least = np.minimum(STEP_DOUBT * np.abs(np.mean(self.corrections, axis=0)), gap + blur)
+            bias = gap / 2 if extrapolated else np.maximum(bias, least)
         rest = np.mean(self.allowances, axis=0) + 1e-12 * np.abs(value)
         return Measured(value, noise, bias, rest, self.typical)
 
