@@ -10,6 +10,7 @@ from martdsl.errors import MartError
 from martdsl.martingale.jets import widen
 from martdsl.process.domain import Domain
 from martdsl.process.metric import Metric
+from martdsl.process.paths import Contact
 from martdsl.process.place import Place
 from martdsl.process.sampling import Surface
 from martdsl.symbolic.outline import Floats, Outline
@@ -35,6 +36,29 @@ def lines_at(place: Place, x: Array, slack: float) -> Array:
         return rest
     matches = xp.concat([xp.astype(place.module.boundary_selected(x, slack), x.dtype), rest], axis=1)
     return xp.where(xp.cumulative_sum(matches, axis=1) == 1, matches, 0.0)
+
+
+class Touch(NamedTuple):
+    """A step that is stopped at a Dirichlet face and reflected at the others."""
+
+    end: Array
+    local_time: Array
+    wall: Array  # the nearest point of the face touched, with its normal and its line
+    normal: Array
+    lines: Array
+    stopped: Array
+
+
+def dirichlet_lines(outline: Outline) -> Floats:
+    """(L + 1,), as in `lines_at`."""
+    return np.array([*(line.dirichlet for line in outline.boundaries), False], float)
+
+
+def touch(place: Place, domain: Domain, contact: Contact, stops: Array, length: Floats) -> Touch:
+    wall, normal = domain.projected(contact.end, contact.chosen)
+    lines = lines_at(place, wall, 1e3 * SLACK * length[: domain.dimension].min())
+    stopped = (contact.local_time > 0) & (lines @ stops > 0)
+    return Touch(place.xp.where(stopped[:, None], wall, contact.end), contact.local_time, wall, normal, lines, stopped)
 
 
 def condition(place: Place, x: Array, u: Array, du: Array, normal: Array, lines: Array, metric: Metric) -> Condition:

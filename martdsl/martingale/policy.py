@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from martdsl.martingale.boundaries import SLACK, lines_at
+from martdsl.martingale.boundaries import dirichlet_lines, touch
 from martdsl.martingale.model import Model
 from martdsl.process.metric import Metric
 from martdsl.process.paths import reflect
@@ -32,7 +32,6 @@ def simulate(
     rate = float(np.mean(module.discount_rate(x, policy(x))))
     end = DISCOUNTS / rate if rate > 0 else 5 * DISCOUNTS * model.design.time_unit
     times = np.linspace(time.start, time.end, steps + 1) if time else np.linspace(0, end, steps + 1)
-    stops = np.array([*(line.dirichlet for line in outline.boundaries), False], float)
     states, controls, costs, discount, running = [x[:, :size]], [], np.zeros(count), np.ones(count), np.ones(count)
     for step in np.diff(times):
         a, dt = policy(x), step * running
@@ -43,17 +42,16 @@ def simulate(
         moved[:, size:] += dt[:, None]
         if domain.has_faces:
             metric = Metric(np, module.diffusion(x, 0 * dt, 0 * x, a), size)
-            moved, local_time, chosen = reflect(
-                domain, x, moved, metric, dt, rng.random((count, len(domain.present) + 1))
+            contact = reflect(domain, x, moved, metric, dt, rng.random((count, len(domain.present) + 1)))
+            moved, local_time, wall, normal, lines, stopped = touch(
+                model.host.place, domain, contact, dirichlet_lines(outline), model.design.length
             )
-            wall, normal = domain.projected(moved, chosen)
-            lines = lines_at(model.host.place, wall, 1e3 * SLACK * model.design.length[:size].min())
-            stopped = (local_time > 0) & (lines @ stops > 0)
-            found = model.host.condition(wall, 0 * dt, 0 * x, normal, lines * (np.arange(len(stops)) < len(stops) - 1))
+            lines[:, -1] = 0
+            found = model.host.condition(wall, 0 * dt, 0 * x, normal, lines)
             flux = np.sum(found.by_gradient * normal, axis=1)
             costs -= discount * np.where(flux != 0, found.residual * local_time / flux, 0.0)
             decay = decay * np.exp(-np.where(flux != 0, found.by_value * local_time / flux, 0.0))
-            moved, running = np.where(stopped[:, None], wall, moved), running * ~stopped
+            running = running * ~stopped
         x, discount = moved, discount * decay
         states.append(x[:, :size])
         controls.append(a)

@@ -99,7 +99,7 @@ def _time_steps(model: Model, now: float) -> Floats:
     assert time is not None
     step = min(OFFSET * length, model.design.time_unit / 20) / max(1, model.domain.dimension / 100) ** 0.5
     sides = (1, 2) if now - step < time.start else (-1, -2) if now + step > time.end else (-1, 1)
-    return np.array(sides) * step / length
+    return np.asarray(np.array(sides) * step / length)
 
 
 def _inside(model: Model, x: Floats, length: float) -> Floats:

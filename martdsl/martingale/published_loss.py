@@ -2,10 +2,8 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from martdsl.backend import Array, Key
-from martdsl.martingale.boundaries import SLACK, lines_at
+from martdsl.martingale.boundaries import dirichlet_lines, touch
 from martdsl.martingale.control_network import ControlNetwork
 from martdsl.martingale.jets import widen
 from martdsl.martingale.model import Model
@@ -51,9 +49,7 @@ class PublishedLoss:
         )
         # One start has the whole region to explore; many need only their neighbourhoods.
         self.dt = model.design.time_unit * (2.0 if plan.starts == 1 else 0.03) / plan.steps
-        self.stops = self.backend.asarray(
-            np.array([*(line.dirichlet for line in self.outline.boundaries), False], float)
-        )
+        self.stops = self.backend.asarray(dirichlet_lines(self.outline))
         self.policy = ControlNetwork(model.device) if self.outline.control else None
 
     def _unknown(self, theta: Array, x: Array) -> tuple[Array, Array]:
@@ -92,14 +88,12 @@ class PublishedLoss:
             end = wall = x + self._path_drift(x) * dt[:, None] + widen(xp, shock, x.shape[1])
             local_time, normal, lines = zero, shock, zero[:, None] + 0 * self.stops
             if domain.has_faces:
-                end, local_time, chosen = reflect(domain, x, end, metric, dt, uniforms[step])
-                wall, normal = domain.projected(end, chosen)
-                lines = lines_at(
-                    self.increments.place, wall, 1e3 * SLACK * self.design.length[: domain.dimension].min()
+                contact = reflect(domain, x, end, metric, dt, uniforms[step])
+                end, local_time, wall, normal, lines, stopped = touch(
+                    self.increments.place, domain, contact, self.stops, self.design.length
                 )
-                stopped = xp.where(local_time > 0, lines @ self.stops, 0.0)
-                # A stopped path ends on the face, on average halfway through the step.
-                end, dt = xp.where(stopped[:, None] > 0, wall, end), dt * (1 - stopped / 2)
+                stopped = xp.astype(stopped, x.dtype)
+                dt = dt * (1 - stopped / 2)  # a path is stopped, on average, halfway through the step
                 local_time, running = local_time * running * (1 - stopped), running * (1 - stopped)
             records.append((dt, local_time, domain.displacement(end, wall), normal, lines))
             rows.append(x := xp.where(dt[:, None] > 0, domain.moved(end, 0 * shock), x))

@@ -62,12 +62,13 @@ def axes_read(solved: Solved, x: Floats, outputs: Derivatives, rng: np.random.Ge
     here = [report for report in outline.reports if report.point is not None and np.array_equal(report.point, x)]
     unit, length = 0.01 * model.design.unit, model.design.length
     gradient = gradient + unit / length * rng.standard_normal(len(x))  # off any point where a report is stationary
+    eigenvalue = np.ones(outline.eigenvalue.modes or ()) if outline.eigenvalue else None
+    constants = eigenvalue, np.ones(len(outline.integrals.under_density))
 
     def changed(rows: int, nudged: Derivatives) -> Indices:
         """The first row is the one not nudged."""
         points, moved = np.tile(x, (rows, 1)), np.zeros(rows, bool)
         nudged = map_arrays(lambda part: np.broadcast_to(part, (rows, *part.shape[1:])), nudged)
-        constants = (None if count is None else np.ones(count) for count in _constant_shapes(outline))
         state = points, *solved.unknown(points, nudged), *constants
         for report in here:
             control = _control(solved, report, points, nudged)
@@ -81,11 +82,6 @@ def axes_read(solved: Solved, x: Floats, outputs: Derivatives, rng: np.random.Ge
         rows = nudges[: size + 1, :, :size, None] * rng.uniform(1, 2, size) / length[:size]
         bent = changed(len(rows), Derivatives(value, gradient, hessian + rows + rows.mT))
     return Axes(sloped, bent)
-
-
-def _constant_shapes(outline: Outline) -> tuple[tuple[int, ...] | None, int]:
-    modes = outline.eigenvalue and ((outline.eigenvalue.modes,) if outline.eigenvalue.modes else ())
-    return modes, len(outline.integrals.under_density)
 
 
 def order_of(solved: Solved, quantity: Quantity) -> int:
@@ -221,7 +217,7 @@ def typical_sizes(solved: Solved, nodes: Nodes | None) -> dict[str, float]:
 def shaken(outputs: Derivatives, sizes: Doubt) -> list[Derivatives]:
     """The outputs with an error of the given size in the value, the gradient and the Hessian, one at a time."""
     found = []
-    for index, (part, size) in enumerate(zip(outputs, sizes, strict=True)):
+    for index, (part, size) in enumerate(zip(outputs, [np.asarray(size) for size in sizes], strict=True)):
         if part is not None and np.any(size):
             # Both patterns, so that neither a sum nor a difference of entries escapes.
             for pattern in (np.ones(part.shape), np.resize([1.0, -1.0], part.shape)):

@@ -45,4 +45,4 @@ def spending_law(host: Place, domain: Domain, start: Floats) -> PowerLaw | None:
     power = np.log2((worth[2] - worth[1]) / (worth[1] - worth[0])) + 1e-9
     slope = (worth[2] - worth[1]) * power / np.expm1(power * np.log(2))
     found = np.isfinite(slope) and np.abs(logs).max() < 39
-    return PowerLaw(axis, gaps[1], power, slope, worth[1], rate[1]) if found else None
+    return PowerLaw(axis, *map(float, (gaps[1], power, slope, worth[1], rate[1]))) if found else None

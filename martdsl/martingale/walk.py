@@ -56,8 +56,9 @@ class Walker:
         design, put = increments.design, backend.asarray
         soft = (design.face_line != UNREACHED) & ~design.built_in
         poles = np.isin(np.arange(len(soft)), design.poles)
-        self.poles = put(poles[: self.domain.wall_count].reshape(2, -1)) if poles.any() and not adjusted else None
-        soft &= ~poles
+        sides = np.split(poles[: self.domain.wall_count], 2)
+        self.poles = [put(side) for side in sides] if poles.any() and not adjusted else []
+        soft, self.touchable = soft & ~poles, put(np.append(1.0, ~poles))
         self.has_soft, self.has_mixed = bool(soft.any()), bool(np.any(design.face_line == MIXED))
         self.lethal, self.mixed = put(1.0 * (design.built_in & (not ergodic))), put(1.0 * (design.face_line == MIXED))
         self.face_lines = put(soft[:, None] * one_hot(design.face_line, len(increments.place.outline.boundaries) + 1))
@@ -71,7 +72,7 @@ class Walker:
         """A step of length 0 moves nothing and fills in the site, which is how paths begin."""
         xp, backend, domain = self.xp, self.backend, self.domain
         steps, count = course.dt.shape
-        keys = backend.split(key, 2 * steps)
+        keys = backend.split(key, (3 if self.poles else 2) * steps)
         chances = len(domain.present) + 1 if not self.adjusted else 1
 
         def step(lanes: Lanes, index: Array) -> Lanes:
@@ -83,11 +84,15 @@ class Walker:
             metric = Metric(xp, site.diffusion, domain.dimension)
             mean_move = self._mean_move(site, dt)
             shock = xp.sqrt(dt)[:, None] * metric.shock(noise, backend.cholesky)
-            move = mean_move + shock if self.poles is None else self._radial_move(site, dt, mean_move, shock)
+            move = mean_move + shock
+            if self.poles:
+                hidden = backend.normal(keys[2 * steps + index], (2, *shock.shape))[:, course.partner]
+                move = self._radial_move(site, dt, move, shock, hidden)
             end = site.x + xp.concat([move, site.drift[:, domain.dimension :] * dt[:, None]], axis=1)
             if self.adjusted or domain.has_faces:
                 uniforms = backend.uniform(keys[steps + index], (count, chances))[course.partner]
             if domain.has_faces and not self.adjusted:
+                uniforms = uniforms * self.touchable
                 lanes, end = self._meet_faces(theta, lanes, reflect(domain, site.x, end, metric, dt, uniforms))
             end = domain.moved(end, xp.zeros_like(move))
             strayed = xp.any((end < course.lower) | (end > course.upper), axis=1) & (dt > 0)
@@ -138,14 +143,17 @@ class Walker:
         limit = xp.where(diagonal > 0, 2 * xp.sqrt(xp.abs(diagonal) * dt[:, None]), xp.abs(move))
         return xp.minimum(xp.maximum(move, -limit), limit)
 
-    def _radial_move(self, site: Site, dt: Array, mean_move: Array, shock: Array) -> Array:
-        """Away from a polar axis, the drift adds to the square of the distance, as for a Bessel process."""
-        xp, domain, move = self.xp, self.domain, mean_move + shock
-        x, push = site.x[:, : domain.dimension], site.drift[:, : domain.dimension] * dt[:, None]
+    def _radial_move(self, site: Site, dt: Array, move: Array, shock: Array, hidden: Array) -> Array:
+        """A Bessel step: the drift away from a polar axis is noise in hidden dimensions, for one or two exactly."""
+        xp, domain = self.xp, self.domain
+        x, drift = site.x[:, : domain.dimension], site.drift[:, : domain.dimension]
+        a, pair = Metric(xp, site.diffusion, domain.dimension).diagonal(), (hidden[0] ** 2 + hidden[1] ** 2) / 2
         for sign, wall, poles in zip((1, -1), (domain.floor, domain.ceiling), self.poles, strict=True):
             gap = xp.where(poles, sign * (x - wall), 0.0)
-            distance = xp.sqrt(xp.abs((gap + sign * shock) ** 2 + 2 * sign * push * gap))
-            move = xp.where(poles & (sign * push > 0), sign * (distance - gap), move)
+            count = sign * drift * gap / a
+            square = xp.where(count < 1.5, hidden[0] ** 2, 1 + xp.sqrt(2 / xp.clip(count, 2.0, None)) * (pair - 1))
+            distance = xp.sqrt(xp.abs((gap + sign * shock) ** 2 + 2 * a * count * square * dt[:, None]))
+            move = xp.where(poles & (count > 0), sign * (distance - gap), move)
         return move
 
     def _log_ratio(self, here: Site, there: Site, move: Array, dt: Array) -> Array:

@@ -35,3 +35,14 @@ def untrained(program_of):
         return model, region, 0.2 * rng.standard_normal(model.host.network.ends[-1])
 
     return make
+
+
+@pytest.fixture
+def check():
+    def holds(solution, truths):
+        assert solution.status == "converged"
+        for name, truth in truths.items():
+            found = solution.results[name]
+            assert np.all(np.abs(found.value - truth) <= 2.5 * found.error), (name, found, truth)
+
+    return holds

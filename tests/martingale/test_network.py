@@ -53,6 +53,21 @@ CASES = {
         "equation diff(u, t) + laplacian(u) = 0\nstart x = 0",
         "direct",
     ),
+    "carried kink": (
+        "domain S in [0, inf]\ndomain A in [0, inf]\ntime t in [0, 1]\nunknown V\nterminal V = max(A - 1, 0)\n"
+        "equation diff(V, t) + S^2*diff(V, S, 2)/20 + S*diff(V, A) = 0\nreport price = V at t = 0, S = 1, A = 0",
+        "direct",
+    ),
+    "bowl": (
+        "domain x in R^2\ntime t in [0, 1]\nnoise W in R^2\ncontrol a in R\nunknown v\nstart x = 1\n"
+        "dynamics dx = [x[2], t*x[1] + a]*dt + dW\ncost running norm(x)^2 + a^2\ncost terminal x[1]^2",
+        "direct",
+    ),
+    "power law": (
+        "domain k in [0, inf]\nnoise W in R\ncontrol c in [0, inf]\nunknown v\nstart k = 1\n"
+        "dynamics dk = (sqrt(k) - c)*dt + k*dW/10\nreward running -1/c\ndiscount 0.1",
+        "direct",
+    ),
     "layers": (
         "domain x in ball(2)\ntime t in [0, 1]\nunknown u\ninitial u = 1 + x[1]\n"
         "equation diff(u, t) = laplacian(u)\nboundary u = 0",

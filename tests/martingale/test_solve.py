@@ -48,6 +48,11 @@ CASES = {
         "domain x in [0, 30]\nunknown u\neigenvalue E\nequation -laplacian(u) + x*u = E*u\nboundary u = 0",
         {"E": -special.ai_zeros(1)[0][0]},
     ),
+    "a polar radius": (
+        "domain r in [0, 1]\nunknown u\neigenvalue E\nequation -diff(r*diff(u, r), r)/r = E*u\n"
+        "boundary u = 0 where r = 1",
+        {"E": special.jn_zeros(0, 1)[0] ** 2},
+    ),
     "Robin disc": (DISC + "boundary dn(u) + 2*u = 0", {"E": ROBIN_DISC}),
     "a repeated mode": (
         DISC.replace("E\n", "E modes 3\n", 1) + "boundary u = 0",
@@ -75,27 +80,20 @@ CASES = {
 }
 
 
-def check(solution, truths):
-    assert solution.status == "converged"
-    for name, truth in truths.items():
-        found = solution.results[name]
-        assert np.all(np.abs(found.value - truth) <= 2.5 * found.error), (name, found, truth)
-
-
 @pytest.mark.parametrize("name", CASES)
-def test_closed_forms(name):
+def test_closed_forms(name, check):
     text, truths = CASES[name]
     check(martdsl.loads(text).solve(backend="torch", tol=1e-3), truths)
 
 
 @pytest.mark.parametrize("name", ["drift and a flux", "hydrogen", "a repeated mode", "a regulator"])
-def test_closed_forms_on_jax_in_float32(name):
+def test_closed_forms_on_jax_in_float32(name, check):
     text, truths = CASES[name]
     check(martdsl.loads(text).solve(backend="jax", tol=1e-3, precision="float32"), truths)
 
 
 @pytest.mark.parametrize(("backend", "starts"), [("jax", 1), ("jax", 32), ("torch", 32)])
-def test_the_published_loss(backend, starts):
+def test_the_published_loss(backend, starts, check):
     problem = martdsl.loads(f"{DISC}boundary u = 0\nsolver starts = {starts}")
     check(problem.solve(backend=backend, method="deepmartnet", tol=5e-2), {"E": special.jn_zeros(0, 1)[0] ** 2})
 
@@ -113,7 +111,7 @@ def test_the_policy_costs_what_the_value_says():
     ("text", "message"),
     [
         (ROD + "equation -diff(u, x, 2) = 1\nboundary dn(u) = 0", "do not balance"),
-        (ROD + "equation -diff(u, x, 2) = 1\nboundary u = 0 where x = 0", "no condition"),
+        (ROD + "equation -diff(u, x, 2) = 1\nboundary u = 0 where x = 0", "no condition, for instance near x = 1"),
         ("domain x in R\nunknown u\neigenvalue E\nequation -diff(u, x, 2) + u = E*u", "no bound state"),
         (DISC.replace("ball(2)", "ball(2) where x[1]*x[2] > 0.6") + "boundary u = 0", "is empty"),
         (DISC.replace("ball(2)", "[0, 1]^5000") + "boundary u = 0", "too many"),
