@@ -35,6 +35,7 @@ class Design:
     face_line: NDArray[np.intp] = field(default_factory=_nothing)  # see `boundaries.py`
     built_in: NDArray[np.bool_] = field(default_factory=_nothing)  # faces on which the gates vanish
     poles: NDArray[np.intp] = field(default_factory=lambda: np.zeros(0, int))  # walls that are a polar axis
+    roots: NDArray[np.intp] = field(default_factory=lambda: np.zeros(0, int))  # where the noise ends like a square root
     layer_lengths: Floats = field(default_factory=_nothing)  # how far from a wall of each axis the gates rise
     wall_powers: Floats = field(default_factory=_nothing)  # an eigenfunction's order of vanishing there, less 1
     junctions: NDArray[np.intp] = field(default_factory=_nothing)  # pairs of a built-in face and one that is not

@@ -28,7 +28,8 @@ def with_faces(host: Place, region: Region, design: Design) -> Design:
     axis = (crossing > 1e-9) & repels(host, domain, edge, length)
     face_line = assign_faces(host, domain, edge, (crossing > 1e-9) & ~axis, axis, length)
     valued = np.isin(face_line, [k for k, line in enumerate(lines) if line.dirichlet])
-    design = replace(design, poles=np.setdiff1d(edge.face[axis], np.flatnonzero(valued)))
+    poles = np.setdiff1d(edge.face[axis], np.flatnonzero(valued))
+    design = replace(design, poles=poles, roots=_roots(host, region, face_line == UNREACHED, length))
     whole = face_line.copy()
     if domain.cuts and not len(design.cut_slopes):
         whole[-len(domain.cuts) :] = UNREACHED
@@ -51,6 +52,18 @@ def with_faces(host: Place, region: Region, design: Design) -> Design:
     chosen, data = max(usable, key=lambda k: np.sum(whole == k)), host.module.boundary_data(region.typical[:64])
     equal = [k for k in usable if np.array_equal(data[:, k], data[:, chosen])]
     return replace(design, face_line=face_line, built_in=np.isin(whole, equal), lift_line=chosen)
+
+
+def _roots(host: Place, region: Region, bare: NDArray[np.bool_], length: Floats) -> NDArray[np.intp]:
+    """The walls without a condition towards which the variance falls no faster than the distance."""
+    domain, found = region.domain, []
+    for sign, wall in ((1, domain.lower), (-1, domain.upper)):
+        x = np.tile(region.typical[0], (2, 1))
+        gaps = sign * length * np.array([[1e-3], [1e-5]])
+        x[:, : domain.dimension] = np.where(np.isfinite(wall), wall + gaps, x[:, : domain.dimension])
+        far, near = flat_metric(host, x, 1.0).diagonal() + 0 * gaps
+        found.append(near > 3e-3 * far)
+    return np.flatnonzero((np.concatenate(found)[: domain.wall_count]) & (bare & domain.present)[: domain.wall_count])
 
 
 def _wall_powers(host: Place, region: Region, built_in: NDArray[np.bool_], length: Floats) -> Floats:

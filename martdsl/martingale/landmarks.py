@@ -46,7 +46,8 @@ def find_landmarks(place: Place, domain: Domain, name: str, points: Floats, leng
     peaked = best - np.maximum(*beside) > 1e-6 * np.ptp(values, axis=0)[column]  # not on a plateau
     inside, undefined = domain.clearance(x) > 1e-3 * length.min(), ~np.isfinite(values).all(axis=0)
     undefined |= _has_seam(function, gradient, domain, points[:64], length)
-    singular = (flags.reshape(2, -1).any(axis=0) | undefined for flags in (blown, blown & inside))
+    finite = np.abs(best) < 1e100  # else the climb ended by overflowing on its way to infinity
+    singular = (flags.reshape(2, -1).any(axis=0) | undefined for flags in (blown, blown & inside & finite))
     return Landmarks(x[settled & peaked & inside], *singular)
 
 

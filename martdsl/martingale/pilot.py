@@ -1,5 +1,6 @@
 """A first look at where the paths go, before there is a network to steer them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from martdsl.process.sampling import uniform, uniform_in_factors
 from martdsl.symbolic.outline import Floats, Time
 
 LANES = 512
+MOST_PIECES = 64  # of one step
 
 
 def data_time(time: Time) -> tuple[float, float]:
@@ -112,13 +114,15 @@ def walk(
         horizon = min(horizon, 400 * bowl.quickest)
     visited = []
     for share in np.diff(marks, axis=0):
-        pieces = int(np.clip(np.ceil(2 * np.max(share * horizon) / bowl.quickest), 1, 32)) if bowl else 1
+        rate = 1 / bowl.quickest if bowl else _stiffness(host, domain, x[:32], rng) if time else 0.0
+        pieces = int(np.clip(np.ceil(2 * np.max(share * horizon) * rate), 1, MOST_PIECES))
         dt = share * horizon / pieces
         for _ in range(pieces):
             state = x, *_guess(host, x)
             metric = Metric(np, host.module.diffusion(*state), size)
             shock = noise * np.sqrt(dt) * metric.shock(rng.normal(size=(LANES, size)), np.linalg.cholesky)
             move = host.module.drift(*(_state_under(bowl, x, metric, time) if bowl else state)) * dt
+            move = move / np.maximum(rate * dt, 1)  # beyond the most pieces, only stability is kept
             if not time and not bowl:  # a control will hold the paths back, and a stiff drift must not throw them
                 limit = 2 * shock.std(axis=0) * (host.outline.control is None)
                 move = np.clip(move, -limit, limit)
@@ -129,6 +133,25 @@ def walk(
             x = end
         visited.append(x)
     return np.array(visited)
+
+
+def _stiffness(host: Place, domain: Domain, x: Floats, rng: np.random.Generator) -> float:
+    size = domain.dimension
+    scale = x[:, :size].std(axis=0) + 1e-3 * np.abs(x[:, :size]).mean(axis=0)
+    return drift_rate(lambda y: host.module.drift(y, *_guess(host, y)), domain, x, np.where(scale > 0, scale, 1.0), rng)
+
+
+def drift_rate(
+    drift: Callable[[Floats], Floats], domain: Domain, x: Floats, length: Floats, rng: np.random.Generator
+) -> float:
+    """The rate at which the drift draws neighbouring paths together or apart. Euler's steps must be shorter."""
+    size, growths = domain.dimension, []
+    here, gap, nudge = drift(x)[:, :size], rng.standard_normal((len(x), size)), 1e-3 * np.sqrt(size)
+    for _ in range(4):  # a power iteration, since one axis may drive another far faster than either moves
+        gap = nudge * gap / (np.linalg.norm(gap, axis=1, keepdims=True) + 1e-300)
+        gap = (drift(domain.moved(x, gap * length))[:, :size] - here) / length
+        growths.append(np.linalg.norm(gap, axis=1) / nudge)
+    return float(np.quantile(np.nan_to_num(np.sqrt(growths[-1] * growths[-2]), posinf=0.0), 0.9))
 
 
 def _state_under(bowl: Bowl, x: Floats, metric: Metric, time: Time | None) -> tuple[Floats, Floats, Floats]:

@@ -10,7 +10,7 @@ import numpy as np
 from martdsl.backend import Array, compile_ahead
 from martdsl.martingale import ends
 from martdsl.martingale.model import Model
-from martdsl.martingale.pilot import data_time
+from martdsl.martingale.pilot import data_time, drift_rate
 from martdsl.martingale.walk import Course, Lanes, Site
 from martdsl.process.domain import FAR
 from martdsl.process.place import map_arrays, stacked
@@ -73,16 +73,9 @@ class Runs:
             self.upper[axes] = wall + (points[:, axes].max(axis=0) - wall) * factor
 
     def measure_stiffness(self, theta: Floats, points: Floats) -> float:
-        """The rate at which the drift draws neighbouring paths together or apart. Euler's steps must be shorter."""
-        model, size = self.model, self.model.domain.dimension
-        x, length = self.rng.choice(points, 96), model.design.length[:size]
-        here, gap = model.host.local(theta, x).drift[:, :size], self.rng.standard_normal((len(x), size))
-        growths = []
-        for _ in range(4):  # a power iteration, since one axis may drive another far faster than either moves
-            gap = 1e-3 * np.sqrt(size) * gap / (np.linalg.norm(gap, axis=1, keepdims=True) + 1e-300)
-            gap = (model.host.local(theta, model.domain.moved(x, gap * length)).drift[:, :size] - here) / length
-            growths.append(np.linalg.norm(gap, axis=1) / (1e-3 * np.sqrt(size)))
-        self.stiffness = float(np.quantile(np.nan_to_num(np.sqrt(growths[-1] * growths[-2])), 0.9))
+        model, x = self.model, self.rng.choice(points, 96)
+        length = model.design.length[: model.domain.dimension]
+        self.stiffness = drift_rate(lambda y: model.host.local(theta, y).drift, model.domain, x, length, self.rng)
         return self.stiffness
 
     def overstepped(self, theta: Floats) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from martdsl.backend import Array, Backend, Key
 from martdsl.martingale.boundaries import MIXED, SLACK, UNREACHED, lines_at
 from martdsl.martingale.increments import Increments
+from martdsl.martingale.walls import Walls
 from martdsl.process.metric import Metric
 from martdsl.process.paths import Contact, reflect
 from martdsl.process.sampling import one_hot
@@ -55,10 +56,8 @@ class Walker:
         self.domain, self.ergodic, self.adjusted = increments.network.reader.domain, ergodic, adjusted
         design, put = increments.design, backend.asarray
         soft = (design.face_line != UNREACHED) & ~design.built_in
-        poles = np.isin(np.arange(len(soft)), design.poles)
-        sides = np.split(poles[: self.domain.wall_count], 2)
-        self.poles = [put(side) for side in sides] if poles.any() and not adjusted else []
-        soft, self.touchable = soft & ~poles, put(np.append(1.0, ~poles))
+        self.walls = Walls(increments.place, self.domain, design)
+        soft, self.touchable = soft & ~self.walls.untouched, put(np.append(1.0, ~self.walls.untouched))
         self.has_soft, self.has_mixed = bool(soft.any()), bool(np.any(design.face_line == MIXED))
         self.lethal, self.mixed = put(1.0 * (design.built_in & (not ergodic))), put(1.0 * (design.face_line == MIXED))
         self.face_lines = put(soft[:, None] * one_hot(design.face_line, len(increments.place.outline.boundaries) + 1))
@@ -72,7 +71,7 @@ class Walker:
         """A step of length 0 moves nothing and fills in the site, which is how paths begin."""
         xp, backend, domain = self.xp, self.backend, self.domain
         steps, count = course.dt.shape
-        keys = backend.split(key, (3 if self.poles else 2) * steps)
+        keys = backend.split(key, (3 if self.walls.poles else 2) * steps)
         chances = len(domain.present) + 1 if not self.adjusted else 1
 
         def step(lanes: Lanes, index: Array) -> Lanes:
@@ -85,9 +84,14 @@ class Walker:
             mean_move = self._mean_move(site, dt)
             shock = xp.sqrt(dt)[:, None] * metric.shock(noise, backend.cholesky)
             move = mean_move + shock
-            if self.poles:
-                hidden = backend.normal(keys[2 * steps + index], (2, *shock.shape))[:, course.partner]
-                move = self._radial_move(site, dt, move, shock, hidden)
+            if (self.walls.poles or self.walls.roots) and not self.adjusted:
+                x, drift = site.x[:, : domain.dimension], site.drift[:, : domain.dimension] * dt[:, None]
+                variance = 2 * metric.diagonal() * dt[:, None]
+                if self.walls.poles:
+                    hidden = backend.normal(keys[2 * steps + index], (2, *shock.shape))[:, course.partner]
+                    move = self.walls.radial(x, move, drift, shock, variance, hidden)
+                if self.walls.roots:
+                    move = self.walls.rooted(x, move, mean_move, shock, variance)
             end = site.x + xp.concat([move, site.drift[:, domain.dimension :] * dt[:, None]], axis=1)
             if self.adjusted or domain.has_faces:
                 uniforms = backend.uniform(keys[steps + index], (count, chances))[course.partner]
@@ -142,19 +146,6 @@ class Walker:
         diagonal = Metric(xp, site.diffusion, self.domain.dimension).diagonal()
         limit = xp.where(diagonal > 0, 2 * xp.sqrt(xp.abs(diagonal) * dt[:, None]), xp.abs(move))
         return xp.minimum(xp.maximum(move, -limit), limit)
-
-    def _radial_move(self, site: Site, dt: Array, move: Array, shock: Array, hidden: Array) -> Array:
-        """A Bessel step: the drift away from a polar axis is noise in hidden dimensions, for one or two exactly."""
-        xp, domain = self.xp, self.domain
-        x, drift = site.x[:, : domain.dimension], site.drift[:, : domain.dimension]
-        a, pair = Metric(xp, site.diffusion, domain.dimension).diagonal(), (hidden[0] ** 2 + hidden[1] ** 2) / 2
-        for sign, wall, poles in zip((1, -1), (domain.floor, domain.ceiling), self.poles, strict=True):
-            gap = xp.where(poles, sign * (x - wall), 0.0)
-            count = sign * drift * gap / a
-            square = xp.where(count < 1.5, hidden[0] ** 2, 1 + xp.sqrt(2 / xp.clip(count, 2.0, None)) * (pair - 1))
-            distance = xp.sqrt(xp.abs((gap + sign * shock) ** 2 + 2 * a * count * square * dt[:, None]))
-            move = xp.where(poles & (count > 0), sign * (distance - gap), move)
-        return move
 
     def _log_ratio(self, here: Site, there: Site, move: Array, dt: Array) -> Array:
         xp = self.xp

@@ -33,6 +33,21 @@ CASES = {
         "equation diff(u, t) = diff(u, r, 2) + 2/r*diff(u, r)\nreport centre = u at t = 0.1, r = 0",
         {"centre": sum(-12 * (-1) ** n * np.exp(-0.1 * (np.pi * n) ** 2) / (np.pi * n) ** 2 for n in range(1, 9))},
     ),
+    "walls that absorb without a condition": (
+        "domain p in [0, 1]\ntime t in [0, 1]\nunknown u\nequation diff(u, t) = p*(1 - p)/2*diff(u, p, 2)\n"
+        "initial u = p^2*(1 - p)\nreport value = u at t = 1, p = 0.3",
+        {"value": 0.21 * (np.exp(-1) / 2 - 0.2 * np.exp(-3))},
+    ),
+    "a horizon of many relaxations": (
+        "domain x in R\ntime t in [0, 40]\nunknown u\nterminal u = x^2 - 1/4\n"
+        "equation diff(u, t) - 2*x*diff(u, x) + diff(u, x, 2)/2 + 4*x^2 = 0\nreport value = u at t = 0, x = 2",
+        {"value": 40 + 4 - 1 / 4},
+    ),
+    "exponential utility": (
+        "domain w in R\ntime t in [0, 1]\nnoise W in R\ncontrol h in R\ndynamics dw = 0.08*h*dt + 0.2*h*dW\n"
+        "reward terminal -exp(-2*w)\nunknown v\nreport value = v at t = 0, w = 1\nreport held = h at t = 0, w = 1",
+        {"value": -np.exp(-2.08), "held": 1.0},
+    ),
     "an unstable plant": (
         "domain x in R^2\nnoise W in R\ncontrol a in R\ndynamics dx = [x[2], 30*x[1] + 4*a]*dt + [0, 0.1]*dW\n"
         "cost running x[1]^2 + 0.1*a^2\ndiscount 0.5\nunknown v\nreport value = v at x = [0.1, 0]",
