@@ -32,6 +32,8 @@ class Design:
 
     roomy: bool = False  # the boxes are treated as unbounded; see `region.py`
 
+    velocity: Floats = field(default_factory=_nothing)  # of the frame in which the network reads x; see `survey.py`
+
     face_line: NDArray[np.intp] = field(default_factory=_nothing)  # see `boundaries.py`
     built_in: NDArray[np.bool_] = field(default_factory=_nothing)  # faces on which the gates vanish
     poles: NDArray[np.intp] = field(default_factory=lambda: np.zeros(0, int))  # walls that are a polar axis

@@ -28,6 +28,14 @@ class Inputs(NamedTuple):
     additive: Additive | None
 
 
+def in_frame(place: Place, velocity: Array, x: Array) -> Array:
+    """Where a point that moves at this velocity stands at the time of the data."""
+    time = place.outline.time
+    assert time is not None
+    left = (time.end if time.data_at_end else time.start) - x[:, -1:]
+    return place.xp.concat([x[:, :-1] + left * velocity, x[:, -1:]], axis=1)
+
+
 class Reader:
     def __init__(self, place: Place, design: Design, harmonics: int = 0) -> None:
         self.place, self.design, self.domain = place, design, Domain(place)
@@ -51,7 +59,7 @@ class Reader:
             else None
         )
         self.log_frame, self.kink_widths = put(design.log_frame), put(design.kink_widths)
-        self.kink_flow = put(design.kink_flow)
+        self.kink_flow, self.velocity = put(design.kink_flow), put(design.velocity)
         self.blurs = put(np.array([0.2, 0.45, 0.9]))
         turning, cosine = domain.periodic[design.axes], self.axes.degree
         rows = (0, design.axes[~turning]), (cosine, design.axes[turning]), (cosine + 1, design.axes[turning])
@@ -64,6 +72,7 @@ class Reader:
         return self.axes.size(self.harmonics) * self.domain.dimension + self.pairs.count if self.pairs else 0
 
     def read(self, x: Array, metric: Metric) -> Inputs:
+        x = in_frame(self.place, self.velocity, x) if len(self.design.velocity) else x
         calculus, additive = Calculus(metric), None
         gates = self.gates.gates(x, calculus)
         features = (

@@ -115,7 +115,11 @@ class Network:
         if inputs.gates:
             jet = self._gated(jet, inputs)
         jet = jet.affine(design.unit, design.offset)
-        return (jet.plus(inputs.lift) if inputs.lift else jet), hidden
+        jet = jet.plus(inputs.lift) if inputs.lift else jet
+        if len(design.velocity):  # from the moving frame to the fixed one
+            space, by_time = jet.gradient[..., :-1], jet.gradient[..., -1:]
+            jet = jet._replace(gradient=xp.concat([space, by_time - space @ self.reader.velocity[:, None]], axis=2))
+        return jet, hidden
 
     def _gated(self, jet: Jet, inputs: Inputs) -> Jet:
         xp, gates = self.xp, inputs.gates
@@ -183,6 +187,9 @@ class Network:
         """Also gives the functional as it acts on each output, with its gradient part taken to the features."""
         xp, features, gates = self.xp, inputs.features, inputs.gates
         value, gradient, curvature = (part[:, None] * self.design.unit for part in functional)
+        if len(self.design.velocity):
+            by_time = gradient[..., -1:]
+            gradient = xp.concat([gradient[..., :-1] - by_time * self.reader.velocity, by_time], axis=2)
         if gates:
             pull = inputs.metric.times(gates.gradient)
             pull = (

@@ -82,7 +82,7 @@ def probe(model: Model, x: Floats, wanted: Axes, count: int, rng: np.random.Gene
     if size in axes:
         in_time = steps[:: 1 + (len(space) > 0)]
         in_time[:] = 0
-        in_time[:, 1:, -1] = _time_steps(model, x[-1])
+        in_time[:, 1:, -1] = _time_steps(model, x)
         pairs.append((size, size))
     free = starts + steps.reshape(count, -1) * length
     held = _inside(model, free, shortest)
@@ -93,11 +93,13 @@ def probe(model: Model, x: Floats, wanted: Axes, count: int, rng: np.random.Gene
     return Probe(held, partner, length, axes, pairs, offsets.reshape(-1, len(x)), lopsided / 3, fits_hessian)
 
 
-def _time_steps(model: Model, now: float) -> Floats:
+def _time_steps(model: Model, x: Floats) -> Floats:
     """To either side, or both to one side near an end of the horizon."""
-    time, length = model.program.outline.time, model.design.length[-1]
+    time, length, now = model.program.outline.time, model.design.length[-1], x[-1]
     assert time is not None
-    step = min(OFFSET * length, model.design.time_unit / 20) / max(1, model.domain.dimension / 100) ** 0.5
+    drift = model.host.place.module.drift(x[None], np.full(1, model.design.offset), 0 * x[None])[0]
+    pace = np.nanmax(np.abs(drift) / model.design.length * np.isfinite(drift), initial=1 / length)
+    step = min(OFFSET / pace, model.design.time_unit / 20) / max(1, model.domain.dimension / 100) ** 0.5
     sides = (1, 2) if now - step < time.start else (-1, -2) if now + step > time.end else (-1, 1)
     return np.asarray(np.array(sides) * step / length)
 

@@ -9,17 +9,21 @@ from martdsl.martingale.design import Design, Form
 from martdsl.martingale.faces import smooth_cuts, with_faces, with_junctions
 from martdsl.martingale.features import with_axes, with_channels, with_features, with_layers, with_log_axes
 from martdsl.martingale.increments import flat_metric
+from martdsl.martingale.inputs import in_frame
 from martdsl.martingale.kinks import with_kinks
 from martdsl.martingale.region import Region
 from martdsl.martingale.scales import with_time_units, with_units
 from martdsl.martingale.symmetry import symmetric_point
-from martdsl.process.place import on_host
+from martdsl.process.place import Place, on_host
 from martdsl.symbolic.outline import Floats
 
 
 def survey(program: Program, region: Region, form: Form, rng: np.random.Generator) -> Design:
     """Asked for the log form, it falls back on `modes` if a Dirichlet condition cannot be built in."""
-    host, domain, typical = on_host(program), region.domain, region.typical[:2048]
+    host, domain = on_host(program), region.domain
+    if len(velocity := _velocity(host, region)):
+        region = replace(region, typical=in_frame(host, velocity, region.typical))
+    typical = region.typical[:2048]
     centre, length = _frame(region)
     roomy, layers = any(factor.roomy for factor in program.outline.factors), length[: domain.dimension].copy()
     if form == "direct":  # on a long, thin domain the solution reaches its level within the thickness
@@ -38,7 +42,19 @@ def survey(program: Program, region: Region, form: Form, rng: np.random.Generato
         centre[:size], length[:size] = centre[:size].mean(), length[:size].mean()
     design = with_kinks(host, region, with_log_axes(host, region, design), rng)
     design = with_channels(host, with_layers(host, region, design), typical)
-    return with_features(host, region, with_axes(host, design, typical), points, rng)
+    return replace(with_features(host, region, with_axes(host, design, typical), points, rng), velocity=velocity)
+
+
+def _velocity(host: Place, region: Region) -> Floats:
+    """Where the drift carries smooth data further than the noise spreads them, the network moves with the paths."""
+    outline, x = host.outline, region.typical
+    assert outline.equation is not None
+    if not (outline.time and outline.smooth_time_data and outline.equation.linear) or region.domain.has_faces:
+        return np.zeros(0)
+    velocity = np.polyfit(x[:, -1], x[:, :-1], 1)[0] * ~region.domain.finite
+    spread = in_frame(host, velocity, x)[:, :-1].std(axis=0)
+    velocity *= np.abs(velocity) * (outline.time.end - outline.time.start) > 3 * spread
+    return velocity if velocity.any() and region.symmetry == "none" else np.zeros(0)
 
 
 def _frame(region: Region) -> tuple[Floats, Floats]:

@@ -58,6 +58,11 @@ CASES = {
         "equation diff(V, t) + S^2*diff(V, S, 2)/20 + S*diff(V, A) = 0\nreport price = V at t = 0, S = 1, A = 0",
         "direct",
     ),
+    "moving frame": (
+        "domain x in R^2\ntime t in [0, 1]\nunknown u\ninitial u = exp(-norm(x)^2)\nstart x = [5, 1]\n"
+        "equation diff(u, t) + 5*diff(u, x[1]) = laplacian(u)/20",
+        "direct",
+    ),
     "bowl": (
         "domain x in R^2\ntime t in [0, 1]\nnoise W in R^2\ncontrol a in R\nunknown v\nstart x = 1\n"
         "dynamics dx = [x[2], t*x[1] + a]*dt + dW\ncost running norm(x)^2 + a^2\ncost terminal x[1]^2",
