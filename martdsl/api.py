@@ -3,21 +3,24 @@
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from martdsl.backend import Backend, load_backend
 from martdsl.codegen import driver
+from martdsl.crew import Crew, join
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.language.settings import checked_setting
+from martdsl.launch import find_launch
 from martdsl.results import Listener, Outcome, Progress, Settings
 from martdsl.solution import storage
 from martdsl.solution.evaluation import Evaluator
 from martdsl.solution.monitor import Monitor, unfinished, with_warning
 from martdsl.solution.record import Record
 from martdsl.solution.solution import Solution
-from martdsl.solution.solvers import methods_for, solver_for
+from martdsl.solution.solvers import NEURAL_METHODS, methods_for, solver_for
 from martdsl.solution.source import Source, as_param
 from martdsl.symbolic.outline import Kind, Outline
 from martdsl.tables import read_text
@@ -64,20 +67,47 @@ class Problem:
         **settings: Any,
     ) -> Solution:
         """`settings` win over those of the `solver` statement: `method`, `tol`, `max_time`, `seed`, ..."""
-        run = None if out is None else Path(out)
+        run, framework, launch = None if out is None else Path(out), load_backend(backend, device), find_launch()
+        crew = join(framework, launch) if launch else None
+        lead = partial(self._lead, framework, crew, run, resume, progress, settings)
+        if crew:
+            with framework.active():
+                ending = crew.run(self.source.fingerprint, lead, partial(self._helper, framework, crew))
+        else:
+            ending = lead()
+        record, saved, interrupted = ending
+        return Solution(self.source, record, framework, run if saved else None, interrupted)
+
+    def _lead(
+        self,
+        framework: Backend,
+        crew: Crew | None,
+        run: Path | None,
+        resume: bool,
+        progress: Listener | None,
+        settings: Mapping[str, Any],
+    ) -> tuple[Record, bool, bool]:
+        """The record, whether it could be saved, and whether Ctrl-C cut it short."""
         earlier = self._open(run, resume)
         chosen = _choose_settings(self.outline, settings, earlier.settings if earlier else None)
-        framework = load_backend(backend, device)
         monitor = Monitor(self.source, chosen, framework, run, earlier, progress)
-        outcome, interrupted = self._run_solver(framework, monitor)
+        outcome, interrupted = self._run_solver(framework, crew, monitor)
         if resume and not earlier:
             outcome = with_warning(outcome, f"{run} held no checkpoint to resume, so the solve began afresh")
+        if crew and chosen.method not in NEURAL_METHODS:
+            alone = f"the method {chosen.method} is not shared out: one of the {crew.size} processes did all the work"
+            outcome = with_warning(outcome, alone)
         record = monitor.record(outcome)
         if self.source.model.exact and outcome.status != "failed" and not interrupted:
             record = self._measure_exact(record, framework)
         if failure := monitor.save(record):
-            record, run = replace(record, outcome=with_warning(record.outcome, failure)), None
-        return Solution(self.source, record, framework, run, interrupted)
+            record = replace(record, outcome=with_warning(record.outcome, failure))
+        return record, not failure, interrupted
+
+    def _helper(self, framework: Backend, crew: Crew) -> object:
+        from martdsl.martingale.sharing import Helper
+
+        return Helper(replace(driver.build(self.source.model, framework), crew=crew))
 
     def filter(self, backend: str = DEFAULT_BACKEND, device: str | None = None, **settings: Any) -> "OnlineFilter":
         """The filter at its prior, to be given one observation at a time."""
@@ -97,13 +127,13 @@ class Problem:
         storage.check_destination(run, self.source)
         return storage.read_run(run)[1] if resume and storage.has_checkpoint(run) else None
 
-    def _run_solver(self, backend: Backend, monitor: Monitor) -> tuple[Outcome, bool]:
+    def _run_solver(self, backend: Backend, crew: Crew | None, monitor: Monitor) -> tuple[Outcome, bool]:
         """The outcome, and whether Ctrl-C cut it short."""
         settings = monitor.settings
         try:
             monitor(Progress("compiling"))
             with backend.active():
-                program = driver.build(self.source.model, backend)
+                program = replace(driver.build(self.source.model, backend), crew=crew)
                 outcome = solver_for(settings.method).solve(program, settings, monitor, monitor.latest)
         except KeyboardInterrupt:
             if monitor.latest is None:

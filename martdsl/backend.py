@@ -7,6 +7,7 @@ from importlib import import_module
 from importlib.metadata import entry_points
 from typing import Any, Protocol, TypeAlias, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from martdsl.errors import MartError
@@ -30,8 +31,26 @@ class Dialect:
     spellings: Mapping[str, str] = field(default_factory=dict)  # format strings, where it departs from NumPy
 
 
+class Team(Protocol):
+    """The processes that a launcher started. All make the same calls, which raise `ConnectionError` if one is lost."""
+
+    def exchange(self, rows: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """Sends row i to process i, and returns a row from each. The shape is the same in all."""
+
+    def compile(self, function: Function) -> Function:
+        """For a function that calls `total`. Each process passes arguments of its own, of the same shapes."""
+
+    def total(self, array: Array) -> Array:
+        """The sum over the processes."""
+
+    def leave(self) -> None: ...
+
+
 class Backend(Protocol):
-    """One framework on one device. Creating it is cheap: the framework is imported on first use."""
+    """One framework on one device. Creating it is cheap: the framework is imported on first use.
+
+    One that can share a solve among processes also has a method `join(launch: Launch) -> Team`.
+    """
 
     name: str
     dialect: Dialect

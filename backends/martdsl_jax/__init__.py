@@ -8,7 +8,8 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from martdsl.backend import Array, Function, Key, Tree, choose_device, import_framework
+from martdsl.backend import Array, Function, Key, Team, Tree, choose_device, import_framework
+from martdsl.launch import Launch
 
 from .dialect import DIALECT
 
@@ -38,11 +39,17 @@ class JaxBackend:
     def version(self) -> str:
         return str(self._jax.__version__)
 
+    def join(self, launch: Launch) -> Team:
+        from .team import JaxTeam, connect
+
+        connect(launch)
+        return JaxTeam(self.device)
+
     @contextmanager
     def active(self) -> Iterator[None]:
         jax = self._jax
         with jax.enable_x64(True), jax.default_matmul_precision("highest"):  # noqa: SIM117
-            with jax.default_device(jax.devices(self.device)[0]):
+            with jax.default_device(jax.local_devices(backend=self.device)[0]):
                 yield
 
     def asarray(self, values: Any) -> Array:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from martdsl.backend import Array, Function, Key, Tree, choose_device, import_framework
+from martdsl.backend import Array, Function, Key, Team, Tree, choose_device, import_framework
+from martdsl.launch import Launch
 
 from .dialect import DIALECT
 
@@ -38,6 +39,12 @@ class TorchBackend:
 
     def version(self) -> str:
         return str(self._torch.__version__)
+
+    def join(self, launch: Launch) -> Team:
+        device = self.device
+        from .team import TorchTeam
+
+        return TorchTeam(launch, device)
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -15,6 +15,7 @@ import martdsl
 from martdsl.cli import common
 from martdsl.cli.common import PATH, say
 from martdsl.language.settings import checked_setting
+from martdsl.launch import find_launch
 
 if TYPE_CHECKING:
     from martdsl.results import Listener
@@ -53,6 +54,8 @@ def solve(
 
     FILE is a .mart file or the name of a bundled example. `--set d=10,20,50` makes a sweep.
     """
+    launch = find_launch()
+    speaks = not launch or launch.rank == 0
     solutions: list[martdsl.Solution] = []
     sweeping, stopped = False, False
     try:
@@ -64,10 +67,10 @@ def solve(
         sweeping = any(len(parts) > 1 for parts in values.values())
         settings = _solver_settings(solver) | {key: value for key, value in named.items() if value is not None}
         for problem, run in api.plan_sweep(common.locate(file), values, out, in_subfolders=sweeping):
-            with _display(f"{file.stem} {_describe_params(problem.source.params)}".strip()) as listener:
+            with _display(f"{file.stem} {_describe_params(problem.source.params)}".strip(), speaks) as listener:
                 solution = problem.solve(backend, device, out=run, resume=resume, progress=listener, **settings)
             solutions.append(solution)
-            if as_json:
+            if as_json and speaks:
                 params = {"params": dict(solution.params)} if sweeping else {}
                 print(json.dumps(params | solution.summary()), flush=True)
             if solution.interrupted:
@@ -76,12 +79,17 @@ def solve(
         say("interrupted before there was a result")
         stopped = True
     except martdsl.MartError as error:
-        if as_json:
+        if as_json and speaks:
             print(json.dumps({"status": "failed", "error": str(error)}))
         raise
     finally:
-        _report(solutions, sweeping, as_json, as_csv)
-    if not (out or as_json or as_csv or stopped or any(one.results or one.interrupted for one in solutions)):
+        if speaks:
+            _report(solutions, sweeping, as_json, as_csv)
+        if launch:
+            from martdsl.crew import leave
+
+            leave()
+    if speaks and not (out or as_json or as_csv or stopped or any(one.results or one.interrupted for one in solutions)):
         say("note: the answer is a function, and was not kept; add --out RUN, then use `martdsl eval` or `plot`")
     statuses = {EXIT_STATUS[solution.status] for solution in solutions}
     if stopped or (out and not all(solution.run for solution in solutions)):
@@ -100,8 +108,8 @@ def _solver_settings(assignments: Sequence[str]) -> dict[str, Any]:
     return {key: checked_setting(key, parsed(text)) for key, text in texts.items()}
 
 
-def _display(title: str) -> AbstractContextManager[Listener | None]:
-    if not sys.stderr.isatty():
+def _display(title: str, wanted: bool) -> AbstractContextManager[Listener | None]:
+    if not (wanted and sys.stderr.isatty()):
         return nullcontext()
     from martdsl.cli.progress import live_progress
 

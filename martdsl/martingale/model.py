@@ -35,7 +35,8 @@ class Model:
 
     @cached_property
     def optimiser(self) -> Optimiser:
-        return Optimiser(self.device, self.program.backend)
+        crew = self.program.crew
+        return Optimiser(self.device, self.program.backend, crew.team if crew else None)
 
     @cached_property
     def walker(self) -> Walker:

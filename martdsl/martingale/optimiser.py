@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from martdsl.backend import Array, Backend
+from martdsl.backend import Array, Backend, Team
 from martdsl.martingale.increments import Increments, Local
 from martdsl.martingale.jets import widen
 from martdsl.martingale.network import Functional
@@ -37,9 +37,11 @@ class State(NamedTuple):
 
 
 class Optimiser:
-    def __init__(self, increments: Increments, backend: Backend) -> None:
+    def __init__(self, increments: Increments, backend: Backend, team: Team | None = None) -> None:
+        """In a team each process holds some of the rows, so every sum over rows goes through `total`."""
         self.increments, self.backend, self.xp = increments, backend, backend.xp
-        self.round = backend.compile(self._round)
+        self.total = team.total if team else lambda array: array
+        self.round = (team or backend).compile(self._round)
 
     def _round(self, theta: Array, damping: Array, batch: Batch) -> State:
         """Each step is an implicit step, of length `1/inertia`, of the flow du/dt = drift.
@@ -47,7 +49,7 @@ class Optimiser:
         When it is short, that tests the increments against the network's own tangent, and leads to the stable
         solution or the principal state. When it is long, it is Newton's step for the squared drift.
         """
-        xp, increments, backend = self.xp, self.increments, self.backend
+        xp, increments, backend, total = self.xp, self.increments, self.backend, self.total
         inputs = increments.read(batch.x)
 
         def step(state: State, _: Array) -> State:
@@ -60,14 +62,15 @@ class Optimiser:
                 )[0]
 
             jacobian = self._jacobian(state.theta, local, functional, batch)
-            gram = jacobian.T @ jacobian
+            gram = total(jacobian.T @ jacobian)
             floor = 1e-14 * xp.linalg.diagonal(gram)
             factor = backend.cholesky(gram + xp.eye(len(theta)) * (state.damping + floor))
-            velocity = -backend.cholesky_solve(factor, residual @ jacobian)
+            velocity = -backend.cholesky_solve(factor, total(residual @ jacobian))
             bend = 2 / PROBE * ((residual_at(state.theta + PROBE * velocity) - residual) / PROBE - jacobian @ velocity)
-            trial = state.theta + velocity - backend.cholesky_solve(factor, bend @ jacobian) / 2
-            before, after = xp.sum(residual**2), xp.sum(residual_at(trial) ** 2)
-            gain = (before - after) / (before - xp.sum((residual + jacobian @ velocity) ** 2))
+            trial = state.theta + velocity - backend.cholesky_solve(factor, total(bend @ jacobian)) / 2
+            residuals = residual, residual_at(trial), residual + jacobian @ velocity
+            before, after, foreseen = total(xp.stack([xp.sum(part**2) for part in residuals]))
+            gain = (before - after) / (before - foreseen)
             better = after < before
             change = xp.where(better, xp.where(gain > 0.5, 0.25, 1.0), 6.0)
             return State(

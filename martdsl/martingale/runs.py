@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 from math import ceil
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
-from martdsl.backend import Array, compile_ahead
 from martdsl.martingale import ends
 from martdsl.martingale.model import Model
 from martdsl.martingale.pilot import data_time, drift_rate
+from martdsl.martingale.sharing import Jobs
 from martdsl.martingale.walk import Course, Lanes, Site
 from martdsl.process.domain import FAR
 from martdsl.process.place import map_arrays, stacked
@@ -43,7 +43,8 @@ def _lane_counts(model: Model) -> tuple[int, int]:
     if not model.ergodic:  # the noise of a sum over many axes is small and close to normal
         lanes //= 1 if size <= 50 else 2 if size <= 500 else 4
     chunk, entries = lanes, size * max(len(model.design.kept), size * (model.host.equation.diffusion == "full"))
-    while chunk > 24 and chunk * entries > (2**27 if on_gpu else CACHED_ENTRIES):
+    most = min((2**27 if on_gpu else CACHED_ENTRIES) / entries, lanes / model.program.processes)
+    while chunk > max(24, most):
         chunk //= 2
     return lanes, chunk
 
@@ -215,22 +216,19 @@ class Runs:
         aim: Floats | None = None,
     ) -> Lanes:
         """`clock` maps a count of steps to the time and its rate. A random phase makes the sums unbiased in time."""
-        backend, count = self.model.program.backend, len(starts)
+        jobs, count = Jobs(self.model), len(starts)
         partner = np.arange(count) if partner is None else partner
-        phase, weights = self.rng.random(count)[partner], backend.asarray(theta)
-        limits = self._limits()
+        phase, limits, steps = self.rng.random(count)[partner], self._limits(), 0
         chunks = [np.minimum(np.arange(first, first + self.chunk), count - 1) for first in range(0, count, self.chunk)]
         fresh = (self._fresh(starts[rows])._replace(aim=None if aim is None else aim[rows]) for rows in chunks)
-        on_device, steps = [map_arrays(backend.asarray, lanes) for lanes in fresh], 0
+        jobs.begin(theta, list(fresh))
         while True:
             marks = np.arange(steps - 2, steps + STRETCH - 1)[:, None] + phase
             times, rates = clock(np.maximum(marks, 0))
             dt, dwell = np.diff(times, axis=0), (rates * (marks >= 0))[1:]
-            for index, rows in enumerate(chunks):
-                own = map_arrays(backend.asarray, (dt[:, rows], dwell[:, rows], partner[rows] - rows[0]))
-                key = backend.key(int(self.rng.integers(2**31)))
-                on_device[index] = self.model.walker.advance(weights, on_device[index], Course(*own, *limits), key)
-            lanes = self._gathered(on_device, count)
+            courses = [Course(dt[:, rows], dwell[:, rows], partner[rows] - rows[0], *limits) for rows in chunks]
+            whole = stacked(jobs.advance([(course, int(self.rng.integers(2**31))) for course in courses]))
+            lanes: Lanes = map_arrays(lambda part: part[:count], whole)
             self.visited = [*self.visited[-15:], lanes.site.x]
             steps, self.stretches = steps + STRETCH, self.stretches + count / self.lanes
             if finished(steps, lanes):
@@ -238,20 +236,12 @@ class Runs:
 
     def prepare(self, theta: Floats) -> None:
         """Lets the backend compile the paths while the first rounds train."""
-        backend, x = self.model.program.backend, np.resize(self.walkers, (self.chunk, self.walkers.shape[1]))
+        x, steps = np.resize(self.walkers, (self.chunk, self.walkers.shape[1])), np.zeros((STRETCH, self.chunk))
         lanes = self._fresh(x)._replace(aim=x if self.model.program.outline.time else None)
-        steps = np.zeros((STRETCH, self.chunk))
-        weights, lanes, own = map_arrays(backend.asarray, (theta, lanes, (steps, steps, np.arange(self.chunk))))
-        compile_ahead(self.model.walker.advance, weights, lanes, Course(*own, *self._limits()), backend.key(0))
+        Jobs(self.model).prepare_paths(theta, lanes, Course(steps, steps, np.arange(self.chunk), *self._limits()))
 
-    def _limits(self) -> tuple[Array, ...]:
-        return tuple(map(self.model.program.backend.asarray, (np.float64(self.shift), self.lower, self.upper)))
-
-    def _gathered(self, chunks: list[Lanes], count: int) -> Lanes:
-        """On the host, without the diffusion, which may be large and is not read there."""
-        bare = [lanes._replace(site=lanes.site._replace(diffusion=None)) for lanes in chunks]
-        whole = stacked([map_arrays(self.model.program.backend.to_numpy, lanes) for lanes in bare])
-        return cast(Lanes, map_arrays(lambda part: part[:count], whole))
+    def _limits(self) -> tuple[np.float64, Floats, Floats]:
+        return np.float64(self.shift), self.lower, self.upper
 
     def _fresh(self, x: Floats) -> Lanes:
         zero, sums = np.zeros(len(x)), np.zeros((len(x), 3))

@@ -7,13 +7,12 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from martdsl.backend import compile_ahead
 from martdsl.martingale.field import Solved
 from martdsl.martingale.model import Model
 from martdsl.martingale.network import Size
 from martdsl.martingale.optimiser import Batch, weighted_rows
+from martdsl.martingale.sharing import Jobs
 from martdsl.martingale.verdict import Verdict
-from martdsl.process.place import map_arrays
 from martdsl.results import DEFAULT_TOLERANCE, Listener, Outcome, Progress, Settings, Status
 from martdsl.symbolic.outline import Floats
 
@@ -151,11 +150,11 @@ class Training:
         model, started = self.task.model, time.monotonic()
         backend, count = model.program.backend, 256 * int(np.clip(2.5 * len(self.theta) / 256 + 1, 4, 32))
         self.theta, batch = self.task.batch(self.theta, count * (8 if backend.device == "cuda" else 1))
-        arguments = map_arrays(backend.asarray, (self.theta, np.float64(self.damping), batch))
+        jobs = Jobs(model)
         if not self.round_seconds:
-            compile_ahead(model.optimiser.round, *arguments)
+            jobs.prepare_training(self.theta, self.damping, batch)
             self.task.prepare(self.theta)
-        state = map_arrays(backend.to_numpy, model.optimiser.round(*arguments))
+        state = jobs.train(self.theta, self.damping, batch)
         self.theta, self.damping = np.array(state.theta), float(state.damping)
         self.losses.append(float(np.nan_to_num(state.first_loss, nan=np.inf)))
         residual = float(np.sqrt(np.sqrt(self.losses[-1] * state.loss)))

@@ -1,0 +1,67 @@
+"""Several processes, through `torch.distributed`."""
+
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from numpy.typing import NDArray
+
+from martdsl.backend import Array, Function
+from martdsl.launch import LONGEST_WAIT_TO_JOIN, Launch, is_loopback
+
+
+class TorchTeam:
+    def __init__(self, launch: Launch, device: str) -> None:
+        if device == "cuda":
+            torch.cuda.set_device(launch.local_rank)
+        self._ours = not dist.is_initialized()
+        if self._ours:
+            _connect(launch)
+        # Groups of our own leave the user's alone. The others wait on the host for as long as the leader works.
+        self._hosts = dist.new_group(backend="gloo", timeout=timedelta(days=7))
+        self._devices = dist.new_group(backend="nccl") if device == "cuda" else self._hosts
+
+    def exchange(self, rows: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        received = np.empty_like(rows)
+        with _connected():
+            dist.all_to_all_single(torch.from_numpy(received), torch.from_numpy(rows), group=self._hosts)
+        return received
+
+    def compile(self, function: Function) -> Function:
+        return function
+
+    def total(self, array: Array) -> Array:
+        summed = array.clone(memory_format=torch.contiguous_format)
+        with _connected():
+            dist.all_reduce(summed, group=self._devices)
+        return summed
+
+    def leave(self) -> None:
+        if self._ours:
+            dist.destroy_process_group()
+
+
+def _connect(launch: Launch) -> None:
+    patience, store = timedelta(seconds=LONGEST_WAIT_TO_JOIN), None
+    if is_loopback(launch.host) and sys.platform == "linux":
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    if is_loopback(launch.host) and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":  # else torchrun has one
+        address, leads = (launch.host, launch.port), launch.rank == 0
+        family = socket.AF_INET6 if ":" in launch.host else socket.AF_INET
+        listener = socket.create_server(address, family=family).detach() if leads else None
+        store = dist.TCPStore(*address, launch.size, leads, patience, master_listen_fd=listener)  # type: ignore[attr-defined]
+    dist.init_process_group("gloo", timeout=patience, world_size=launch.size, rank=launch.rank, store=store)
+
+
+@contextmanager
+def _connected() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as failure:
+        raise ConnectionError(str(failure)) from failure

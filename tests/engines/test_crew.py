@@ -1,0 +1,174 @@
+"""How a solve is shared out, with threads in the place of processes."""
+
+import pickle
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier, local
+
+import numpy as np
+import pytest
+
+import martdsl
+from martdsl import api
+from martdsl.backend import load_backend
+from martdsl.cli.common import bundled
+from martdsl.crew import Crew, join
+from martdsl.launch import Launch, find_launch
+from martdsl.martingale.optimiser import Batch, Edge
+from martdsl.martingale.sharing import Jobs, share_of
+
+ROBIN = """
+domain x in [0, 1]
+unknown u
+equation -laplacian(u) + u = 1
+boundary u + dn(u) = 0
+report middle = u at x = 0.5
+"""
+
+
+class ThreadTeam:
+    def __init__(self, rank, barrier, board):
+        self.rank, self.barrier, self.board = rank, barrier, board
+
+    def _gathered(self, own):
+        self.board[self.rank] = own
+        self.barrier.wait()
+        everything = list(self.board)
+        self.barrier.wait()
+        return everything
+
+    def exchange(self, rows):
+        return np.stack([sent[self.rank] for sent in self._gathered(rows)])
+
+    def total(self, array):
+        return sum(self._gathered(array))
+
+    def compile(self, function):
+        return function
+
+
+def together(size, work):
+    """What `work(crew)` returns or raises at each rank. The leader has the main thread, as signals need."""
+    barrier, board = Barrier(size, timeout=60), [None] * size
+
+    def attempt(rank):
+        try:
+            return work(Crew(ThreadTeam(rank, barrier, board), Launch(rank, size, rank, "127.0.0.1", 0)))
+        except (Exception, KeyboardInterrupt) as failure:
+            return failure
+
+    with ThreadPoolExecutor(size) as pool:
+        others = pool.map(attempt, range(1, size))
+        return [attempt(0), *others]
+
+
+@pytest.fixture
+def solve_together(monkeypatch):
+    own = local()
+    monkeypatch.setattr(api, "find_launch", lambda: getattr(own, "crew", None))
+    monkeypatch.setattr(api, "join", lambda backend, crew: crew)
+
+    def solve(size, problem, **options):
+        def work(crew):
+            own.crew = crew
+            try:
+                return problem.solve("torch", "cpu", **options)
+            finally:
+                del own.crew
+
+        with load_backend("torch", "cpu").active():  # Torch's defaults belong to the process
+            return together(size, work)
+
+    return solve
+
+
+@pytest.mark.parametrize(("inside", "on_edge", "size"), [(8, 0, 2), (7, 2, 3), (5, 1, 4)])
+def test_each_row_counts_in_one_share(inside, on_edge, size):
+    numbers = np.arange(1.0, inside + on_edge + 1)
+    edge = Edge(numbers[inside:, None], numbers[inside:, None], numbers[inside:]) if on_edge else None
+    shares = [share_of(Batch(numbers[:, None], numbers, numbers, None, edge), rank, size) for rank in range(size)]
+    assert len({share.x.shape for share in shares}) == 1
+    assert sorted(weight for share in shares for weight in share.weights if weight) == list(numbers)
+    for share in shares if on_edge else ():
+        np.testing.assert_array_equal(share.x[-len(share.edge.target) :, 0], share.edge.target)
+
+
+def test_three_take_the_steps_of_one_and_all_get_the_answer(solve_together, monkeypatch):
+    problem, rounds, train = martdsl.loads(ROBIN), [], Jobs.train
+    monkeypatch.setattr(Jobs, "train", lambda *arguments: rounds.append(train(*arguments)) or rounds[-1])
+    solutions, shared = solve_together(3, problem, tol=0.02), rounds[0]
+    rounds.clear()
+    alone = problem.solve("torch", "cpu", tol=0.02).results["middle"]
+    assert shared.first_loss == pytest.approx(rounds[0].first_loss, rel=1e-10)
+    assert shared.loss == pytest.approx(rounds[0].loss, rel=1e-3)
+    found = solutions[0].results["middle"]
+    assert abs(found.value - alone.value) < found.error + alone.error
+    for solution in solutions:
+        assert solution.results["middle"] == found
+        assert solution(x=0.5) == pytest.approx(1 - np.exp(-0.5), rel=0.02)
+
+
+def test_the_leader_s_clock_ends_the_solve_for_all(solve_together):
+    for solution in solve_together(2, martdsl.loads(ROBIN), tol=1e-13, max_time=0.01):
+        assert solution.status == "unconverged"
+        assert "time ran out" in solution.warnings[0]
+
+
+def test_a_method_that_is_not_shared_says_so(solve_together):
+    problem = martdsl.load(bundled()["gain-bimodal"])
+    first, second = solve_together(2, problem, samples=500)
+    assert first.summary() == second.summary()
+    assert "one of the 2 processes did all the work" in first.warnings[-1]
+
+
+def test_the_leader_s_refusal_reaches_all(solve_together):
+    for failure in solve_together(2, martdsl.loads(ROBIN), method="graph"):
+        assert isinstance(failure, martdsl.UnsupportedError)
+        assert "does not solve this" in failure.message
+
+
+def test_different_problems_are_refused():
+    for failure in together(2, lambda crew: crew.run(str(crew.rank), int, object)):
+        assert "different problems" in failure.message
+
+
+def test_ctrl_c_waits_for_the_job_to_end():
+    done = []
+
+    class Helper:
+        def job(self, rank):
+            if rank == 0:
+                signal.raise_signal(signal.SIGINT)
+            done.append(rank)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    ends = together(2, lambda crew: crew.run("", lambda: crew.share(Helper(), "job", [(0,), (1,)]), Helper))
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert sorted(done) == [0, 1]
+    assert [type(end) for end in ends] == [KeyboardInterrupt] * 2
+
+
+def test_a_message_holds_only_data():
+    (failure,) = together(1, lambda crew: crew._swap([print]))
+    assert isinstance(failure, pickle.UnpicklingError)
+
+
+def test_a_backend_that_cannot_join_is_refused():
+    class Plain:
+        name = "plain"
+
+    with pytest.raises(martdsl.UnsupportedError, match="cannot share"):
+        join(Plain(), Launch(0, 2, 0, "127.0.0.1", 0))
+
+
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [({"MASTER_ADDR": ""}, "MASTER_ADDR is not set"), ({"RANK": "2"}, "less than"), ({"RANK": "x"}, "whole number")],
+)
+def test_a_faulty_launch_is_named(monkeypatch, changes, complaint):
+    for name, value in ({"RANK": "1", "WORLD_SIZE": "2", "MASTER_ADDR": "::1", "MASTER_PORT": "1"} | changes).items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(martdsl.MartError, match=complaint):
+        find_launch()
+    monkeypatch.setenv("WORLD_SIZE", "1")
+    assert find_launch() is None
