@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,7 +67,11 @@ class TorchBackend:
         return np.asarray(array.detach().cpu())
 
     def compile(self, function: Function) -> Function:
-        return function
+        if self.device != "cuda":
+            return function
+        from .graphs import Graphed
+
+        return cast(Function, Graphed(function))
 
     def scan(self, step: Callable[[Tree, Array], Tree], state: Tree, inputs: Array) -> Tree:
         for item in inputs:
@@ -93,20 +97,25 @@ class TorchBackend:
         return array.detach()
 
     def key(self, seed: int) -> Key:
-        return int(seed)
+        from .keys import Seed
+
+        return Seed(seed)
 
     def split(self, key: Key, count: int) -> Any:
-        return np.random.SeedSequence(key).generate_state(count, np.uint64).tolist()
+        return key.split(count)
 
     def normal(self, key: Key, shape: Sequence[int]) -> Array:
-        torch = self._torch
-        return torch.randn(tuple(shape), generator=self._generator(key), dtype=torch.float32).double()
+        return self._draw(key, shape, normal=True).double()
 
     def uniform(self, key: Key, shape: Sequence[int]) -> Array:
-        return self._torch.rand(tuple(shape), generator=self._generator(key))
+        return self._draw(key, shape, normal=False)
 
-    def _generator(self, key: Key) -> Any:
-        return self._torch.Generator(self.device).manual_seed(key)
+    def _draw(self, key: Key, shape: Sequence[int], normal: bool) -> Array:
+        from .graphs import drawn
+        from .keys import Draw
+
+        dtype = self._torch.float32 if normal else self._torch.float64
+        return drawn(Draw(key, normal), self._torch.empty(tuple(shape), dtype=dtype, device=self.device))
 
     def erf(self, array: Array) -> Array:
         return self._torch.erf(array)

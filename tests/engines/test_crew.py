@@ -15,7 +15,7 @@ from martdsl.cli.common import bundled
 from martdsl.crew import Crew, join
 from martdsl.launch import Launch, find_launch
 from martdsl.martingale.optimiser import Batch, Edge
-from martdsl.martingale.sharing import Jobs, share_of
+from martdsl.martingale.sharing import share_of
 
 ROBIN = """
 domain x in [0, 1]
@@ -93,23 +93,29 @@ def test_each_row_counts_in_one_share(inside, on_edge, size):
         np.testing.assert_array_equal(share.x[-len(share.edge.target) :, 0], share.edge.target)
 
 
-def test_three_take_the_steps_of_one_and_all_get_the_answer(solve_together, monkeypatch):
-    problem, rounds, train = martdsl.loads(ROBIN), [], Jobs.train
-    monkeypatch.setattr(Jobs, "train", lambda *arguments: rounds.append(train(*arguments)) or rounds[-1])
-    solutions, shared = solve_together(3, problem, tol=0.02), rounds[0]
-    rounds.clear()
-    alone = problem.solve("torch", "cpu", tol=0.02).results["middle"]
-    assert shared.first_loss == pytest.approx(rounds[0].first_loss, rel=1e-10)
-    assert shared.loss == pytest.approx(rounds[0].loss, rel=1e-3)
-    found = solutions[0].results["middle"]
-    assert abs(found.value - alone.value) < found.error + alone.error
-    for solution in solutions:
-        assert solution.results["middle"] == found
-        assert solution(x=0.5) == pytest.approx(1 - np.exp(-0.5), rel=0.02)
+def test_three_take_the_training_steps_of_one(solve_together):
+    def stop(progress):
+        if progress.outcome:
+            raise KeyboardInterrupt
+
+    problem, x = martdsl.loads(ROBIN), np.linspace(0, 1, 9)  # rows on the edge too
+    alone = problem.solve("torch", "cpu", progress=stop)(x=x)
+    assert np.abs(alone - 1 + np.cosh(x - 0.5) * np.exp(-0.5)).max() < 0.05
+    for solution in solve_together(3, problem, progress=stop):
+        assert solution.interrupted
+        np.testing.assert_allclose(solution(x=x), alone, rtol=1e-7)
+
+
+def test_paths_shared_unevenly_give_the_answer_of_one(solve_together):
+    problem = martdsl.load(bundled()["hjb"], d=1)
+    alone = problem.solve("torch", "cpu", tol=0.1).results["value"]
+    first, *others = (solution.results["value"] for solution in solve_together(3, problem, tol=0.1))
+    assert abs(first.value - alone.value) < first.error + alone.error
+    assert others == [first, first]
 
 
 def test_the_leader_s_clock_ends_the_solve_for_all(solve_together):
-    for solution in solve_together(2, martdsl.loads(ROBIN), tol=1e-13, max_time=0.01):
+    for solution in solve_together(2, martdsl.load(bundled()["hjb"], d=1), tol=1e-13, max_time=0.01):
         assert solution.status == "unconverged"
         assert "time ran out" in solution.warnings[0]
 
@@ -122,7 +128,7 @@ def test_a_method_that_is_not_shared_says_so(solve_together):
 
 
 def test_the_leader_s_refusal_reaches_all(solve_together):
-    for failure in solve_together(2, martdsl.loads(ROBIN), method="graph"):
+    for failure in solve_together(2, martdsl.load(bundled()["hjb"], d=1), method="graph"):
         assert isinstance(failure, martdsl.UnsupportedError)
         assert "does not solve this" in failure.message
 

@@ -16,13 +16,15 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the engines are
 both_backends = pytest.mark.parametrize("backend", ["jax", "torch"])
 
 HOST, PATIENCE = "127.0.0.1", 240
-SCREENED = """
+HEAT = """
 param k = 1
-domain x in [0, 1]
+domain x in R
+time t in [0, 0.5]
 unknown u
-equation -laplacian(u) + k*u = 1
-boundary u = 0
-report middle = u at x = 0.5
+equation diff(u, t) = k*laplacian(u)
+initial u = cos(x)
+report middle = u at t = 0.5, x = 0
+solver tol = 0.01
 """
 
 # The real torchrun, but for its store, which would listen on every interface.
@@ -62,7 +64,7 @@ cli.main()
 @pytest.fixture
 def start(tmp_path):
     """Starts Python in a folder with the problem and the script."""
-    (tmp_path / "screened.mart").write_text(SCREENED)
+    (tmp_path / "heat.mart").write_text(HEAT)
     (tmp_path / "watched.py").write_text(WATCHED)
     started = []
 
@@ -90,7 +92,7 @@ def free_port():
 
 
 def solve(backend, *more):
-    return "watched.py", "solve", "screened.mart", "--backend", backend, "--device=cpu", "--out=run", "--json", *more
+    return "watched.py", "solve", "heat.mart", "--backend", backend, "--device=cpu", "--out=run", "--json", *more
 
 
 def start_two(start, words, **variables):
@@ -102,15 +104,15 @@ def start_two(start, words, **variables):
 
 def holds(summary, k):
     middle = summary["results"]["middle"]
-    return abs(middle["value"] - (1 - 1 / np.cosh(k**0.5 / 2)) / k) < 2 * middle["error"]
+    return abs(middle["value"] - np.exp(-k / 2)) < 2 * middle["error"]
 
 
 @both_backends
 def test_under_torchrun_both_walk_and_one_writes_and_prints(backend, start, tmp_path):
-    launcher = start("-c", TORCHRUN, free_port(), *solve(backend, "--set=k=1,3"))
+    launcher = start("-c", TORCHRUN, free_port(), *solve(backend, "--set=k=0.5,1"))
     out, err = launcher.communicate(timeout=PATIENCE)
     assert launcher.returncode == 0, err
-    for line, k in zip(out.splitlines(), (1, 3), strict=True):
+    for line, k in zip(out.splitlines(), (0.5, 1), strict=True):
         summary = json.loads(line)
         assert summary["status"] == "converged"
         assert holds(summary, k)
@@ -129,6 +131,6 @@ def test_a_worker_s_death_ends_the_solve_and_leaves_the_checkpoint(backend, star
 
 @both_backends
 def test_a_request_to_stop_one_worker_stops_both_in_order(backend, start):
-    leader, worker = start_two(start, solve(backend, "--set=k=1,3"), TROUBLE="SIGTERM")
+    leader, worker = start_two(start, solve(backend, "--set=k=0.5,1"), TROUBLE="SIGTERM")
     assert "interrupted" in json.loads(leader[0])["warnings"][-1]
     assert (leader[2], worker[2], worker[0]) == (3, 3, "")
