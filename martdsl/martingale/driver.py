@@ -16,8 +16,9 @@ from martdsl.martingale.model import Model
 from martdsl.martingale.modes import ModesTask
 from martdsl.martingale.region import confines_tightly, find_region, with_roomy_boxes
 from martdsl.martingale.scalar import ScalarTask
+from martdsl.martingale.sizing import SIZES
 from martdsl.martingale.survey import survey
-from martdsl.martingale.training import SIZES, Task, Training
+from martdsl.martingale.training import Task, Training
 from martdsl.results import Listener, Outcome, Progress, Settings
 
 

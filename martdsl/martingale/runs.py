@@ -11,6 +11,7 @@ from martdsl.martingale import ends
 from martdsl.martingale.model import Model
 from martdsl.martingale.pilot import data_time, drift_rate
 from martdsl.martingale.sharing import Jobs
+from martdsl.martingale.sizing import lane_counts
 from martdsl.martingale.walk import Course, Lanes, Site
 from martdsl.process.domain import FAR
 from martdsl.process.place import map_arrays, stacked
@@ -19,7 +20,6 @@ from martdsl.symbolic.outline import Floats, Indices
 STRETCH = 16  # steps between looks at the paths
 FIRST_STEP, LONGEST_STEP, GROWTH = 0.004, 0.2, 0.04  # in units of the design's time
 MOST_STEPS, MOST_STRETCHES = 224, 40
-CACHED_ENTRIES = 2**19
 STIFF_STEP = 0.4  # the longest step, in units of the time in which the drift changes
 
 
@@ -36,23 +36,10 @@ def _even(dt: float, steps: Floats) -> tuple[Floats, Floats]:
     return dt * steps, dt + 0 * steps
 
 
-def _lane_counts(model: Model) -> tuple[int, int]:
-    """Of a run, and of one call of the backend, whose arrays should stay in the cache or fit on the GPU."""
-    size, on_gpu = model.domain.dimension, model.program.backend.device == "cuda"
-    lanes = 1536 * (16 if on_gpu else 1)
-    if not model.ergodic:  # the noise of a sum over many axes is small and close to normal
-        lanes //= 1 if size <= 50 else 2 if size <= 500 else 4
-    chunk, entries = lanes, size * max(len(model.design.kept), size * (model.host.equation.diffusion == "full"))
-    most = min((2**27 if on_gpu else CACHED_ENTRIES) / entries, lanes / model.program.processes)
-    while chunk > max(24, most):
-        chunk //= 2
-    return lanes, chunk
-
-
 class Runs:
     def __init__(self, model: Model, points: Floats, rng: np.random.Generator) -> None:
         self.model, self.rng = model, rng
-        self.lanes, self.chunk = _lane_counts(model)
+        self.lanes, self.chunk = lane_counts(model)
         self.walkers = rng.choice(points, self.lanes)
         self.visited: list[Floats] = []
         self.shift, self.refinement, self.boldness = 0.0, 1.0, 1.0

@@ -12,11 +12,11 @@ from martdsl.martingale.model import Model
 from martdsl.martingale.network import Size
 from martdsl.martingale.optimiser import Batch, weighted_rows
 from martdsl.martingale.sharing import Jobs
+from martdsl.martingale.sizing import larger_size, row_count
 from martdsl.martingale.verdict import Verdict
 from martdsl.results import DEFAULT_TOLERANCE, Listener, Outcome, Progress, Settings, Status
 from martdsl.symbolic.outline import Floats
 
-SIZES = (Size(14, 3), Size(26, 6), Size(40, 10))
 MOST_REPEATS = 512
 PATIENCE = 5  # rounds in which the loss must halve
 CHECKPOINT_SECONDS = 10.0
@@ -102,10 +102,7 @@ class Training:
                 self._grow(larger)
                 checked_at = 0
             elif (
-                stalled
-                and self.task.model.size.width >= SIZES[-1].width
-                and checked_at > 60
-                and self._stalled(checked_at // 2, 0.8)
+                stalled and not larger_size(self.task.model) and checked_at > 60 and self._stalled(checked_at // 2, 0.8)
             ):
                 return self.outcome(
                     "the largest network has stopped improving", "loosen --tol, or smooth any kinks and corners"
@@ -118,7 +115,7 @@ class Training:
         """A larger network's round takes several times as long, and it is compiled anew."""
         if self._too_late_for(self.round_seconds[0] + 12 * self.round_seconds[-1] + 2 * self.check_seconds):
             return None
-        return next((size for size in SIZES if size.width > self.task.model.size.width), None)
+        return larger_size(self.task.model)
 
     def _forecast(self, tol: float, residual: float, budget: float) -> float:
         """Below 1 if a check that may spend the budget on paths is likely to show the tolerance."""
@@ -148,8 +145,7 @@ class Training:
 
     def _round(self) -> float:
         model, started = self.task.model, time.monotonic()
-        backend, count = model.program.backend, 256 * int(np.clip(2.5 * len(self.theta) / 256 + 1, 4, 32))
-        self.theta, batch = self.task.batch(self.theta, count * (8 if backend.device == "cuda" else 1))
+        self.theta, batch = self.task.batch(self.theta, row_count(model, len(self.theta)))
         jobs = Jobs(model)
         if not self.round_seconds:
             jobs.prepare_training(self.theta, self.damping, batch)

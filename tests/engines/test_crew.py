@@ -2,8 +2,9 @@
 
 import pickle
 import signal
+import traceback
 from concurrent.futures import ThreadPoolExecutor
-from threading import Barrier, local
+from threading import Barrier, Lock, local
 
 import numpy as np
 import pytest
@@ -55,6 +56,7 @@ def together(size, work):
         try:
             return work(Crew(ThreadTeam(rank, barrier, board), Launch(rank, size, rank, "127.0.0.1", 0)))
         except (Exception, KeyboardInterrupt) as failure:
+            traceback.print_exc()
             return failure
 
     with ThreadPoolExecutor(size) as pool:
@@ -64,7 +66,13 @@ def together(size, work):
 
 @pytest.fixture
 def solve_together(monkeypatch):
-    own = local()
+    own, lock, build = local(), Lock(), api.driver.build
+
+    def build_in_turn(*arguments):
+        with lock:  # Python 3.11 cannot parse in two threads at once
+            return build(*arguments)
+
+    monkeypatch.setattr(api.driver, "build", build_in_turn)
     monkeypatch.setattr(api, "find_launch", lambda: getattr(own, "crew", None))
     monkeypatch.setattr(api, "join", lambda backend, crew: crew)
 
