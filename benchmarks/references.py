@@ -350,6 +350,15 @@ def hjb(size: int, **params: float) -> Answers:
     return {"value": -special.logsumexp(log_weights - strength * np.log(0.5 + np.exp(logs))) / strength}
 
 
+@refined(20_000, 40_000)
+def hjb_ripples(size: int, **params: float) -> Answers:
+    """exp(-v) solves a heat equation whose data are a product over the axes."""
+    d, z = params.get("d", 100), np.linspace(-10, 10, size)
+    y = np.sqrt(2) * params.get("delta", 0.2) * z
+    cost = np.sin(y - np.pi / 2) + np.sin(1 / (0.3 / np.pi + y**2))
+    return {"value": -d * np.log1p(special.softmax(-(z**2) / 2) @ np.expm1(-cost / d))}
+
+
 @refined(1000, 2000)
 def allen_cahn(size: int) -> Answers:
     """In s = |x|^2."""

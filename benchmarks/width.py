@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 from harness import HERE, describe_machine, limit_threads, print_table, usable_cores
+from references import Truth
 from speed import ANSWERED, MARTDSL, Bench, Row, floored
 
 FOLDER = HERE / "width"
@@ -29,10 +30,10 @@ THROUGH_PYTHON = """import json, sys, martdsl
 print(json.dumps(martdsl.load(sys.argv[1]).solve(**json.loads(sys.argv[2])).summary()))"""
 
 
-def result_errors(problem: str, results: dict[str, Any]) -> list[float]:
+def result_errors(truths: dict[str, Truth], results: dict[str, Any]) -> list[float]:
     """The true error, the stated one and the miss; NaN where a result or its error is missing."""
     rows = []
-    for name, truth in ANSWERS[problem]().items():
+    for name, truth in truths.items():
         value, error = (np.array(results.get(name, {}).get(key), dtype=float) for key in ("value", "error"))
         miss = np.max(np.abs(value - truth.value) / (error + truth.precision))
         rows.append([floored(truth.relative_error(value), truth), error.max() / np.abs(truth.value).max(), miss])
@@ -52,9 +53,15 @@ def wrong_share(problem: str, run: Path) -> float:
     return float(1 - counts[linear_sum_assignment(counts, maximize=True)].sum() / len(truth))
 
 
-def measure(bench: Bench, problem: str, backend: str, interface: str) -> Row:
+def lay_out(folder: Path) -> None:
+    """The problems, and the tables that they read."""
+    shutil.copytree(FOLDER, folder, ignore=shutil.ignore_patterns("*.py", "__*"), dirs_exist_ok=True)
+    write_tables(folder)
+
+
+def measure(bench: Bench, problem: str, backend: str, interface: str, device: str = "cpu") -> Row:
     file, run = bench.scratch / f"{problem}.mart", bench.scratch / f"{problem}.run"
-    settings = {"backend": backend, "device": "cpu", "seed": bench.options.seed, "max_time": bench.options.max_time}
+    settings = {"backend": backend, "device": device, "seed": bench.options.seed, "max_time": bench.options.max_time}
     if problem in LABELLED:
         settings["out"] = str(run)
     if interface == "python":
@@ -69,7 +76,7 @@ def measure(bench: Bench, problem: str, backend: str, interface: str) -> Row:
         if problem in LABELLED:
             errors[0] = wrong_share(problem, run)
         else:
-            errors = result_errors(problem, summary["results"])
+            errors = result_errors(ANSWERS[problem](), summary["results"])
     true, stated, miss = (error if np.isfinite(error) else None for error in errors)
     return {
         "problem": f"`{problem}`",
@@ -105,8 +112,7 @@ def main() -> None:
     print_table([describe_machine()])
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(options, options.folder or Path(scratch))
-        shutil.copytree(FOLDER, bench.scratch, ignore=shutil.ignore_patterns("*.py", "__*"), dirs_exist_ok=True)
-        write_tables(bench.scratch)
+        lay_out(bench.scratch)
         rows = [
             measure(bench, problem, backend, interface)
             for problem in options.names
