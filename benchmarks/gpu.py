@@ -2,7 +2,7 @@
 
 Each run is a whole process of the command line. The columns are those of `width.py`. A run holds if it converges and
 its true error is within 2.5 times the stated one; for classes and clusters, if at most 5% of the labels are wrong.
-The exit status is 1 if a kind does not hold, and 2 if there is no GPU. `--devices cpu` needs none.
+The exit status is 1 if a kind does not hold or is left out, and 2 if there is no GPU. `--devices cpu` needs none.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from width import LABELLED, lay_out, measure, result_errors
 
 # One for each kind, in the order of `outline.Kind`.
 KINDS = (
-    *("hooke-atom", "catalyst-pellet", "gaussian-bond", "liquidation"),
+    *("hooke-atom", "catalyst-pellet", "best-of-call", "liquidation"),
     *("langevin-variance", "radar-track", "spirals", "customers"),
 )
 MOST_MISS, MOST_WRONG = 2.5, 0.05
@@ -30,17 +30,15 @@ GRACE = 20  # seconds that a process may take beyond its --max-time, to start an
 
 
 class Limited(Bench):
-    """Ends a process that overruns its own time or that of the whole script."""
+    """Ends a process that overruns its time."""
 
     allowed = 0.0
 
     def run(self, *command: object) -> Finished:
-        left = min(self.allowed + GRACE, self.options.total - 5 - process_seconds())
-        return super().run("timeout", "--foreground", "--signal=KILL", f"{max(left, 0.1):.1f}", *command)
+        return super().run("timeout", "--foreground", "--signal=KILL", self.allowed + GRACE, *command)
 
 
 def check_kind(bench: Limited, problem: str, backend: str, device: str) -> Row:
-    bench.allowed = bench.options.max_time
     row = measure(bench, problem, backend, "command", device)
     del row["interface"]
     figure, most = (row["true error"], MOST_WRONG) if problem in LABELLED else (row["miss"], MOST_MISS)
@@ -48,13 +46,12 @@ def check_kind(bench: Limited, problem: str, backend: str, device: str) -> Row:
 
 
 def try_large(bench: Limited, case: Case, backend: str, device: str) -> Row:
-    bench.allowed = LARGE_SECONDS
     settings = {"backend": backend, "device": device, "tol": LARGE_TOL, "max-time": LARGE_SECONDS}
     flags = [f"--{name}={value}" for name, value in (settings | {"seed": bench.options.seed}).items()]
     finished = bench.run(*MARTDSL, "solve", *file_and_params(case), *flags, "--json")
     summary = json.loads(finished.output.read_text()) if finished.code in ANSWERED else {}
     true, stated, _ = result_errors(case.truths(), summary.get("results", {}))
-    status = summary.get("status", "failed")
+    status = summary.get("status", "no answer")
     return {
         "problem": f"`{case.name}`",
         "backend": backend,
@@ -105,26 +102,24 @@ def main() -> None:
     cases = [Case(known, "evolution", params={"d": options.dimension}) for known in (hjb, hjb_ripples)]
     kinds: list[Row] = []
     large: list[Row] = []
-    first, *others = options.devices
-    plan = [  # the most telling first
-        *((kinds, check_kind, problem, first) for problem in KINDS),
-        *((large, try_large, case, first) for case in cases if options.dimension),
-        *((kinds, check_kind, problem, device) for device in others for problem in KINDS),
+    plan = [
+        *((kinds, check_kind, problem, device, options.max_time) for device in options.devices for problem in KINDS),
+        *((large, try_large, case, options.devices[0], LARGE_SECONDS) for case in cases if options.dimension),
     ]
     with tempfile.TemporaryDirectory() as scratch:
         bench, left_out = Limited(options, Path(scratch)), 0
         lay_out(bench.scratch)
-        for table, run, problem, device in plan:
+        for table, run, problem, device, allowed in plan:
+            bench.allowed = allowed
             for backend in options.backends:
-                if process_seconds() > options.total - GRACE:
+                if process_seconds() + bench.allowed + GRACE > options.total:
                     left_out += 1
                 else:
                     table.append(run(bench, problem, backend, device))
     print_table(list(compared(kinds)))
     print_table(large)
     print(f"{process_seconds():.0f} s in all; {left_out} runs were left out for lack of time.")
-    checked = sum(row["device"] == first for row in kinds) == len(KINDS) * len(options.backends)
-    sys.exit(not (checked and all(row["holds"] for row in kinds)))
+    sys.exit(sum(bool(row["holds"]) for row in kinds) < len(KINDS) * len(options.backends) * len(options.devices))
 
 
 if __name__ == "__main__":

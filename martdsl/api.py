@@ -69,6 +69,8 @@ class Problem:
         """`settings` win over those of the `solver` statement: `method`, `tol`, `max_time`, `seed`, ..."""
         run, framework, launch = None if out is None else Path(out), load_backend(backend, device), find_launch()
         crew = join(framework, launch) if launch else None
+        if launch and launch.rank and not crew:  # each solves alone, and the first keeps the run
+            run, resume = None, False
         lead = partial(self._lead, framework, crew, run, resume, progress, settings)
         if crew:
             with framework.active():
@@ -76,6 +78,10 @@ class Problem:
         else:
             ending = lead()
         record, saved, interrupted = ending
+        if launch and not (crew and record.settings.method in NEURAL_METHODS):
+            what = f"the method {record.settings.method}" if crew else f"the backend {framework.name}"
+            unshared = f"{what} does not share out its work, so {launch.size} processes are no faster than one"
+            record = replace(record, outcome=with_warning(record.outcome, unshared))
         return Solution(self.source, record, framework, run if saved else None, interrupted)
 
     def _lead(
@@ -94,9 +100,6 @@ class Problem:
         outcome, interrupted = self._run_solver(framework, crew, monitor)
         if resume and not earlier:
             outcome = with_warning(outcome, f"{run} held no checkpoint to resume, so the solve began afresh")
-        if crew and chosen.method not in NEURAL_METHODS:
-            alone = f"the method {chosen.method} is not shared out: one of the {crew.size} processes did all the work"
-            outcome = with_warning(outcome, alone)
         record = monitor.record(outcome)
         if self.source.model.exact and outcome.status != "failed" and not interrupted:
             record = self._measure_exact(record, framework)

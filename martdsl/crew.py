@@ -26,13 +26,11 @@ LOST = (
 _crews: dict[tuple[str, Launch], "Crew"] = {}  # a framework joins once in a process
 
 
-def join(backend: Backend, launch: Launch) -> "Crew":
+def join(backend: Backend, launch: Launch) -> "Crew | None":
+    """None if the backend cannot."""
+    if not hasattr(backend, "join"):
+        return None
     if (backend.name, launch) not in _crews:
-        if not hasattr(backend, "join"):
-            raise UnsupportedError(
-                f"the backend {backend.name} cannot share a solve among processes",
-                remedy="start one process, or set WORLD_SIZE=1 to let each solve alone",
-            )
         try:
             _crews[backend.name, launch] = Crew(backend.join(launch), launch)
         except (RuntimeError, OSError) as failure:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from martdsl.errors import MartError
 
 LONGEST_WAIT_TO_JOIN = 120  # seconds
+LONGEST_WAIT_FOR_WORK = 7 * 86_400  # the leader may work alone for a whole solve
 
 
 class Launch(NamedTuple):

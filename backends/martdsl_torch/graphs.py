@@ -134,6 +134,10 @@ class _Watch(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.obstacles: set[str] = set()
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or Torch imports its compiler, which takes seconds
+
     def __torch_dispatch__(self, operation: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
         name, self.count = operation.overloadpacket.__name__, self.count + 1
         masked = name == "index" and any(index is not None and index.dtype == torch.bool for index in arguments[1])

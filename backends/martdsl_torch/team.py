@@ -13,7 +13,7 @@ import torch.distributed as dist
 from numpy.typing import NDArray
 
 from martdsl.backend import Array, Function
-from martdsl.launch import LONGEST_WAIT_TO_JOIN, Launch, is_loopback
+from martdsl.launch import LONGEST_WAIT_FOR_WORK, LONGEST_WAIT_TO_JOIN, Launch, is_loopback
 
 
 class TorchTeam:
@@ -23,8 +23,8 @@ class TorchTeam:
         self._ours = not dist.is_initialized()
         if self._ours:
             _connect(launch)
-        # Groups of our own leave the user's alone. The others wait on the host for as long as the leader works.
-        self._hosts = dist.new_group(backend="gloo", timeout=timedelta(days=7))
+        # Groups of our own leave the user's alone.
+        self._hosts = dist.new_group(backend="gloo", timeout=timedelta(seconds=LONGEST_WAIT_FOR_WORK))
         self._devices = dist.new_group(backend="nccl") if device == "cuda" else self._hosts
 
     def exchange(self, rows: NDArray[np.uint8]) -> NDArray[np.uint8]:

@@ -92,7 +92,7 @@ def solve(
     if speaks and not (out or as_json or as_csv or stopped or any(one.results or one.interrupted for one in solutions)):
         say("note: the answer is a function, and was not kept; add --out RUN, then use `martdsl eval` or `plot`")
     statuses = {EXIT_STATUS[solution.status] for solution in solutions}
-    if stopped or (out and not all(solution.run for solution in solutions)):
+    if stopped or (speaks and out and not all(solution.run for solution in solutions)):
         statuses.add(common.OTHER_FAILURE)
     sys.exit(min(statuses - {0}, default=0))
 

@@ -4,16 +4,18 @@ import pickle
 import signal
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from threading import Barrier, Lock, local
 
 import numpy as np
 import pytest
+from martdsl_torch import TorchBackend
 
 import martdsl
 from martdsl import api
 from martdsl.backend import load_backend
 from martdsl.cli.common import bundled
-from martdsl.crew import Crew, join
+from martdsl.crew import Crew
 from martdsl.launch import Launch, find_launch
 from martdsl.martingale.optimiser import Batch, Edge
 from martdsl.martingale.sharing import share_of
@@ -132,7 +134,7 @@ def test_a_method_that_is_not_shared_says_so(solve_together):
     problem = martdsl.load(bundled()["gain-bimodal"])
     first, second = solve_together(2, problem, samples=500)
     assert first.summary() == second.summary()
-    assert "one of the 2 processes did all the work" in first.warnings[-1]
+    assert "the method graph does not share out" in first.warnings[-1]
 
 
 def test_the_leader_s_refusal_reaches_all(solve_together):
@@ -167,12 +169,13 @@ def test_a_message_holds_only_data():
     assert isinstance(failure, pickle.UnpicklingError)
 
 
-def test_a_backend_that_cannot_join_is_refused():
-    class Plain:
-        name = "plain"
-
-    with pytest.raises(martdsl.UnsupportedError, match="cannot share"):
-        join(Plain(), Launch(0, 2, 0, "127.0.0.1", 0))
+def test_on_a_backend_that_cannot_join_each_solves_alone_and_the_first_writes(monkeypatch, tmp_path):
+    monkeypatch.delattr(TorchBackend, "join")
+    for rank in (1, 0):
+        monkeypatch.setattr(api, "find_launch", partial(Launch, rank, 2, rank, "127.0.0.1", 0))
+        solution = martdsl.load(bundled()["gain-bimodal"]).solve("torch", "cpu", out=tmp_path / "run", samples=500)
+        assert "the backend torch does not share out" in solution.warnings[-1]
+        assert (tmp_path / "run").exists() == (rank == 0)
 
 
 @pytest.mark.parametrize(
