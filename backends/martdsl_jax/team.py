@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
@@ -44,25 +44,25 @@ class JaxTeam:
         firsts = [jax.local_devices(process, device)[0] for process in range(jax.process_count(device))]
         self._own, self._options = firsts[jax.process_index(device)], ON_CPU if device == "cpu" else None
         self._sharding = NamedSharding(Mesh(np.array(firsts), (AXIS,)), PartitionSpec(AXIS))
-        self._all_to_all = self.compile(lambda rows: jax.lax.all_to_all(rows, AXIS, 0, 0))
+        self._all_to_all = self.compile(_all_to_all)
         with _stdout_dropped():  # where Gloo announces its first connection
             self.exchange(np.zeros((len(firsts), 1), np.uint8))
 
     def exchange(self, rows: NDArray[np.uint8]) -> NDArray[np.uint8]:
         length = rows.shape[1]
-        padded = np.pad(
-            rows, ((0, 0), (0, max(1024, 1 << (length - 1).bit_length()) - length))
-        )  # few shapes to compile
+        rounded = max(1024, 1 << (length - 1).bit_length())  # so that there are few shapes to compile
+        padded = np.pad(rows, ((0, 0), (0, rounded - length)))
         return np.ascontiguousarray(np.asarray(self._all_to_all(padded))[:, :length])
 
     def compile(self, function: Function) -> Function:
         """Each process's arguments are one slice of arrays that are sharded along a new first axis."""
 
         def on_slice(*arguments: Any) -> Any:
-            return jax.tree.map(lambda part: part[None], function(*jax.tree.map(lambda part: part[0], arguments)))
+            own = jax.tree.map(lambda part: part[0], arguments)
+            return jax.tree.map(lambda part: part[None], function(*own))
 
         mesh, spec = self._sharding.mesh, self._sharding.spec
-        mapped: Callable[..., Any] = jax.shard_map(on_slice, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
+        mapped = jax.shard_map(on_slice, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
         compiled = jax.jit(mapped, compiler_options=self._options)
 
         def run(*arguments: Any) -> Any:
@@ -85,6 +85,10 @@ class JaxTeam:
     def _sharded(self, part: Array) -> Array:
         shape, own = (self._sharding.num_devices, *part.shape), jax.device_put(np.asarray(part)[None], self._own)
         return jax.make_array_from_single_device_arrays(shape, self._sharding, [own])
+
+
+def _all_to_all(rows: Array) -> Array:
+    return jax.lax.all_to_all(rows, AXIS, 0, 0)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ a first, ordinary run shows whether the function is fit to be recorded. One that
 """
 
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -51,13 +51,13 @@ def capture_on_cuda(run: Callable[[], Any]) -> tuple[Any, Callable[[], None]]:
 class Graphed:
     def __init__(self, function: Callable[..., Any], capture: Capture = capture_on_cuda) -> None:
         self._function, self._capture = function, capture
-        self.recordings: dict[Hashable, Recording] = {}
+        self.recordings: dict[tuple[object, ...], Recording] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         leaves, structure = tree_flatten(arguments)
         if _supply.get() or not all(map(_replaceable, leaves)):
             return self._function(*arguments)
-        shapes = structure, *((x.shape, x.dtype, x.device) if torch.is_tensor(x) else type(x) for x in leaves)
+        shapes = str(structure), *((x.shape, x.dtype, x.device) if torch.is_tensor(x) else type(x) for x in leaves)
         if recording := self.recordings.get(shapes):
             return recording.again(leaves)
         if len(self.recordings) == MOST_SHAPES:
