@@ -60,8 +60,6 @@ def boundary(model: Model, theta: Floats, region: Region, count: int, rng: np.ra
     assert edge is not None
     rows = rng.choice(np.flatnonzero(((design.face_line != UNREACHED) & ~design.built_in)[edge.face]), count)
     x, normal, length = edge.x[rows], edge.normal[rows], design.length[: model.domain.dimension]
-    if len(design.poles):  # formulas such as sin(r)/r have no value on the axis itself
-        x = model.domain.moved(x, -1e-9 * length * normal * np.isin(edge.face[rows], design.poles)[:, None])
     lines, (value, gradient, _) = lines_at(host.place, x, SLACK * length.min()), model.outputs(theta, x, 1)
     assert gradient is not None
     found = host.boundary(x, value[:, 0], gradient[:, 0], normal, lines)

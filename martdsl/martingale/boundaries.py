@@ -15,8 +15,7 @@ from martdsl.process.place import Place
 from martdsl.process.sampling import Surface
 from martdsl.symbolic.outline import Floats, Outline
 
-# A face has the index of its line, or one of these. Index L, one past the last line, is zero flux: of a density,
-# or at the axis of polar coordinates.
+# A face has the index of its line, or one of these. Index L, one past the last line, is the zero flux of a density.
 MIXED, UNREACHED = -1, -2
 SLACK = 1e-6
 
@@ -78,9 +77,9 @@ def condition(place: Place, x: Array, u: Array, du: Array, normal: Array, lines:
 
 
 def assign_faces(
-    place: Place, domain: Domain, edge: Surface, crossed: NDArray[np.bool_], axis: NDArray[np.bool_], length: Floats
+    place: Place, domain: Domain, edge: Surface, crossed: NDArray[np.bool_], length: Floats
 ) -> NDArray[np.intp]:
-    """The masks mark the points of `edge` that the noise can cross, and those on the axis of polar coordinates."""
+    """`crossed` marks the points of `edge` that paths can reach and cross."""
     outline, slack = place.outline, SLACK * float(length.min())
     line = np.argmax(lines_at(place, edge.x, slack), axis=1)
     if outline.density is None:
@@ -92,7 +91,7 @@ def assign_faces(
                 outline.boundaries[-1].span if outline.boundaries else outline.factors[0].span,
                 "add a `boundary` line without `where` to cover the rest",
             )
-        line[uncovered & ~axis] = UNREACHED
+        line[uncovered] = UNREACHED
     if outline.boundaries:
         for unused in np.flatnonzero(~place.module.boundary_selected(edge.x, slack).any(axis=0)):
             raise MartError(

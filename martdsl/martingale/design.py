@@ -52,6 +52,7 @@ class Design:
     kink_flow: Floats = field(default_factory=_nothing)  # (powers of time, 2D + 1, J): kinks that move; see `kinks.py`
     layer_widths: Floats = field(default_factory=_nothing)  # that blur for each face, in spreads
     log_frame: Floats = field(default_factory=_nothing)  # (3, D): which axes are read by their log, its mean and spread
+    log_depth: Floats = field(default_factory=lambda: np.zeros(1))  # how far below the wall that log has its pole
     gate_sizes: Floats = field(default_factory=lambda: np.ones(1))
 
     # The envelope: log(psi) is a log-sum-exp of wells, and log(u) = log(psi) + tilt. See `envelope.py`.

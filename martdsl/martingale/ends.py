@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from martdsl.backend import Array
 from martdsl.symbolic.outline import Floats, Indices
 
 LONGEST_SHIFT = 0.5  # in standard deviations
@@ -39,3 +40,10 @@ def converging(normal: Floats, horizon: Floats, partner: Indices, shift: Floats)
     moved = np.where(alike, stretch * (normal + shift / deviation), normal)
     log_odds = np.sum(normal**2 - moved**2, axis=1) / 2 + size * np.log(np.where(alike, stretch, 1.0))[:, 0]
     return free(moved, horizon)._replace(odds=np.exp(log_odds))
+
+
+def bridged(xp: Array, noise: Array, aim: Array, dt: Array) -> tuple[Array, Array]:
+    """The step's standard noise, given the Brownian motion's end, and what is then left to do."""
+    rest, time = aim[:, :-1], xp.maximum(aim[:, -1:], dt) + 1e-300
+    noise = rest * xp.sqrt(dt) / time + xp.sqrt(1 - dt / time) * noise
+    return noise, aim - xp.concat([xp.sqrt(dt) * noise, dt], axis=1)

@@ -48,7 +48,23 @@ class Envelope:
         noise = rng.standard_normal((half, int(self.open.sum())))
         noise = np.linalg.solve(np.linalg.cholesky(noise.T @ noise / half), noise.T).T
         self.noise = np.stack([noise, -noise], axis=1).reshape(2 * half, -1)  # exact first and second moments
+        self.radial = self._radial_powers()
         self._gradient = program.backend.compile(self._height_gradient)
+
+    def _radial_powers(self) -> Floats:
+        """The operator's weight is r^power along a polar radius. That part belongs to the measure, not to the tilt."""
+        lower = self.domain.lower
+        if not self.tilted or not np.isfinite(lower).any():
+            return np.zeros(len(lower))
+        gap = np.maximum(1e-12 * np.abs(lower), 1e-30)
+        x = np.where(np.isfinite(lower), lower + gap, self.rest[0])[None]
+        powers = weight_slope(self.host, x)[0] * (x[0] - lower)
+        walled = any(line.dirichlet for line in self.program.outline.boundaries) & self.open
+        return np.where(np.isfinite(lower) & (powers > 0.999) & ~walled, powers, 0.0)
+
+    def _tilt_slope(self, place: Place, x: Array) -> Array:
+        slope = weight_slope(place, x)
+        return slope - place.put(self.radial) / (x - Domain(place).floor) if self.radial.any() else slope
 
     def _height_gradient(self, x: Array, level: Array) -> Array:
         device = on_device(self.program)
@@ -68,7 +84,7 @@ class Envelope:
         xp, state = place.xp, (x, place.xp.ones_like(x[:, 0]), place.xp.zeros_like(x))
         height = -place.module.potential(*state) - (level * place.module.mass(x) if place.outline.eigenvalue else 0)
         if self.tilted:
-            slope = weight_slope(place, x)[:, None] / 2
+            slope = self._tilt_slope(place, x)[:, None] / 2
             height = height + Metric(xp, place.module.diffusion(*state), x.shape[1]).inner(slope, slope)[:, 0]
         return height
 
@@ -78,6 +94,9 @@ class Envelope:
         state, slope = (x, np.ones(len(x)), np.zeros_like(x)), np.zeros_like(x)
         slope[:, self.open] = -(np.linalg.solve(root.T, noise.T).T if root.ndim == 2 else noise / root) / 2
         weights = 1.0 * (self.domain.clearance(x) > 0)
+        if self.radial.any():
+            gaps = x - self.domain.floor
+            weights *= np.prod((gaps / gaps.max(axis=0)) ** self.radial, axis=1)
         if self.domain.wall_count and any(line.dirichlet for line in self.program.outline.boundaries):
             # The trial function is then the Gaussian, unfolded, times a factor that vanishes on the wall.
             width = np.sqrt(np.sum(root**2, axis=1)) if root.ndim == 2 else root
@@ -93,7 +112,7 @@ class Envelope:
             return Well(centre, root, np.inf, 0.0)
         metric = flat_metric(self.host, x, 1.0)
         kinetic = metric.inner(slope[:, None], slope[:, None])[:, 0]
-        slope -= weight_slope(self.host, x) / 2 if self.tilted else 0
+        slope -= self._tilt_slope(self.host, x) / 2 if self.tilted else 0
         energy = metric.inner(slope[:, None], slope[:, None])[:, 0] - module.potential(*state)
         mass = weights[kept] @ (module.mass(x)[kept] if self.program.outline.eigenvalue else np.ones(kept.sum()))
         total = float(np.nan_to_num(weights[kept] @ energy[kept] / mass, nan=np.inf, posinf=np.inf, neginf=-np.inf))
@@ -240,7 +259,7 @@ class Envelope:
         if self.tilted:
             offsets, scale = (x - centre)[:, self.open], x[:, self.open].std(axis=0)
             design = np.column_stack([offsets / scale, np.ones(len(x))])
-            fit = np.linalg.solve(design.T @ design, design.T @ -weight_slope(self.host, x)[:, self.open] / 2)
+            fit = np.linalg.solve(design.T @ design, design.T @ -self._tilt_slope(self.host, x)[:, self.open] / 2)
             linear = fit[:-1] / scale[:, None]
             slope[self.open], stiffness[np.ix_(self.open, self.open)] = fit[-1], -(linear + linear.T) / 2
         return symmetric_point(slope, symmetry, self.domain), symmetric_matrix(stiffness, symmetry, self.domain)

@@ -22,6 +22,7 @@ class EvolutionTask(ScalarTask):
         assert model.program.outline.time is not None
         self.near, self.far = data_time(model.program.outline.time)
         self.steered = not region.bounded and not model.host.equation.linear and self._drift_follows_gradient()
+        self.runs.tilt = region.pilot.tilt if region.pilot else None
         self.pool, self.stiff = region.typical, False
 
     def _drift_follows_gradient(self) -> bool:

@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 from martdsl.martingale.boundaries import SLACK, UNREACHED, assign_faces, lines_at, repels
 from martdsl.martingale.design import Design
 from martdsl.martingale.increments import flat_metric
+from martdsl.martingale.jets import widen
 from martdsl.martingale.landmarks import find_landmarks
 from martdsl.martingale.region import Region
 from martdsl.process.place import Place
+from martdsl.process.sampling import Surface
 from martdsl.symbolic.outline import Floats
 
 MOST_JUNCTIONS = 4
@@ -26,10 +28,12 @@ def with_faces(host: Place, region: Region, design: Design) -> Design:
     across = flat_metric(host, edge.x, 1.0).inner(edge.normal[:, None], edge.normal[:, None])[:, 0]
     crossing = across / (usual * np.sum((edge.normal * length) ** 2, axis=1))
     axis = (crossing > 1e-9) & repels(host, domain, edge, length)
-    face_line = assign_faces(host, domain, edge, (crossing > 1e-9) & ~axis, axis, length)
-    valued = np.isin(face_line, [k for k, line in enumerate(lines) if line.dirichlet])
-    poles = np.setdiff1d(edge.face[axis], np.flatnonzero(valued))
-    design = replace(design, poles=poles, roots=_roots(host, region, face_line == UNREACHED, length))
+    face_line = assign_faces(host, domain, edge, (crossing > 1e-9) & ~axis, length)
+    poles = _poles(host, edge, face_line, axis)
+    face_line[poles] = UNREACHED
+    design = replace(
+        design, poles=poles, roots=np.setdiff1d(_roots(host, region, face_line == UNREACHED, length), poles)
+    )
     whole = face_line.copy()
     if domain.cuts and not len(design.cut_slopes):
         whole[-len(domain.cuts) :] = UNREACHED
@@ -52,6 +56,16 @@ def with_faces(host: Place, region: Region, design: Design) -> Design:
     chosen, data = max(usable, key=lambda k: np.sum(whole == k)), host.module.boundary_data(region.typical[:64])
     equal = [k for k in usable if np.array_equal(data[:, k], data[:, chosen])]
     return replace(design, face_line=face_line, built_in=np.isin(whole, equal), lift_line=chosen)
+
+
+def _poles(host: Place, edge: Surface, face_line: NDArray[np.intp], axis: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """The polar axes with no condition, or with a homogeneous one on the slope, which only says that u is regular."""
+    lines, idle = host.outline.boundaries, [UNREACHED]
+    if lines and axis.any():
+        x = edge.x[axis]
+        sources = host.module.boundary_residual(x, np.zeros(len(x)), 0 * x, widen(np, edge.normal[axis], x.shape[1]))
+        idle += [k for k, line in enumerate(lines) if not line.dirichlet and not sources[:, k].any()]
+    return np.intersect1d(edge.face[axis], np.flatnonzero(np.isin(face_line, idle)))
 
 
 def _roots(host: Place, region: Region, bare: NDArray[np.bool_], length: Floats) -> NDArray[np.intp]:

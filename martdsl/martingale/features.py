@@ -39,7 +39,11 @@ def with_log_axes(host: Place, region: Region, design: Design) -> Design:
     """Where the noise shrinks with the distance from a wall, as a price's does, the logarithm is the natural axis."""
     domain, x = region.domain, region.typical[:2048]
     half_line = np.isfinite(domain.lower) & ~domain.finite
-    gaps, closer = np.where(half_line, x[:, : domain.dimension] - domain.lower, 1.0), x[:64].copy()
+    steady = (
+        not host.outline.time and design.form == "direct" and host.outline.equation and host.outline.equation.linear
+    )
+    origin = np.minimum(domain.lower, 0) if steady else domain.lower  # a barrier may stand above a price's zero
+    gaps, closer = np.where(half_line, x[:, : domain.dimension] - origin, 1.0), x[:64].copy()
     closer[:, : domain.dimension] -= 0.99 * gaps[:64] * half_line
     far, near = (
         np.mean(flat_metric(host, y, design.offset).diagonal() + 0 * gaps[:64], axis=0) for y in (x[:64], closer)
@@ -50,7 +54,13 @@ def with_log_axes(host: Place, region: Region, design: Design) -> Design:
         return design
     axis = None if design.symmetry == "permutation" or design.extremum else 0
     frame = np.broadcast_arrays(1.0 * chosen, logs.mean(axis=axis), np.where(chosen, logs.std(axis=axis), 1.0))
-    return replace(design, log_frame=np.array(frame))
+    depth = np.where(chosen, domain.lower - origin, 0.0)
+    if depth.any():  # the far tail has inflated the lengths
+        lengths = (
+            np.where(depth > 0, np.minimum(old, 2 * depth), old) for old in (design.length, design.layer_lengths)
+        )
+        design = replace(design, length=next(lengths), layer_lengths=next(lengths))
+    return replace(design, log_frame=np.array(frame), log_depth=depth)
 
 
 def with_channels(host: Place, design: Design, x: Floats) -> Design:

@@ -157,6 +157,9 @@ def log_weight(place: Place, x: Array, centre: Array, level: float = 0.0) -> Arr
         return np.zeros(len(x))
     if hasattr(place.module, "log_density") and place.outline.weighted_laplacian:
         return place.module.log_density(x)
-    nodes, weights = np.polynomial.legendre.leggauss(8)
-    slopes = (weight_slope(place, centre + (node + 1) / 2 * (x - centre), level) for node in nodes)
-    return sum(weight / 2 * np.sum(slope * (x - centre), axis=1) for weight, slope in zip(weights, slopes, strict=True))
+    # In few dimensions the nodes crowd towards x, which may lie beside the pole of a polar radius.
+    count, power = (24, 3) if place.outline.dimension <= 3 else (8, 1)
+    nodes, weights = np.polynomial.legendre.leggauss(count)
+    back, weights = ((1 - nodes) / 2) ** power, weights * power / 2 * ((1 - nodes) / 2) ** (power - 1)
+    slopes = (weight_slope(place, x + share * (centre - x), level) for share in back)
+    return sum(weight * np.sum(slope * (x - centre), axis=1) for weight, slope in zip(weights, slopes, strict=True))

@@ -60,6 +60,7 @@ class Reader:
         )
         self.log_frame, self.kink_widths = put(design.log_frame), put(design.kink_widths)
         self.kink_flow, self.velocity = put(design.kink_flow), put(design.velocity)
+        self.log_depth = put(design.log_depth)
         self.blurs = put(np.array([0.2, 0.45, 0.9]))
         turning, cosine = domain.periodic[design.axes], self.axes.degree
         rows = (0, design.axes[~turning]), (cosine, design.axes[turning]), (cosine + 1, design.axes[turning])
@@ -99,7 +100,7 @@ class Reader:
             found[2:2] = self._from_data(x, elapsed, calculus) + self.gates.layers(x, calculus)
         elif gates is not None and not len(design.well_centres) and not self.gates.law:
             found.append(gates)
-        if hasattr(module, "features") and not self.gates.law:
+        if hasattr(module, "features") and not self.gates.law and not design.log_depth.any():
             found.append(generated(module, "features", x, calculus.metric))
         if "rotation" in design.symmetry:
             found += self._dot_products(x, calculus)
@@ -114,7 +115,7 @@ class Reader:
         if not len(self.design.log_frame):
             return affine
         chosen, mean, spread = self.log_frame[0] > 0, self.log_frame[1], self.log_frame[2]
-        gap = xp.maximum(xp.where(chosen, space - self.domain.floor, 1.0), 1e-12 * self.length)
+        gap = xp.maximum(xp.where(chosen, space - self.domain.floor + self.log_depth, 1.0), 1e-12 * self.length)
         return Coordinates(
             xp.where(chosen, (xp.log(gap) - mean) / spread, affine.y),
             xp.where(chosen, 1 / (gap * spread), affine.slope),

@@ -42,7 +42,9 @@ class Model:
     def walker(self) -> Walker:
         equation, diagonal = self.host.equation, self.host.metric(self.design.centre[None]).diagonal()
         invertible = (equation.diffusion != "full" or equation.constant_diffusion) and bool(np.all(diagonal > 0))
-        adjusted = self.ergodic and invertible and not self.soft_faces and equation.linear
+        adjusted = (
+            self.ergodic and invertible and not self.soft_faces and equation.linear and not len(self.design.poles)
+        )
         return Walker(self.device, self.program.backend, self.ergodic, adjusted)
 
     def spectrum(self, theta: Floats) -> Floats:

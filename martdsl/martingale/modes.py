@@ -1,6 +1,6 @@
 """Several eigenfunctions at once: Rayleigh-Ritz picks the lowest, and training makes their span invariant."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 
@@ -201,6 +201,9 @@ class ModesTask:
             check.repeat(self.rules(2048))
             outline = self.model.program.outline
             yield check.solved, judge(outline, check.measured(), check.solution_error, tol, self.region.bounded)
+
+    def watch(self, pulse: Callable[[], None]) -> None:
+        """Its checks are short."""
 
     def prepare(self, theta: Floats) -> None:
         """Its checks compile nothing."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError, UnsupportedError
+from martdsl.martingale import ends, rare
 from martdsl.martingale.bowl import Bowl
 from martdsl.martingale.increments import flat_metric
 from martdsl.martingale.riccati import nearest_bowl
@@ -51,6 +52,7 @@ class Pilot(NamedTuple):
     bowl: Bowl | None = None  # the quadratic value function that steered the paths, if one fits
     breadth: Floats | None = None  # by which their starts were scattered
     law: PowerLaw | None = None
+    tilt: rare.Tilt | None = None
 
 
 def pilot_paths(program: Program, domain: Domain, asked: Floats, count: int, rng: np.random.Generator) -> Pilot:
@@ -76,10 +78,27 @@ def pilot_paths(program: Program, domain: Domain, asked: Floats, count: int, rng
     found = walked(bowl)
     if bowl and not _fits(host, bowl, rng.choice(found.points, 512)):
         found = walked(None)
+    linear = program.outline.equation and program.outline.equation.linear
+    if time and (linear or (hasattr(host.module, "kinks") and not found.bowl)):
+        found = _with_rare_paths(host, domain, broadened(domain, starts, found.breadth, rng), found, rng)
     points = found.points
     if found.bowl and not time:  # a policy is asked for well beyond where it keeps the state
         points = np.concatenate([points, points + rng.uniform(0, 4, (len(points), 1)) * (points - points.mean(axis=0))])
     return found._replace(points=rng.choice(points, count), law=law)
+
+
+def _with_rare_paths(host: Place, domain: Domain, starts: Floats, found: Pilot, rng: np.random.Generator) -> Pilot:
+    normal = rng.standard_normal((LANES, domain.dimension))
+    kinked = hasattr(host.module, "kinks") and domain.dimension <= rare.MOST_AXES
+    last = walk(host, domain, starts, None, rng, normal=normal)[-1] if kinked else None
+    if (tilt := rare.trial_tilt(host, normal, last)) is None:
+        return found
+    normal, odds = tilt.draw(normal, 1)
+    visited = walk(host, domain, starts, None, rng, normal=normal)
+    if not rare.is_needed(host, visited, odds):
+        return found
+    points = np.concatenate(visited[:, odds > 1e-12])
+    return found._replace(points=points[domain.clearance(points) > 0], tilt=tilt)
 
 
 def _breadth(host: Place, domain: Domain, starts: Floats, points: Floats) -> Floats | None:
@@ -103,16 +122,22 @@ def broadened(domain: Domain, starts: Floats, breadth: Floats | None, rng: np.ra
 
 
 def walk(
-    host: Place, domain: Domain, x: Floats, bowl: Bowl | None, rng: np.random.Generator, noise: float = 1
+    host: Place,
+    domain: Domain,
+    x: Floats,
+    bowl: Bowl | None,
+    rng: np.random.Generator,
+    noise: float = 1,
+    normal: Floats | None = None,
 ) -> Floats:
-    """(steps, LANES, columns). With time, the last step is at the data."""
+    """(steps, LANES, columns). With time, the last step is at the data, and `normal` may say where the noise ends."""
     time, size = host.outline.time, domain.dimension
     horizon = np.abs(x[:, -1:] - data_time(time)[0]) if time else _horizon(host, domain, x)
     phases = np.arange(33)[:, None, None] - rng.random((LANES, 1))  # so that every time is visited
     marks = np.clip(phases / 31, 0, 1) if time else np.linspace(0, 1, 129) ** 2
     if bowl and not time:
         horizon = min(horizon, 400 * bowl.quickest)
-    visited = []
+    visited, aim = [], None if normal is None else ends.free(normal, np.ravel(horizon)).aim
     for share in np.diff(marks, axis=0):
         rate = 1 / bowl.quickest if bowl else _stiffness(host, domain, x[:32], rng) if time else 0.0
         pieces = int(np.clip(np.ceil(2 * np.max(share * horizon) * rate), 1, MOST_PIECES))
@@ -120,7 +145,10 @@ def walk(
         for _ in range(pieces):
             state = x, *_guess(host, x)
             metric = Metric(np, host.module.diffusion(*state), size)
-            shock = noise * np.sqrt(dt) * metric.shock(rng.normal(size=(LANES, size)), np.linalg.cholesky)
+            drawn = rng.normal(size=(LANES, size))
+            if aim is not None:
+                drawn, aim = ends.bridged(np, drawn, aim, dt)
+            shock = noise * np.sqrt(dt) * metric.shock(drawn, np.linalg.cholesky)
             move = host.module.drift(*(_state_under(bowl, x, metric, time) if bowl else state)) * dt
             move = move / np.maximum(rate * dt, 1)  # beyond the most pieces, only stability is kept
             if not time and not bowl:  # a control will hold the paths back, and a stiff drift must not throw them

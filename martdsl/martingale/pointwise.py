@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from martdsl.martingale import ends, reports
+from martdsl.martingale.boundaries import UNREACHED
 from martdsl.martingale.deviation import Deviation
 from martdsl.martingale.field import Solved
 from martdsl.martingale.probes import OFFSET, Probe, probe
+from martdsl.martingale.rare import PARTS
 from martdsl.martingale.runs import Runs, Totals
 from martdsl.martingale.verdict import GROUPS, Tally
 from martdsl.results import Derivatives
@@ -52,12 +54,16 @@ class Pointwise:
     def _ends(self, made: Probe) -> ends.Ends:
         domain, horizon = self.model.domain, self.runs.time_left(made.starts)
         leaders, leader = np.unique(made.partner, return_inverse=True)
-        normal = ends.stratified(len(leaders), domain.dimension, self.rng, GROUPS)[leader]
+        blocks, odds = GROUPS * (PARTS if self.runs.tilt else 1), np.ones(len(leaders))
+        normal = ends.stratified(len(leaders), domain.dimension, self.rng, blocks)
+        if self.runs.tilt:
+            normal, odds = self.runs.tilt.draw(normal, len(leaders) // blocks)
         if made.offsets is None:
-            return ends.free(normal, horizon)
+            return ends.free(normal, horizon)._replace(odds=odds)
         gaps = domain.displacement(made.starts, made.starts[made.partner])[:, : domain.dimension]
         metric = self.model.host.local(self.theta, made.starts[:1]).inputs.metric
-        return ends.converging(normal, horizon, made.partner, metric.noise_for(gaps))
+        aim, paired = ends.converging(normal[leader], horizon, made.partner, metric.noise_for(gaps))
+        return ends.Ends(aim, paired * odds[leader])
 
     def _run(self, trials: dict[bytes, Trial], coarse: bool) -> tuple[list[reports.AtPoints], reports.Doubts]:
         jets: dict[bytes, list[Derivatives]] = {}
@@ -68,8 +74,9 @@ class Pointwise:
                 self.deviation.errors(made.starts, totals),
                 aimed.odds if aimed else np.ones(len(made.starts)),
             )
-            extra = self._martingale(key, made, totals, errors)
-            jets[key] = made.corrected(outputs, self.deviation.remainder.exponential_mean(errors) + extra, odds)
+            totals = totals._replace(escaped=totals.escaped * odds[:, None])
+            extra = self._martingale(key, made, totals, errors, odds)
+            jets[key] = made.corrected(outputs, self.deviation.remainder.exponential_mean(errors, odds) + extra, odds)
             if not coarse:
                 doubts[key] = self._doubts(made, totals, errors)
             if index == 0:  # the paths follow the learnt policy, so their plain sum is that policy's own cost
@@ -95,15 +102,18 @@ class Pointwise:
             for index, key in enumerate(trials)
         }
 
-    def _martingale(self, key: bytes, made: Probe, totals: Totals, errors: Floats) -> Floats:
+    def _martingale(self, key: bytes, made: Probe, totals: Totals, errors: Floats, odds: Floats) -> Floats:
         """The network's own martingale, of mean zero, where adding it back leaves less noise; else zeros.
 
         Data that are a sum over many axes are averaged better by the paths' stratified ends than by a rough network.
         """
-        martingale = totals.payoff - self.outputs[key].value[0, 0] - errors
+        martingale = totals.payoff - self.outputs[key].value[0, 0] / (odds + 1e-100) - errors
         if key not in self.plain:
-            usual, plain = (np.var(e.reshape(GROUPS, -1).mean(axis=1)) for e in (errors, errors + martingale))
-            possible = self.model.program.outline.time and not self.model.domain.has_faces and made.offsets is None
+            usual, plain = (np.var((odds * e).reshape(GROUPS, -1).mean(axis=1)) for e in (errors, errors + martingale))
+            free = (
+                np.all(self.model.design.face_line == UNREACHED) if self.runs.tilt else not self.model.domain.has_faces
+            )
+            possible = self.model.program.outline.time and free and made.offsets is None
             self.plain[key] = bool(possible and WORTH_SWITCHING * plain < usual)
         return martingale if self.plain[key] else np.zeros(len(errors))
 

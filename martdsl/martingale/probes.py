@@ -37,8 +37,11 @@ class Probe(NamedTuple):
     def corrected(self, outputs: Derivatives, errors: Floats, odds: Floats) -> list[Derivatives]:
         """The network's outputs at the point, plus each group's estimate of their error."""
         if self.offsets is None or outputs.gradient is None:
-            return [outputs._replace(value=outputs.value + mean) for mean in errors.reshape(GROUPS, -1).mean(axis=1)]
-        middle = errors[::3]
+            return [
+                outputs._replace(value=outputs.value + mean)
+                for mean in (errors * odds).reshape(GROUPS, -1).mean(axis=1)
+            ]
+        middle = (errors * odds)[::3]
         triples = ((errors - middle.mean()) * odds).reshape(-1, 3)
         found, fits = [], self._fitted((triples[:, 1:] - triples[:, :1]).ravel())
         for mean, fit in zip(middle.reshape(GROUPS, -1).mean(axis=1), fits, strict=True):

@@ -33,11 +33,11 @@ class Remainder:
         through_noise = self.varying_noise * 2 * height**2 / self.model.design.unit
         return float(second_order + through_noise + lifetime * self._control_gap(x, local))
 
-    def exponential_mean(self, errors: Floats) -> Floats:
+    def exponential_mean(self, errors: Floats, odds: Floats) -> Floats:
         """Values whose mean is log(mean(exp(γe)))/γ, which by Cole and Hopf's transform is the error exactly."""
         if not self.exponent:
             return errors
-        mean = (np.logaddexp.reduce(self.exponent * errors) - np.log(len(errors))) / self.exponent
+        mean = np.logaddexp.reduce(self.exponent * errors + np.log(odds / odds.sum())) / self.exponent
         return np.asarray(mean + np.expm1(self.exponent * (errors - mean)) / self.exponent)
 
     def _cole_hopf_exponent(self, x: Floats) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 from martdsl.martingale import ends
 from martdsl.martingale.model import Model
 from martdsl.martingale.pilot import data_time, drift_rate
+from martdsl.martingale.rare import Tilt
 from martdsl.martingale.sharing import Jobs
 from martdsl.martingale.sizing import lane_counts
 from martdsl.martingale.walk import Course, Lanes, Site
@@ -45,6 +46,8 @@ class Runs:
         self.shift, self.refinement, self.boldness = 0.0, 1.0, 1.0
         self.lower, self.upper = np.full(points.shape[1], -FAR), np.full(points.shape[1], FAR)
         self.stiffness = self.step = 0.0
+        self.tilt: Tilt | None = None  # of the paths from the points of the reports
+        self.pulse: Callable[[], None] = lambda: None  # called between stretches
         self.stretches = 0.0  # walked so far, in units of all the lanes
         self.fast = self.slow = 1 / model.design.time_unit
 
@@ -210,6 +213,7 @@ class Runs:
         fresh = (self._fresh(starts[rows])._replace(aim=None if aim is None else aim[rows]) for rows in chunks)
         jobs.begin(theta, list(fresh))
         while True:
+            self.pulse()
             marks = np.arange(steps - 2, steps + STRETCH - 1)[:, None] + phase
             times, rates = clock(np.maximum(marks, 0))
             dt, dwell = np.diff(times, axis=0), (rates * (marks >= 0))[1:]

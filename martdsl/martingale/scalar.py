@@ -1,6 +1,6 @@
 """Problems with one unknown function: boundary-value and Poisson problems, and principal eigenfunctions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import cast
 
 import numpy as np
@@ -162,6 +162,9 @@ class ScalarTask:
 
     def typical(self) -> Floats:
         return self.runs.walkers if self.model.design.form == "log" else self.region.typical
+
+    def watch(self, pulse: Callable[[], None]) -> None:
+        self.runs.pulse = pulse
 
     def prepare(self, theta: Floats) -> None:
         self.runs.prepare(theta)

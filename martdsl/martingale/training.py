@@ -1,9 +1,9 @@
 """The one training loop: train, check the answer on fresh paths, and then stop, train on, or grow the network."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -20,7 +20,14 @@ from martdsl.symbolic.outline import Floats
 MOST_REPEATS = 512
 PATIENCE = 5  # rounds in which the loss must halve
 CHECKPOINT_SECONDS = 10.0
+GRACE_SECONDS = 15.0  # past the deadline, for a first check to end
+TIME_RAN_OUT = "time ran out", "raise --max-time, or loosen --tol"
+RESUME = "resume the run, if it was saved"
 LEAST_BUDGET = 3.0  # for the paths of a check, in rounds. It grows with what training has cost.
+
+
+class OutOfTime(Exception):
+    """Paths are abandoned."""
 
 
 class Task(Protocol):
@@ -38,6 +45,9 @@ class Task(Protocol):
     def first_target(self, theta: Floats, tol: float) -> float: ...
 
     def solved(self, theta: Floats) -> Solved: ...
+
+    def watch(self, pulse: Callable[[], None]) -> None:
+        """`pulse` is to be called every few seconds of long work. It may raise."""
 
     def prepare(self, theta: Floats) -> None:
         """Starts compiling what a check needs."""
@@ -70,18 +80,25 @@ class Training:
     spent: float = 0.0  # on training, in rounds of the smallest network
     check_seconds: float = 0.0
     round_seconds: list[float] = field(default_factory=list)
+    saved_at: float = -np.inf
 
     def run(self) -> Outcome:
+        self.task.watch(self._pulse)
+        try:
+            return self._run()
+        except OutOfTime:
+            return self.outcome(*TIME_RAN_OUT)
+
+    def _run(self) -> Outcome:
         """Every choice but the deadline rests on counts, so that a seed fixes the numbers."""
-        tol, checked_at, saved_at = self.settings.tol or DEFAULT_TOLERANCE, 0, -np.inf
+        tol, checked_at = self.settings.tol or DEFAULT_TOLERANCE, 0
         if self._already_solved(tol) and self._check(tol, np.inf, LEAST_BUDGET).excess <= 1:
             return self.outcome()
         self.last = None
         while True:
             residual = self._round()
-            if time.monotonic() - saved_at > CHECKPOINT_SECONDS:
-                self.listener(Progress("training", residual, self.outcome("it was stopped while training")))
-                saved_at = time.monotonic()
+            if time.monotonic() - self.saved_at > CHECKPOINT_SECONDS:
+                self._checkpoint("training")
             since, budget = len(self.losses) - checked_at, LEAST_BUDGET + self.spent / 2
             larger = self._next_size()
             stalled = self._stalled(PATIENCE) and since >= (PATIENCE if larger else max(PATIENCE, checked_at // 2))
@@ -96,7 +113,7 @@ class Training:
                 if self._check(tol, residual, budget if larger and not late else np.inf).excess <= 1:
                     return self.outcome()
                 if late or self._too_late_for(self.round_seconds[-1]):
-                    return self.outcome("time ran out", "raise --max-time, or loosen --tol")
+                    return self.outcome(*TIME_RAN_OUT)
             checked_at = len(self.losses)
             if stalled and larger and self._next_size():
                 self._grow(larger)
@@ -107,6 +124,16 @@ class Training:
                 return self.outcome(
                     "the largest network has stopped improving", "loosen --tol, or smooth any kinks and corners"
                 )
+
+    def _checkpoint(self, stage: Literal["training", "checking"]) -> None:
+        self.listener(Progress(stage, None, self.outcome(f"it was stopped while {stage}")))
+        self.saved_at = time.monotonic()
+
+    def _pulse(self) -> None:
+        if self._too_late_for(-(2.0 if self.best else GRACE_SECONDS)):
+            raise OutOfTime
+        if time.monotonic() - self.saved_at > CHECKPOINT_SECONDS:
+            self._checkpoint("checking")
 
     def _too_late_for(self, seconds: float) -> bool:
         return time.monotonic() + seconds > self.deadline
@@ -121,7 +148,7 @@ class Training:
         """Below 1 if a check that may spend the budget on paths is likely to show the tolerance."""
         if self.last is None:
             return residual / self.task.first_target(self.theta, tol)
-        verdict, repeats, shrunk = self.last.verdict, self.last.repeats, residual / self.last.residual
+        verdict, repeats, shrunk = self.last.verdict, self.last.repeats, residual / (self.last.residual + 1e-300)
         if not np.isfinite(verdict.excess):
             return 10 * shrunk
         noise = (verdict.excess - verdict.floor) * np.sqrt(repeats / max(1, budget / (verdict.cost + 0.2)))
@@ -168,7 +195,7 @@ class Training:
 
     def _check(self, tol: float, residual: float, budget: float) -> Verdict:
         """Adds paths for as long as they are expected to meet the tolerance within the budget."""
-        self.listener(Progress("checking", None, self.outcome("it was stopped while checking")))
+        self._checkpoint("checking")
         started = time.monotonic()
         for repeats, (solved, verdict) in enumerate(self.task.verdicts(self.theta, tol), 1):
             self.check_seconds = (time.monotonic() - started) / repeats
@@ -178,9 +205,11 @@ class Training:
                 or (repeats > 1 and self.best[0].theta is solved.theta)
             ):
                 self.best = solved, verdict
-            self.listener(Progress("checking", None, self.outcome("it was stopped while checking")))
+            self._checkpoint("checking")
             needed = repeats * ((verdict.excess - verdict.floor) / max(1 - verdict.floor, 1e-9)) ** 2
-            affordable = needed <= min(max(2, budget / (verdict.cost + 0.2)), MOST_REPEATS) + repeats // 2
+            affordable = (
+                verdict.floor < 1 and needed <= min(max(2, budget / (verdict.cost + 0.2)), MOST_REPEATS) + repeats // 2
+            )
             if verdict.excess <= 1 or not affordable or self._too_late_for(self.check_seconds):
                 break
         self.last = Check(verdict, repeats, residual, self.spent)
@@ -188,12 +217,12 @@ class Training:
             self.task.refine()
         return verdict
 
-    def outcome(self, reason: str = "", remedy: str = "resume the run") -> Outcome:
+    def outcome(self, reason: str = "", remedy: str = RESUME) -> Outcome:
         solved, verdict = self.best or (self.task.solved(self.theta), None)
         return outcome_of(solved, verdict, reason, remedy)
 
 
-def outcome_of(solved: Solved, verdict: Verdict | None, reason: str, remedy: str = "resume the run") -> Outcome:
+def outcome_of(solved: Solved, verdict: Verdict | None, reason: str, remedy: str = RESUME) -> Outcome:
     arrays, notes = solved.saved()
     if verdict is None:
         return Outcome("unconverged", {}, None, arrays, notes, (f"No result yet: {reason}. To go on, {remedy}.",))

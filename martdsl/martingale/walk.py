@@ -9,6 +9,7 @@ import numpy as np
 
 from martdsl.backend import Array, Backend, Key
 from martdsl.martingale.boundaries import MIXED, SLACK, UNREACHED, lines_at
+from martdsl.martingale.ends import bridged
 from martdsl.martingale.increments import Increments
 from martdsl.martingale.walls import Walls
 from martdsl.process.metric import Metric
@@ -57,11 +58,12 @@ class Walker:
         design, put = increments.design, backend.asarray
         soft = (design.face_line != UNREACHED) & ~design.built_in
         self.walls = Walls(increments.place, self.domain, design)
-        soft, self.touchable = soft & ~self.walls.untouched, put(np.append(1.0, ~self.walls.untouched))
+        self.touchable = put(np.append(1.0, ~self.walls.untouched))
         self.has_soft, self.has_mixed = bool(soft.any()), bool(np.any(design.face_line == MIXED))
         self.lethal, self.mixed = put(1.0 * (design.built_in & (not ergodic))), put(1.0 * (design.face_line == MIXED))
         self.face_lines = put(soft[:, None] * one_hot(design.face_line, len(increments.place.outline.boundaries) + 1))
         bare = (design.face_line == UNREACHED) & self.domain.present & (not ergodic)
+        bare[design.poles] = False
         self.has_bare, self.bare = bool(bare.any()), put(bare)
         self.slack = float(design.length[: self.domain.dimension].min()) * (1e-3 if self.domain.cuts else SLACK)
         self.uses_own_slope = adjusted and not increments.equation.self_adjoint
@@ -78,13 +80,13 @@ class Walker:
             site, dt = lanes.site, course.dt[index]
             noise = backend.normal(keys[index], (count, domain.dimension))[course.partner]
             if lanes.aim is not None:
-                noise, aim = _bridged(xp, noise, lanes.aim, dt[:, None])
+                noise, aim = bridged(xp, noise, lanes.aim, dt[:, None])
                 lanes = lanes._replace(aim=aim)
             metric = Metric(xp, site.diffusion, domain.dimension)
             mean_move = self._mean_move(site, dt)
             shock = xp.sqrt(dt)[:, None] * metric.shock(noise, backend.cholesky)
             move = mean_move + shock
-            if (self.walls.poles or self.walls.roots) and not self.adjusted:
+            if self.walls.poles or (self.walls.roots and not self.adjusted):
                 x, drift = site.x[:, : domain.dimension], site.drift[:, : domain.dimension] * dt[:, None]
                 variance = 2 * metric.diagonal() * dt[:, None]
                 if self.walls.poles:
@@ -190,13 +192,6 @@ class Walker:
             slant = xp.where((touched & reflects)[:, None], found.by_gradient / flux[:, None] - normal, 0.0)
             end = domain.moved(end, -local_time[:, None] * slant)
         return lanes, domain.pushed_inside(end, self.slack / 10)
-
-
-def _bridged(xp: Array, noise: Array, aim: Array, dt: Array) -> tuple[Array, Array]:
-    """The step's standard noise, given the Brownian motion's end, and what is then left to do."""
-    rest, time = aim[:, :-1], xp.maximum(aim[:, -1:], dt) + 1e-300
-    noise = rest * xp.sqrt(dt) / time + xp.sqrt(1 - dt / time) * noise
-    return noise, aim - xp.concat([xp.sqrt(dt) * noise, dt], axis=1)
 
 
 def _either(xp: Array, accepted: Array, new: Array, old: Array) -> Array:

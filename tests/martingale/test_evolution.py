@@ -74,6 +74,28 @@ def test_closed_forms(name, check):
     check(martdsl.loads(text).solve(backend="torch", tol=3e-3), truths)
 
 
+@pytest.mark.parametrize(
+    ("data", "truth"),
+    [
+        ("max(x - 4.5, 0)", NORMAL.pdf(4.5) - 4.5 * NORMAL.sf(4.5)),
+        ("exp(4*x)", np.exp(8)),
+        ("exp(-2*(x - 5)^2)", np.exp(-10) / np.sqrt(5)),
+    ],
+)
+def test_answers_that_rare_paths_decide(data, truth):
+    text = "domain x in R\ntime t in [0, 1]\nunknown u\nequation diff(u, t) = diff(u, x, 2)/2\n"
+    solution = martdsl.loads(f"{text}initial u = {data}\nreport value = u at t = 1, x = 0").solve("torch", max_time=1)
+    found = solution.results["value"]
+    assert abs(found.value - truth) <= 2.5 * found.error < truth
+
+
+def test_a_check_is_abandoned_when_time_is_long_past(monkeypatch):
+    monkeypatch.setattr("martdsl.martingale.training.GRACE_SECONDS", 0)
+    solution = martdsl.loads(CASES["theta and gamma"][0]).solve("torch", max_time=1e-3)
+    assert (solution.status, dict(solution.results)) == ("unconverged", {})
+    assert "time ran out" in solution.warnings[0]
+
+
 def test_a_solution_without_a_bound_leaves_every_result_without_one():
     """With so little discount the investor's value is infinite."""
     text = (

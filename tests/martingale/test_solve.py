@@ -53,6 +53,16 @@ CASES = {
         "boundary u = 0 where r = 1",
         {"E": special.jn_zeros(0, 1)[0] ** 2},
     ),
+    "hydrogen along its radius": (
+        "domain r in [0, inf]\nunknown u\neigenvalue E\nboundary diff(u, r) = 0 where r = 0\n"
+        "equation -(diff(u, r, 2) + 2/r*diff(u, r))/2 - u/r = E*u",
+        {"E": -0.5},
+    ),
+    "a perpetual claim at a barrier": (
+        "domain S in [50, inf]\nunknown V\nequation 0.025*S^2*diff(V, S, 2) + 0.05*S*diff(V, S) = 0.05*V\n"
+        "boundary V = 50\nreport price = V at S = 100",
+        {"price": 12.5},
+    ),
     "Robin disc": (DISC + "boundary dn(u) + 2*u = 0", {"E": ROBIN_DISC}),
     "a repeated mode": (
         DISC.replace("E\n", "E modes 3\n", 1) + "boundary u = 0",
