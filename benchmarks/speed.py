@@ -19,12 +19,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from growing import GROWING, write_job
 from harness import HERE, OUTPUT, describe_machine, limit_threads, print_table, usable_cores
 from references import CASES, Case, Truth
 
 MARTDSL = (sys.executable, "-m", "martdsl")
 ANSWERED = (0, 3)  # exit statuses with results
 EVALUATED_POINTS = 10**6
+SCRIPTS = {  # these compare within one process, and print their own tables
+    "poisson": ("speed", "million"),
+    "filter": ("accuracy",),
+    "learning": ("classes", "clusters"),
+}
 Row = dict[str, object]
 truths_of = cache(lambda problem: CASES[problem].truths())
 
@@ -249,13 +255,39 @@ def commands(bench: Bench) -> Iterator[Row]:
     bench.solve("screened-ball", bench.options.backends[0], 1e-3, "martingale", "--out", run)
     for count in (1, EVALUATED_POINTS):
         points = write_points(count)
+        yield timed(f"`eval` on {count:,} x 10, NumPy", "eval", run, points)
         for backend in bench.options.backends:
             yield timed(f"`eval` on {count:,} x 10, {backend}", "eval", run, points, "--backend", backend)
+    for backend in bench.options.backends:
+        for values in ("1", "1,0.9,0.8,0.7,0.6"):
+            title = f"`solve hjb --set lambda={values}`, {backend}"
+            yield timed(title, "solve", "hjb", f"--set=lambda={values}", "--backend", backend)
+
+
+def growth(bench: Bench) -> Iterator[Row]:
+    """Target: at most 10 times the time and the memory for 10 times the job."""
+    for file, (size, usual) in GROWING.items():
+        for backend in bench.options.backends:
+            flags = f"--backend={backend}", f"--max-time={bench.options.max_time}"
+            small, large = (
+                bench.run(*MARTDSL, "solve", write_job(file, count, bench.scratch), *flags)
+                for count in (usual, 10 * usual)
+            )
+            yield {
+                "job": f"{size}, {usual:,} to {10 * usual:,}",
+                "backend": backend,
+                "exit statuses": f"{small.code}, {large.code}",
+                "seconds": small.seconds,
+                "at 10 times": large.seconds,
+                "time ratio": large.seconds / small.seconds,
+                "GB at 10 times": large.peak_gb,
+                "memory ratio": large.peak_gb / small.peak_gb,
+            }
 
 
 SECTIONS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     section.__name__.replace("_", "-"): section
-    for section in (core, one_dimension, deep_bsde, deepxde, deepmartnet, dimension, commands)
+    for section in (core, one_dimension, deep_bsde, deepxde, deepmartnet, dimension, commands, growth)
 }
 
 
@@ -283,8 +315,8 @@ def draw(points: Sequence[Point], path: Path) -> None:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(SECTIONS), help=f"{', '.join(SECTIONS)}, or any problems")
+    parser, everything = argparse.ArgumentParser(description=__doc__), [*SECTIONS, *SCRIPTS]
+    parser.add_argument("names", nargs="*", default=everything, help=f"{', '.join(everything)}, or any problems")
     parser.add_argument("--backends", type=lambda text: text.split(","), default="jax,torch")
     parser.add_argument(
         "--tols",
@@ -298,8 +330,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--peer-time", type=float, default=120, help="of DeepXDE and deepmartnet, in seconds")
     parser.add_argument("--out", type=Path, default=OUTPUT / "speed.json", help="the picture goes beside it")
     options = parser.parse_args()
-    if unknown := set(options.names) - {*SECTIONS, *CASES}:
-        parser.error(f"unknown: {' '.join(unknown)}. Choose from: {' '.join([*SECTIONS, *CASES])}")
+    if unknown := set(options.names) - {*everything, *CASES}:
+        parser.error(f"unknown: {' '.join(unknown)}. Choose from: {' '.join([*everything, *CASES])}")
     return options
 
 
@@ -323,6 +355,10 @@ def main() -> None:
             record = {"machine": machine, "options": vars(options), "tables": tables, "points": points}
             options.out.write_text(json.dumps(record, indent=1, default=str))
     draw(bench.points, options.out.with_suffix(".png"))
+    for name in (name for name in options.names if name in SCRIPTS):
+        for part in SCRIPTS[name]:
+            print(f"\n## {name}: {part}\n", flush=True)
+            subprocess.run([sys.executable, HERE / f"{name}.py", part], check=True)
 
 
 if __name__ == "__main__":
