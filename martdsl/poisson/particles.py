@@ -14,7 +14,7 @@ from martdsl.poisson.state_model import StateModel, structure_of
 from martdsl.process.laws import draw
 from martdsl.process.place import on_device
 from martdsl.results import Settings
-from martdsl.symbolic.outline import Floats
+from martdsl.symbolic.outline import Floats, Outline
 
 STEPS_IN_SPAN = 50  # at least
 STRAIN = 0.1  # the most that a step may be of the dynamics' time scale
@@ -56,11 +56,19 @@ def compile_steps(program: Program, method: str, settings: Settings) -> Steps:
 
 def particle_count(program: Program, settings: Settings) -> int:
     outline, dense = program.outline, settings.method == "diffusion-map"
-    count = int(settings.options.get("particles", 200 if dense else min(max(500, 20 * outline.dimension), 2000)))
+    usual = 200 if dense else min(max(500, 20 * outline.dimension, prior_needs(outline)), 2000)
+    count = int(settings.options.get("particles", usual))
     if count > most_particles(program, settings):
         message = f"{count:,} particles are too many: the limit here is {most_particles(program, settings):,}"
         raise MartError(message, remedy="lower `particles`")
     return count
+
+
+def prior_needs(outline: Outline) -> int:
+    """The particles that put two in the lightest part of the prior, which the readings may come to favour."""
+    assert outline.start is not None
+    weights = outline.start.weights
+    return round(2 * weights.sum() / weights[weights > 0].min())
 
 
 def most_particles(program: Program, settings: Settings) -> int:

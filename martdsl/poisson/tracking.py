@@ -13,7 +13,15 @@ from threadpoolctl import threadpool_limits
 from martdsl.codegen.program import Program
 from martdsl.errors import UnsupportedError
 from martdsl.poisson.deadline import Deadline
-from martdsl.poisson.particles import BootstrapFilters, Filters, Steps, compile_steps, most_particles, particle_count
+from martdsl.poisson.particles import (
+    BootstrapFilters,
+    Filters,
+    Steps,
+    compile_steps,
+    most_particles,
+    particle_count,
+    prior_needs,
+)
 from martdsl.poisson.passes import Pass, Readings, between
 from martdsl.poisson.reports import as_estimate, shortfall
 from martdsl.poisson.state_model import structure_of
@@ -110,6 +118,9 @@ class _Trial:
         answer, check, tol = self.answer, self.check, self.settings.tol
         collapsed = isinstance(check.filters, BootstrapFilters) and check.filters.fewest_effective < FEWEST_EFFECTIVE
         results, sizes, solution_error, warnings = {}, {}, None, [COLLAPSED] * collapsed
+        if (needed := prior_needs(answer.program.outline)) > self.count:
+            warnings.append(f"a part of the prior is too light to give an error with under {needed:,} `particles`")
+            collapsed = True
         for name in (quantity.name for quantity in answer.program.outline.reports if quantity.name in answer.reports):
             value, noise = answer.reports[name][0], jackknife_error(answer.reports[name][1:])
             if unseen := np.isnan(noise).any():

@@ -97,6 +97,13 @@ def test_stiff_dynamics_from_a_point(load):
     assert_moments(problem.solve("torch", particles=100), [0, 1 / 120], 0.02)
 
 
+def test_no_error_is_given_when_a_part_of_the_prior_has_no_particle(load):
+    text = WELL.replace("start x ~ normal(0, 1)", "start x ~ 0.999999*normal(-1, 0.1) + 0.000001*normal(1, 0.1)")
+    solution = load(text + 'observations "track.csv"\n' + MOMENTS, track={"t": [0.1], "y": [1]}).solve("torch")
+    assert (solution.status, solution.results["mean"].error) == ("unconverged", None)
+    assert "too light" in solution.warnings[0]
+
+
 def test_no_error_is_given_when_the_check_collapses(load):
     problem = load(WELL + 'observations "track.csv"\n' + MOMENTS, track={"t": [2], "y": [25]})
     solution = problem.solve("torch", method="constant")
