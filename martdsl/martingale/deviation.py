@@ -7,10 +7,12 @@ from martdsl.martingale.field import Solved
 from martdsl.martingale.galerkin import Rule, SlowError, draw_rules, ritz
 from martdsl.martingale.remainder import Remainder
 from martdsl.martingale.runs import Runs, Totals
+from martdsl.martingale.stiffness import jump_rate
 from martdsl.martingale.verdict import GROUPS, Tally
 from martdsl.symbolic.outline import Floats
 
 MOST_LOST = 0.2  # of the paths' weight
+JUMP_DOUBT = 0.7
 
 
 class Deviation:
@@ -22,6 +24,7 @@ class Deviation:
         self.size = self.scatter = self.left_out = 0.0  # root mean square; of one path's sum; the remainder
         self.persistence: float | None = 0.0  # the share of an error that outlasts a run; None if it may grow
         self.strayed = False  # most of `size` is from paths that left the trained region
+        self._jump_rate = self._measure_jumps()
         self._squares: list[Floats] = []
         self._constant_change = 0.0
         self.in_tails = 0.0  # the mean residual from where the walkers are too rare to see it
@@ -35,6 +38,17 @@ class Deviation:
         """Where paths left the trained region, or were cut short on their way out, the error may be all of u."""
         lost, unseen = np.mean(totals.escaped + totals.alive if self.persistence is None else totals.escaped, axis=0)
         return float(unseen) if lost <= MOST_LOST else np.inf  # then the network's own size is no measure of u's
+
+    def at_jumps(self, scatter: float) -> float:
+        """Where the drift jumps, the bias falls only like the root of the step, so a second run does not show it."""
+        return JUMP_DOUBT * scatter * min(self._jump_rate * self.runs.step, 1) ** 0.5
+
+    def _measure_jumps(self) -> float:
+        model, host = self.model, self.model.host
+        if not (model.program.outline.control or (hasattr(model.program.host, "kinks") and host.equation.has_drift)):
+            return 0.0
+        x = self.rng.choice(self.solved.typical, 96)
+        return jump_rate(lambda y: host.local(self.theta, y).drift, model.domain, x, host.metric(x), self.rng)
 
     def second_order(self, size: float, scatter: float, totals: Totals) -> float:
         lifetime = float(np.mean(totals.discounted[:, 1])) / self.model.design.unit
@@ -60,7 +74,7 @@ class Deviation:
         self.size = float(np.sqrt(mean_square) + self.unseen(totals)) / (1 - (self.persistence or 0))
         self.strayed = not model.ergodic and bool(np.mean(totals.escaped[:, 1]) > np.sqrt(mean_square))
         self.scatter = float(np.sqrt(errors.var(axis=1, ddof=1).mean()))
-        self.left_out = self.second_order(self.size, self.scatter, totals)
+        self.left_out = self.second_order(self.size, self.scatter, totals) + self.at_jumps(self.scatter)
 
     def _run_killed(self, starts: Floats) -> Totals:
         """Paths that would gain weight, or outlive the run, are discounted, and `SlowError` makes up for it."""

@@ -25,7 +25,8 @@ class Model:
         self.program, self.design, self.size, self.precision = program, design, size, precision
         self.host = Increments(Network(on_host(program), design, size))
         self.domain = self.host.network.reader.domain
-        self.rounding = 1e-6 if precision == "float32" else 1e-11  # relative
+        differenced = self.host.equation.quasilinear or self.host.steers_noise  # the Hessian, that is
+        self.rounding = 1e-6 if precision == "float32" else 1e-7 if differenced else 1e-11  # relative
         self.ergodic = design.form == "log" or design.free_constant
         self.soft_faces = bool(np.any((design.face_line != UNREACHED) & ~design.built_in))
 

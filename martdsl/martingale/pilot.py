@@ -1,6 +1,5 @@
 """A first look at where the paths go, before there is a network to steer them."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from martdsl.martingale.bowl import Bowl
 from martdsl.martingale.increments import flat_metric
 from martdsl.martingale.riccati import nearest_bowl
 from martdsl.martingale.spending import PowerLaw, spending_law
+from martdsl.martingale.stiffness import drift_rate
 from martdsl.process.domain import Domain
 from martdsl.process.laws import draw
 from martdsl.process.metric import Metric
@@ -167,19 +167,6 @@ def _stiffness(host: Place, domain: Domain, x: Floats, rng: np.random.Generator)
     size = domain.dimension
     scale = x[:, :size].std(axis=0) + 1e-3 * np.abs(x[:, :size]).mean(axis=0)
     return drift_rate(lambda y: host.module.drift(y, *_guess(host, y)), domain, x, np.where(scale > 0, scale, 1.0), rng)
-
-
-def drift_rate(
-    drift: Callable[[Floats], Floats], domain: Domain, x: Floats, length: Floats, rng: np.random.Generator
-) -> float:
-    """The rate at which the drift draws neighbouring paths together or apart. Euler's steps must be shorter."""
-    size, growths = domain.dimension, []
-    here, gap, nudge = drift(x)[:, :size], rng.standard_normal((len(x), size)), 1e-3 * np.sqrt(size)
-    for _ in range(4):  # a power iteration, since one axis may drive another far faster than either moves
-        gap = nudge * gap / (np.linalg.norm(gap, axis=1, keepdims=True) + 1e-300)
-        gap = (drift(domain.moved(x, gap * length))[:, :size] - here) / length
-        growths.append(np.linalg.norm(gap, axis=1) / nudge)
-    return float(np.quantile(np.nan_to_num(np.sqrt(growths[-1] * growths[-2]), posinf=0.0), 0.9))
 
 
 def _state_under(bowl: Bowl, x: Floats, metric: Metric, time: Time | None) -> tuple[Floats, Floats, Floats]:

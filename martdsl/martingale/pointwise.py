@@ -83,7 +83,7 @@ class Pointwise:
                 costs = [jet.value[0, 0] for jet in made.corrected(outputs, errors + extra, odds)]
                 (self.policy_cost.coarse if coarse else self.policy_cost.fine).extend(costs)
                 self.policy_cost.corrections.append(np.array(errors.mean()))
-                self.policy_cost.allowances += [] if coarse else [np.array(self._cut_short(totals))]
+                self.policy_cost.allowances += [] if coarse else [np.array(self._uncorrected(totals))]
                 self.policy_cost.plain = self.plain[key]
         return [{key: parts[group] for key, parts in jets.items()} for group in range(GROUPS)], doubts
 
@@ -117,19 +117,20 @@ class Pointwise:
             self.plain[key] = bool(possible and WORTH_SWITCHING * plain < usual)
         return martingale if self.plain[key] else np.zeros(len(errors))
 
-    def _cut_short(self, totals: Totals) -> float:
+    def _uncorrected(self, totals: Totals) -> float:
         """What the paths did not see, by ending early or by steps too long for the drift that they met."""
         if self.model.ergodic:
             return 0.0
         if self.overstepped:
             return np.inf
         left = np.mean(totals.alive[:, 0] + totals.escaped[:, 0])
-        return self.deviation.unseen(totals) + float(left and 2 * left * self.deviation.size)
+        early = self.deviation.unseen(totals) + float(left and 2 * left * self.deviation.size)
+        return early + self.deviation.at_jumps(float(totals.discounted[:, 0].std()))
 
     def _doubts(self, made: Probe, totals: Totals, errors: Floats) -> reports.Doubt:
         deviation, length = self.deviation, self.model.design.length
         size, dimension = max(deviation.size, abs(float(errors.mean()))), self.model.domain.dimension
-        value = deviation.second_order(size, float(errors.std()), totals) + self._cut_short(totals)
+        value = deviation.second_order(size, float(errors.std()), totals) + self._uncorrected(totals)
         local, shortest = self.model.host.local(self.theta, made.starts[:192]), length[:dimension].min()
         bend = 3 * np.sqrt(np.mean(local.residual**2)) / np.mean(local.inputs.metric.diagonal())
         slope = value / length + (made.lopsided and made.lopsided * bend) * (np.arange(len(length)) < dimension)

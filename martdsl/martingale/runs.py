@@ -9,10 +9,11 @@ import numpy as np
 
 from martdsl.martingale import ends
 from martdsl.martingale.model import Model
-from martdsl.martingale.pilot import data_time, drift_rate
+from martdsl.martingale.pilot import data_time
 from martdsl.martingale.rare import Tilt
 from martdsl.martingale.sharing import Jobs
 from martdsl.martingale.sizing import lane_counts
+from martdsl.martingale.stiffness import drift_rate
 from martdsl.martingale.walk import Course, Lanes, Site
 from martdsl.process.domain import FAR
 from martdsl.process.place import map_arrays, stacked

@@ -48,6 +48,11 @@ CASES = {
         "reward terminal -exp(-2*w)\nunknown v\nreport value = v at t = 0, w = 1\nreport held = h at t = 0, w = 1",
         {"value": -np.exp(-2.08), "held": 1.0},
     ),
+    "a bang-bang policy": (
+        "domain x in R\nnoise W in R\ncontrol a in [-1, 1]\ndynamics dx = a*dt + dW\ncost running x^2\n"
+        "discount 1\nunknown v\nreport value = v at x = 0",
+        {"value": 2 - np.sqrt(3)},
+    ),
     "an unstable plant": (
         "domain x in R^2\nnoise W in R\ncontrol a in R\ndynamics dx = [x[2], 30*x[1] + 4*a]*dt + [0, 0.1]*dW\n"
         "cost running x[1]^2 + 0.1*a^2\ndiscount 0.5\nunknown v\nreport value = v at x = [0.1, 0]",
