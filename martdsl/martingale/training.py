@@ -12,7 +12,7 @@ from martdsl.martingale.model import Model
 from martdsl.martingale.network import Size
 from martdsl.martingale.optimiser import Batch, weighted_rows
 from martdsl.martingale.sharing import Jobs
-from martdsl.martingale.sizing import larger_size, row_count
+from martdsl.martingale.sizing import SIZES, larger_size, row_count
 from martdsl.martingale.verdict import Verdict
 from martdsl.results import DEFAULT_TOLERANCE, Listener, Outcome, Progress, Settings, Status
 from martdsl.symbolic.outline import Floats
@@ -101,7 +101,8 @@ class Training:
                 self._checkpoint("training")
             since, budget = len(self.losses) - checked_at, LEAST_BUDGET + self.spent / 2
             larger = self._next_size()
-            stalled = self._stalled(PATIENCE) and since >= (PATIENCE if larger else max(PATIENCE, checked_at // 2))
+            patience = self._patience()
+            stalled = self._stalled(patience) and since >= (patience if larger else max(patience, checked_at // 2))
             late = self._too_late_for(self.round_seconds[-1] + self.check_seconds)
             if stalled and larger:
                 budget = max(budget, self._cost_of_growing())
@@ -166,6 +167,11 @@ class Training:
         residual = np.linalg.norm(weighted_rows(host, local, batch, local.value)[0])
         return bool(residual < self.task.first_target(theta, tol) / 3)
 
+    def _patience(self) -> int:
+        """While a policy settles, the loss falls unevenly, and the first network's rounds are cheap."""
+        model = self.task.model
+        return PATIENCE * (2 if model.program.outline.control and model.size.width <= SIZES[0].width else 1)
+
     def _stalled(self, rounds: int, factor: float = 0.5) -> bool:
         recent, earlier = self.losses[-rounds:], self.losses[2:-rounds]
         return len(earlier) > 1 and not np.median(recent[-3:]) < factor * np.median(earlier[-3:])
@@ -206,10 +212,10 @@ class Training:
             ):
                 self.best = solved, verdict
             self._checkpoint("checking")
-            needed = repeats * ((verdict.excess - verdict.floor) / max(1 - verdict.floor, 1e-9)) ** 2
-            affordable = (
-                verdict.floor < 1 and needed <= min(max(2, budget / (verdict.cost + 0.2)), MOST_REPEATS) + repeats // 2
-            )
+            # The measured bias of the step is itself noisy, so the first few repeats give it the benefit of the doubt.
+            floor = verdict.floor - min(verdict.stepping, verdict.excess - verdict.floor) * (repeats < 4) / 2
+            needed = repeats * ((verdict.excess - floor) / max(1 - floor, 1e-9)) ** 2
+            affordable = floor < 1 and needed <= min(max(2, budget / (verdict.cost + 0.2)), MOST_REPEATS) + repeats // 2
             if verdict.excess <= 1 or not affordable or self._too_late_for(self.check_seconds):
                 break
         self.last = Check(verdict, repeats, residual, self.spent)
