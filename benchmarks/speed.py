@@ -321,12 +321,12 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--tols",
         type=lambda text: [float(tol) for tol in text.split(",")],
-        default="1e-2,1e-3,1e-4,1e-5",
+        default="1e-2,1e-3,3e-4,1e-5",
         help="tried against a peer",
     )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cores", type=int, default=len(usable_cores()), help="for every process alike")
-    parser.add_argument("--max-time", type=float, default=60, help="of one martdsl run, in seconds")
+    parser.add_argument("--max-time", type=float, default=30, help="of one martdsl run, in seconds")
     parser.add_argument("--peer-time", type=float, default=120, help="of DeepXDE and deepmartnet, in seconds")
     parser.add_argument("--out", type=Path, default=OUTPUT / "speed.json", help="the picture goes beside it")
     options = parser.parse_args()
