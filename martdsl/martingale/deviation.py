@@ -41,7 +41,7 @@ class Deviation:
 
     def at_jumps(self, scatter: float) -> float:
         """Where the drift jumps, the bias falls only like the root of the step, so a second run does not show it."""
-        return JUMP_DOUBT * scatter * min(self._jump_rate * self.runs.step, 1) ** 0.5
+        return float(JUMP_DOUBT * scatter * min(self._jump_rate * self.runs.step, 1) ** 0.5)
 
     def _measure_jumps(self) -> float:
         model, host = self.model, self.model.host

@@ -68,7 +68,7 @@ def prior_needs(outline: Outline) -> int:
     """The particles that put two in the lightest part of the prior, which the readings may come to favour."""
     assert outline.start is not None
     weights = outline.start.weights
-    return round(2 * weights.sum() / weights[weights > 0].min())
+    return round(float(2 * weights.sum() / weights[weights > 0].min()))
 
 
 def most_particles(program: Program, settings: Settings) -> int:
