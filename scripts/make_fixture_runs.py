@@ -30,6 +30,15 @@ unknown u
 eigenvalue E
 equation -laplacian(u) - 6/cosh(x - 1)^2*u = E*u
 """
+PRODUCTS = """\
+domain x in R
+domain y in [0, pi]
+domain z in periodic(0, 1)
+unknown u
+eigenvalue E modes 2
+equation -laplacian(u) + (x - 1)^2*u = E*u
+boundary u = 0
+"""
 BOUNDARY_VALUE = """\
 param strength = 1
 domain x in ball(2)
@@ -84,6 +93,7 @@ CLUSTER = 'density rho = samples("blobs.csv", columns=["length", "width"])\nclus
 PROBLEMS = {
     "eigenvalue": (EIGENVALUE, {}, [0.5, 2.0]),
     "bound-state": (BOUND_STATE, {}, [-1.5, 0.5, 2.0, 3.5]),
+    "products": (PRODUCTS, {}, [[0.5, 1.0, 0.2], [2.0, 2.5, 0.7]]),
     "boundary-value": (BOUNDARY_VALUE, {"strength": 4}, [[0.0, 0.5], [0.3, -0.4]]),
     "parabolic": (PARABOLIC, {}, [[1.0, 0.2], [2.0, 0.9]]),
     "control": (CONTROL, {}, [[1.0, 0.1], [0.5, 0.6]]),

@@ -73,7 +73,8 @@ class JaxBackend:
         return self._jax.lax.stop_gradient(array)
 
     def key(self, seed: int) -> Key:
-        return self._jax.random.key(seed)
+        # `random.key` gives the same, but compiles.
+        return self._jax.random.wrap_key_data(np.array(divmod(seed, 2**32), np.uint32), impl="threefry2x32")
 
     def split(self, key: Key, count: int) -> Any:
         return self._jax.random.split(key, count)

@@ -71,6 +71,10 @@ class Design:
     channel_shift: Floats = field(default_factory=_nothing)
     channel_ends: NDArray[np.intp] = field(default_factory=_nothing)
 
+    product_orders: NDArray[np.intp] = field(default_factory=_nothing)  # (terms, D); see `products.py`
+    product_steps: Floats = field(default_factory=_nothing)  # (D, degree, 2): the polynomials' recurrence
+    product_ranges: Floats = field(default_factory=_nothing)  # (D, 2)
+
     axes: NDArray[np.intp] = field(default_factory=lambda: np.zeros(0, int))  # the coordinates among the candidates
     kept: NDArray[np.intp] = field(default_factory=_nothing)  # the candidate features that the network is fed
     feature_mean: Floats = field(default_factory=_nothing)

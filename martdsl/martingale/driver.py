@@ -12,13 +12,14 @@ from martdsl.martingale.design import Form
 from martdsl.martingale.evolution import EvolutionTask
 from martdsl.martingale.field import Solved
 from martdsl.martingale.limits import needs_hessian, require_supported
+from martdsl.martingale.linear_modes import AT_THE_LIMIT, best_untrained, too_many_to_train
 from martdsl.martingale.model import Model
 from martdsl.martingale.modes import ModesTask
 from martdsl.martingale.region import confines_tightly, find_region, with_roomy_boxes
 from martdsl.martingale.scalar import ScalarTask
 from martdsl.martingale.sizing import SIZES
 from martdsl.martingale.survey import survey
-from martdsl.martingale.training import Task, Training
+from martdsl.martingale.training import Task, Training, outcome_of
 from martdsl.results import Listener, Outcome, Progress, Settings
 
 
@@ -32,22 +33,28 @@ def solve(program: Program, settings: Settings, listener: Listener, resume: Outc
         if resume.notes["design"]["roomy"] if resume else form != "direct" and confines_tightly(program, rng):
             program = with_roomy_boxes(program)
         region = find_region(program, form != "direct", rng)
-        if resume:
-            earlier = Solved.restored(program, resume, precision)
+        earlier = Solved.restored(program, resume, precision) if resume else None
+        if earlier and not len(earlier.model.design.product_orders):
             model = earlier.model
-        else:
+        else:  # with products there was no training to go on from
+            earlier = None
             design = replace(survey(program, region, form, rng), free_constant=_has_free_constant(program))
             size = SIZES[0]._replace(width=int(settings.options.get("width", SIZES[0].width)))
             model = Model(program, design, size, precision)
         region = with_corners(model, region, rng)
+        best, published = None, settings.method == "deepmartnet"
+        if form == "modes" and not earlier and not published:
+            best = best_untrained(model, region, settings, listener, rng, deadline)
+        if best and (best[1].excess <= 1 or too_many_to_train(model) or time.monotonic() > deadline):
+            return outcome_of(*best, *AT_THE_LIMIT)
         kind = ModesTask if model.design.form == "modes" else EvolutionTask if program.outline.time else ScalarTask
         task: Task = kind(model, region, rng)
-        theta = earlier.theta if resume else task.begin()
-        if settings.method == "deepmartnet":
+        theta = earlier.theta if earlier else task.begin()
+        if published:
             from martdsl.martingale.deepmartnet import train_as_published
 
             return train_as_published(task, region, theta, settings, listener, rng, deadline)
-        return Training(task, theta, settings, listener, rng, deadline).run()
+        return Training(task, theta, settings, listener, rng, deadline, best=best).run()
 
 
 def restore(program: Program, settings: Settings, outcome: Outcome) -> Solved:

@@ -20,6 +20,7 @@ from martdsl.process.sampling import Surface, surface
 from martdsl.symbolic.outline import Floats
 
 DIRICHLET_STIFFNESS = 3e3  # a Dirichlet condition that is not built in counts as Robin's, with this rate a spread
+LEAST = 1e-9  # of the Gram matrix's eigenvalues that count, over the largest
 
 
 class Rule(NamedTuple):
@@ -35,6 +36,7 @@ class Ritz(NamedTuple):
     vectors: Floats  # (tangents, modes), orthonormal
     loads: Floats  # (rules, modes): the residual tested against each mode
     doubt: Floats  # the sampling error of each value
+    accidents: Floats  # the rest of the tangents' span
 
 
 class FaceTerms(NamedTuple):
@@ -102,7 +104,9 @@ def energy_directions(model: Model, local: Local, rng: np.random.Generator) -> I
         yield widen(np, along, local.gradient.shape[1])
 
 
-def ritz(model: Model, theta: Floats, rules: list[Rule], rng: np.random.Generator, ridge: float = 0.0) -> Ritz:
+def ritz(
+    model: Model, theta: Floats, rules: list[Rule], rng: np.random.Generator, ridge: float = 0.0, least: float = LEAST
+) -> Ritz:
     """For modes the values are the eigenvalues themselves, under the equation's mass. `ridge` keeps weights small."""
     modal, stiffnesses, loads, scaled_rows = model.design.form == "modes", [], [], []
     for x, weights, edge in rules:
@@ -126,20 +130,17 @@ def ritz(model: Model, theta: Floats, rules: list[Rule], rng: np.random.Generato
         stiffnesses.append(stiffness)
         loads.append(load)
     rows = np.concatenate(scaled_rows) / np.sqrt(len(rules))
-    basis = _orthonormal(rows)
+    basis = _orthonormal(rows, least)
     values, vectors = np.linalg.eigh(basis.T @ (np.mean(stiffnesses, axis=0) @ basis + ridge * basis))
     vectors = basis @ vectors
     real = np.sum((rows @ vectors) ** 4, axis=0) < 0.05  # a mode that lives on a few points is an accident of sampling
-    values, vectors = values[real], vectors[:, real]
+    values, vectors, accidents = values[real], vectors[:, real], vectors[:, ~real]
     by_rule = [np.sum(vectors * (stiffness @ vectors), axis=0) for stiffness in stiffnesses]
-    return Ritz(values, vectors, np.array(loads) @ vectors, np.std(by_rule, axis=0) / np.sqrt(len(rules)))
+    return Ritz(values, vectors, np.array(loads) @ vectors, np.std(by_rule, axis=0) / np.sqrt(len(rules)), accidents)
 
 
-def folded_ritz(model: Model, theta: Floats, rules: list[Rule]) -> Ritz:
-    """The lowest modes, as the least singular vectors of the operator less a level just below them.
-
-    In many dimensions the weak form's sampling noise outgrows the gaps. This has none for an exact eigenfunction.
-    """
+def strong_form(model: Model, theta: Floats, rules: list[Rule]) -> tuple[Floats, Floats]:
+    """The tangents of one mode and their images under -A, weighted so that products of columns are integrals."""
     x, weights = (
         np.concatenate([rule.x for rule in rules]),
         np.concatenate([rule.weights for rule in rules]) / len(rules),
@@ -155,8 +156,17 @@ def folded_ritz(model: Model, theta: Floats, rules: list[Rule]) -> Ritz:
         images.append(
             -root / local.mass[:, None] * model.host.network.head_tangents(local.inputs, local.hidden, operator, None)
         )
-    basis = _orthonormal(np.concatenate(rows))
-    values, image = np.concatenate(rows) @ basis, np.concatenate(images) @ basis
+    return np.concatenate(rows), np.concatenate(images)
+
+
+def folded_ritz(model: Model, theta: Floats, rules: list[Rule]) -> Ritz:
+    """The lowest modes, as the least singular vectors of the operator less a level just below them.
+
+    In many dimensions the weak form's sampling noise outgrows the gaps. This has none for an exact eigenfunction.
+    """
+    rows, images = strong_form(model, theta, rules)
+    basis = _orthonormal(rows)
+    values, image = rows @ basis, images @ basis
     stiffness, square = values.T @ image, image.T @ image
     level = np.diag(stiffness)[-3:].min()  # the principal axes of the basis are its smoothest members
     for _ in range(4):
@@ -179,15 +189,16 @@ def folded_ritz(model: Model, theta: Floats, rules: list[Rule]) -> Ritz:
                 vectors[:, k], levels[k] = better, better @ stiffness @ better
     vectors, levels = vectors[:, np.argsort(levels)], np.sort(levels)
     misses = (image @ vectors - levels * (values @ vectors)) * (values @ vectors)
-    return Ritz(levels, basis @ vectors, np.zeros((len(rules), len(levels))), np.sqrt(np.sum(misses**2, axis=0)))
+    doubt = np.sqrt(np.sum(misses**2, axis=0))
+    return Ritz(levels, basis @ vectors, np.zeros((len(rules), len(levels))), doubt, basis[:, :0])
 
 
-def _orthonormal(rows: Floats) -> Floats:
+def _orthonormal(rows: Floats, least: float = LEAST) -> Floats:
     """Combinations of the columns that are orthonormal, without those lost in rounding."""
     gram = rows.T @ rows
     scale = 1 / np.sqrt(np.diag(gram) + 1e-300)
     sizes, axes = np.linalg.eigh(gram * scale * scale[:, None])
-    kept = sizes > 1e-9 * sizes[-1]
+    kept = sizes > least * sizes[-1]
     return np.asarray(scale[:, None] * axes[:, kept] / np.sqrt(sizes[kept]))
 
 
@@ -196,7 +207,7 @@ class SlowError:
 
     def __init__(self, model: Model, theta: Floats, modes: Ritz, shift: float) -> None:
         self.model, self.theta = model, theta
-        values, vectors, loads, doubt = (part[..., int(model.ergodic) :] for part in modes)  # the constant is free
+        values, vectors, loads, doubt = (part[..., int(model.ergodic) :] for part in modes[:4])  # less the constant
         response = 1 / values - 1 / (values + shift)
         self.weights = vectors @ (loads * response).T
         self.energy = float(np.sum(np.abs(response) * loads.mean(axis=0) ** 2))

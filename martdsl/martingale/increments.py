@@ -26,7 +26,7 @@ class Local(NamedTuple):
     potential: Array
     drift: Array
     mass: Array  # the residual's derivative by the eigenvalue or the free constant
-    modes: Array  # (n, K): every output, where `value` is the one chosen
+    modes: Jet  # every output, where `value` is the one chosen
     inputs: Inputs
     hidden: Hidden
 
@@ -91,7 +91,7 @@ class Increments:
         if self.equation.quasilinear:
             by_value, by_gradient = self._diffusion_slopes(theta, x, value, gradient)
             potential, drift = potential + by_value, drift + widen(xp, by_gradient, x.shape[1])
-        return Local(value, gradient, residual, second, potential, drift, mass, jet.value, inputs, hidden)
+        return Local(value, gradient, residual, second, potential, drift, mass, jet, inputs, hidden)
 
     def control(self, theta: Array, x: Array, u: Array, du: Array, effort: int = 1) -> tuple[Array, ...]:
         """The last argument of a control problem's functions. At the best control, its own change has no effect."""

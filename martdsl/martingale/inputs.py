@@ -11,6 +11,7 @@ from martdsl.martingale.bank import Additive, Axes, Coordinates, Pairs
 from martdsl.martingale.design import Design
 from martdsl.martingale.gates import Corner, Gates, joined_level
 from martdsl.martingale.jets import Calculus, Jet, generated, widen
+from martdsl.martingale.products import Products, Terms
 from martdsl.process.domain import Domain
 from martdsl.process.metric import Metric
 from martdsl.process.place import Place
@@ -25,7 +26,7 @@ class Inputs(NamedTuple):
     gram: Array  # (n, m, m): grad(z_i) . a grad(z_j)
     gates: Jet | None
     lift: Jet | None
-    additive: Additive | None
+    additive: Additive | Terms | None
 
 
 def in_frame(place: Place, velocity: Array, x: Array) -> Array:
@@ -58,6 +59,7 @@ class Reader:
             if self.has_additive
             else None
         )
+        self.products = Products(place, domain, design) if len(design.product_orders) else None
         self.log_frame, self.kink_widths = put(design.log_frame), put(design.kink_widths)
         self.kink_flow, self.velocity = put(design.kink_flow), put(design.velocity)
         self.log_depth = put(design.log_depth)
@@ -70,11 +72,13 @@ class Reader:
 
     @property
     def additive_terms(self) -> int:
+        if self.products:
+            return len(self.design.product_orders)
         return self.axes.size(self.harmonics) * self.domain.dimension + self.pairs.count if self.pairs else 0
 
     def read(self, x: Array, metric: Metric) -> Inputs:
         x = in_frame(self.place, self.velocity, x) if len(self.design.velocity) else x
-        calculus, additive = Calculus(metric), None
+        calculus = Calculus(metric)
         gates = self.gates.gates(x, calculus)
         features = (
             self.candidates(x, calculus, gates).columns(self.kept).affine(1 / self.spread, -self.mean / self.spread)
@@ -82,7 +86,8 @@ class Reader:
         if self.design.form == "modes" and not self.domain.finite.all():
             features = _bounded(features, calculus)
         gram = metric.times(features.gradient) @ features.gradient[..., : metric.space].mT
-        if self.pairs:
+        additive: Additive | Terms | None = self.products.at(x, metric) if self.products else None
+        if self.pairs and not self.products:
             coordinates = self._coordinates(x)
             additive = Additive(self.axes.bank(coordinates, self.harmonics), coordinates, self.pairs, metric)
         return Inputs(metric, features, gram, gates, self.gates.lift(x, calculus), additive)

@@ -64,6 +64,12 @@ class Model:
             offsets[np.arange(len(x)), np.argmin(np.sum((offsets / self.design.length) ** 2, axis=2), axis=1)]
         )
 
+    def origin(self) -> Floats:
+        """From which the unbounded axes are stretched: the centre, or a half-line's wall."""
+        lower, upper = self.domain.lower, self.domain.upper
+        wall = np.where(np.isfinite(lower), lower, upper)
+        return np.where(np.isfinite(lower) ^ np.isfinite(upper), wall, self.design.centre)
+
     def chunks(self, count: int, cost: int = 1) -> Iterator[slice]:
         """Batches that stay in the cache."""
         rows = max(8, min(2048, 2**17 // self.domain.dimension) // cost)

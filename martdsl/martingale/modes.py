@@ -32,11 +32,9 @@ class ModesTask:
             raise UnsupportedError(message, model.host.equation.span, "ask for an `eigenvalue`")
         self.eigenvalue = model.program.outline.eigenvalue
         self.wanted, self.restart = self.eigenvalue.modes or 1, False
-        centre, unbounded = model.design.centre, ~model.domain.finite
+        centre, unbounded = model.origin(), ~model.domain.finite
         self.points, self.level = region.typical, 0.0
-        self.rule = Quadrature(
-            model.domain, centre + (region.typical - centre) * (1 + unbounded * 4 / max(unbounded.sum(), 1))
-        )
+        self.rule = Quadrature(model.domain, centre + (region.typical - centre) * (1 + unbounded * self._widening()))
         if model.domain.cuts and model.domain.dimension > 3:
             self.rule.adapt(self.points)
         elif unbounded.any():
@@ -47,6 +45,10 @@ class ModesTask:
             np.logaddexp.reduce(log_weights + self._log_measure(x) + (np.log(gates.value[:, 0] ** 2) if gates else 0))
         )
         self._require_symmetry()
+
+    def _widening(self) -> Floats | float:
+        """How much further than the envelope the network reaches, along the unbounded axes."""
+        return 4 / max(int(np.sum(~self.model.domain.finite)), 1)
 
     def _log_measure(self, x: Floats) -> Floats:
         return np.asarray(log_weight(self.model.host.place, x, self.model.design.centre) - self.level)
@@ -87,13 +89,12 @@ class ModesTask:
         theta = self.model.host.network.initial(self.rng)
         for _ in range(1 if self.region.bounded else 2):
             found = self._ritz(theta)
-            theta = self._with_heads(theta, found, self._block_size(found))
+            theta = self._with_heads(theta, found, self._block_size(found, self.wanted))
             self._follow(theta)
         return theta
 
-    def _block_size(self, found: Ritz) -> int:
-        values, wanted = found.values, self.wanted
-        if len(values) <= wanted:
+    def _block_size(self, found: Ritz, wanted: int) -> int:
+        if len(values := found.values) <= self.wanted:
             raise UnsupportedError(
                 f"at most {len(values) - 1} modes can be found here", self.eigenvalue.span, "ask for fewer"
             )

@@ -88,7 +88,9 @@ class Optimiser:
         blocks = self.increments.network.tangents(theta, local.inputs, local.hidden, functional, batch.mix)
         by_spectrum = (functional.by_curvature * local.mass / design.time_unit)[:, None]
         if batch.mix is not None:
-            by_spectrum = by_spectrum * xp.reshape(local.modes[:, :, None] * batch.mix[:, None], (len(by_spectrum), -1))
+            by_spectrum = by_spectrum * xp.reshape(
+                local.modes.value[:, :, None] * batch.mix[:, None], (len(by_spectrum), -1)
+            )
         elif design.form == "direct" and not design.free_constant:
             by_spectrum = xp.zeros_like(by_spectrum)
         return xp.concat([*blocks, by_spectrum], axis=1)

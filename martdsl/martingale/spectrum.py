@@ -37,9 +37,11 @@ class SpectrumCheck:
         self.matrices: list[Floats] = []
         self.variances: list[Floats] = []
         self.tallies = {report.name: Tally() for report in self.model.program.outline.reports}
-        self.solution_error = np.inf
+        self.solution_error = self.continuum = np.inf
 
     def repeat(self, rules: list[Rule]) -> None:
+        if not (self.model.domain.finite.all() or self.model.design.roomy):
+            self.continuum = self._energy_far_out(rules[0])
         for rule in rules:
             mass, load, variance, projection = self._tested(rule)
             self.projections.append(projection / np.sqrt(np.diag(mass)))
@@ -51,19 +53,35 @@ class SpectrumCheck:
         self.solved = replace(self.solved, eigenvalue=np.asarray(levels.value))
         self._read_reports(levels)
 
+    def _energy_far_out(self, rule: Rule) -> float:
+        """Of the first mode, stretched along the unbounded axes on its best side. No eigenvalue is above it."""
+        model, host, domain, (x, weights, _) = self.model, self.model.host, self.model.domain, rule
+        value, gradient, _ = (part[:, 0] for part in host.jet(self.solved.theta, x))
+        offsets, stretch = x - model.origin(), 1e6 * ~domain.finite
+        far, u = x + stretch * offsets, value[:, None]
+        slope = (gradient + u * host.weight_slope(x) / 2) / (1 + stretch) - u * host.weight_slope(far) / 2
+        energy = host.metric(far).inner(slope[:, None], slope[:, None])[:, 0]
+        energy -= value**2 * host.place.module.potential(far, np.ones(len(x)), 0 * x)
+        sides = (offsets > 0)[:, ~domain.finite][:, :3]
+        energies, masses = (
+            np.bincount(sides @ 2 ** np.arange(sides.shape[1]), weights * part)
+            for part in (energy, value**2 * host.mass(far))
+        )
+        return float(np.fmin.reduce(energies / masses, initial=np.inf))
+
     def _over_gaps(self, power: int) -> Floats:
         """Each residual's square, with each part of it divided by a power of its level's distance."""
         near = np.mean(self.projections, axis=0) ** 2 + np.var(self.projections, axis=0) / len(self.projections)
-        return np.asarray(
-            np.sum(near / self.next_gaps**power, axis=0) + np.mean(self.variances, axis=0) / self.far_gaps**power
-        )
+        # What the basis lacks may lie far out, at the continuum's edge.
+        widest = np.maximum(self.continuum - np.diag(self.coupling), 1e-100)
+        next_gaps, far_gaps = np.minimum(self.next_gaps, widest), np.minimum(self.far_gaps, widest)
+        return np.asarray(np.sum(near / next_gaps**power, axis=0) + np.mean(self.variances, axis=0) / far_gaps**power)
 
     def _tested(self, rule: Rule) -> tuple[Floats, Floats, Floats, Floats]:
         """The modes against each other; and the residuals against them, themselves and the next Ritz vectors."""
         host, theta, (x, weights, edge) = self.model.host, self.solved.theta, rule
         local = host.local(theta, x, mix=first_mode(self.model, len(x)))
-        inputs, mass = local.inputs, local.mass[:, None]
-        jet = host.network.evaluate(theta, inputs)[0]
+        inputs, mass, jet = local.inputs, local.mass[:, None], local.modes
         lower = [host.lower_order(theta, x, jet.value[:, k], jet.gradient[:, k]) for k in range(jet.value.shape[1])]
         residual = jet.curvature + np.column_stack(lower) + mass * (jet.value @ self.coupling)
         harm = residual**2 / mass
@@ -109,10 +127,15 @@ class SpectrumCheck:
         apart = np.abs(levels - levels[:, None])
         repulsion = np.sum(coupled**2 / np.maximum(apart, coupled + 1e-300), axis=0)
         mixing = np.sum(np.where(apart > 1e-3 * self.breadth, coupled / (apart + 1e-300), 0.0), axis=0)
-        second = np.minimum(self._over_gaps(1), 2 * np.sqrt(variance))  # Kato and Temple, or Weinstein
+        second = 2 * np.minimum(self._over_gaps(1), np.sqrt(variance))  # Kato and Temple, or Weinstein
         rounding = self.model.rounding * self.breadth
         order, sign = np.argsort(levels)[self.wanted], self.eigenvalue.sign
-        allowance = (second + repulsion + self.missed + rounding)[order]
+        lowest = levels - (second + repulsion + self.missed + rounding)
+        if (
+            free := levels > self.continuum
+        ).any():  # such a level only stands for one at the continuum's edge, or below
+            lowest[free] = np.max(lowest[~free], initial=-np.inf)
+        allowance = levels[order] - np.sort(lowest)[self.wanted]  # a higher mode may yet sink below this one
         return Tally(list(sign * diagonals[:, order]), allowances=[allowance], typical=self.breadth).measured(), mixing
 
     def _read_reports(self, levels: Measured) -> None:

@@ -117,6 +117,8 @@ class Quadrature:
 
 
 def sobol(count: int, dimension: int, rng: np.random.Generator) -> Floats:
+    if dimension == 1:  # scrambled Sobol points are then one in each stratum, and the import is slow
+        return (rng.permutation(count) + rng.random(count))[:, None] / count
     from scipy.stats import qmc
 
     return np.asarray(qmc.Sobol(dimension, rng=rng).random_base2((count - 1).bit_length())[:count])

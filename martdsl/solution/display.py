@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from martdsl.language.limits import MODES
 from martdsl.results import Estimate
 from martdsl.solution.csv_output import entry_names
 from martdsl.solution.record import Record
@@ -41,12 +42,12 @@ def with_error(value: float, error: float | None) -> str:
     return f"({value / 10.0**size:z.{digits}f} ± {error / 10.0**size:.{digits}f})e{size}"
 
 
-def result_rows(results: Mapping[str, Estimate]) -> Iterator[tuple[str, str]]:
+def result_rows(results: Mapping[str, Estimate], most: int = MOST_ENTRIES) -> Iterator[tuple[str, str]]:
     for name, estimate in results.items():
         found = entries(name, estimate)
-        yield from ((entry.name, with_error(entry.value, entry.error)) for entry in found[:MOST_ENTRIES])
-        if len(found) > MOST_ENTRIES:
-            yield f"{name}[...]", f"{len(found) - MOST_ENTRIES} more entries"
+        yield from ((entry.name, with_error(entry.value, entry.error)) for entry in found[:most])
+        if len(found) > most:
+            yield f"{name}[...]", f"{len(found) - most} more entries"
 
 
 def how_solved(record: Record) -> str:
@@ -77,7 +78,7 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def _rows(record: Record) -> list[tuple[str, str]]:
     outcome = record.outcome
-    rows = list(result_rows(outcome.results))
+    rows = list(result_rows(outcome.results, MODES if record.kind == "eigenvalue" else MOST_ENTRIES))
     if "classes" in outcome.notes:
         rows.append(("classes", ", ".join(repr(str(name)) for name in outcome.notes["classes"])))
     if outcome.solution_error is not None:

@@ -26,7 +26,9 @@ def on_host(run):
 
 
 @pytest.mark.parametrize("backend", ["jax", "torch", None])
-@pytest.mark.parametrize(("name", "kind"), [*zip(KINDS, KINDS, strict=True), ("bound-state", "eigenvalue")])
+@pytest.mark.parametrize(
+    ("name", "kind"), [*zip(KINDS, KINDS, strict=True), ("bound-state", "eigenvalue"), ("products", "eigenvalue")]
+)
 def test_any_backend_gives_the_values_noted_when_the_run_was_made(runs, name, kind, backend):
     solution = martdsl.load_solution(runs / name, backend) if backend else on_host(runs / name)
     noted = json.loads((runs / f"{name}.json").read_text())
