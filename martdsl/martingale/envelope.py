@@ -239,6 +239,7 @@ class Envelope:
     def is_shallow(self, well: Well) -> bool:
         stretch = 1 + 5 / len(well.centre) ** 0.5
         near, far = (self._height(self.host, self.draw(well._replace(root=s * well.root), 512)) for s in (1, stretch))
+        near = np.maximum(near, np.quantile(near, 0.05))  # one point beside a pole must not decide
         # In a parabola the mean potential above the bottom equals the kinetic energy, and grows as the square.
         parabola = (
             well.kinetic * (stretch**2 - 1) * np.mean(self.host.module.mass(self.draw(well, 512)))

@@ -32,7 +32,7 @@ AT_THE_LIMIT = (
     "no larger basis fits the limits of time and size",
     "raise --max-time, loosen --tol, or ask for fewer modes",
 )
-SHARES = np.array([0.7, 0.15, 0.15])  # of the quadrature; see `_reaches`
+SHARES = np.array([0.6, 0.25, 0.15])  # of the quadrature; see `_reaches`
 
 
 def best_untrained(
@@ -174,12 +174,14 @@ class LinearModes(ModesTask):
         return np.asarray(self._reaches(x) @ self.shares)
 
     def _reaches(self, x: Floats) -> Floats:
-        """Of the products, of their gate alone, and of the other gates."""
-        inputs = self.model.host.read(x)
+        """Of the products, of the lowest state as the survey saw it, and of the other gates."""
+        inputs, design = self.model.host.read(x), self.model.design
         assert isinstance(inputs.additive, Terms)
         gate = np.ones(len(x)) if self.region.bounded or inputs.gates is None else inputs.gates.value[:, 0]
         products = np.mean((gate * inputs.additive.value) ** 2, axis=0)
-        return np.column_stack([products, gate**2, super()._reach_of_gates(x)])
+        distances = np.sum(((x - design.centre) / design.length * ~self.model.domain.finite) ** 2, axis=1)
+        core = np.exp(-distances / 4 - (0 if self.region.bounded else self._log_measure(x)))
+        return np.column_stack([products, core, super()._reach_of_gates(x)])
 
 
 def _invariant_span(stiffness: Floats, square: Floats, count: int) -> tuple[Floats, Floats]:
