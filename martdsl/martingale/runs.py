@@ -193,6 +193,8 @@ class Runs:
             if not self.model.domain.finite.all():
                 noise = np.std(lanes.discounted[:, 0]) / np.sqrt(self.lanes)
                 left = max(left, 0.005 * np.mean(lanes.weight * np.abs(lanes.site.value)) / (noise + 1e-300))
+            elif not self.shift and steps * pace >= MOST_STEPS / 2 and left > 0.5:
+                return True  # they would outlive the run, which is then made again with a discount
             return not left > 0.005 or steps * pace >= MOST_STEPS
 
         return self._go(theta, starts, partner, clock, finished)

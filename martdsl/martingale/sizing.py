@@ -25,8 +25,8 @@ def row_count(model: Model, weights: int) -> int:
 def lane_counts(model: Model) -> tuple[int, int]:
     """Of a run, and of one call of the backend, whose arrays should stay in the cache or fit on the GPU."""
     size, lanes = model.domain.dimension, 1536
-    if not model.ergodic:  # the noise of a sum over many axes is small and close to normal
-        lanes //= 1 if size <= 50 else 2 if size <= 500 else 4
+    if not model.ergodic:  # few paths cover a line, and the noise of a sum over many axes is small and close to normal
+        lanes //= 1 if 1 < size <= 50 else 2 if size <= 500 else 4
     chunk = lanes = _enlarged(model, lanes, 16 * lanes)
     fitting = (GPU_ENTRIES if _on_gpu(model) else CACHED_ENTRIES) / _entries(model)
     while chunk > max(24, min(fitting, lanes / model.program.processes)):

@@ -107,7 +107,7 @@ class Training:
             if stalled and larger:
                 budget = max(budget, self._cost_of_growing())
             forecast = self._forecast(tol, residual, budget)
-            ready = forecast < 1 and since > 1
+            ready = forecast < 1 and (since > 1 or self.last is None)
             if not (ready or stalled or late):
                 continue
             if late or ready or not larger or not self.last or forecast < 3:
