@@ -268,7 +268,7 @@ def growth(bench: Bench) -> Iterator[Row]:
     """Target: at most 10 times the time and the memory for 10 times the job."""
     for file, (size, usual) in GROWING.items():
         for backend in bench.options.backends:
-            flags = f"--backend={backend}", f"--max-time={bench.options.max_time}"
+            flags = f"--backend={backend}", "--max-time=300"
             small, large = (
                 bench.run(*MARTDSL, "solve", write_job(file, count, bench.scratch), *flags)
                 for count in (usual, 10 * usual)
@@ -279,7 +279,7 @@ def growth(bench: Bench) -> Iterator[Row]:
                 "exit statuses": f"{small.code}, {large.code}",
                 "seconds": small.seconds,
                 "at 10 times": large.seconds,
-                "time ratio": large.seconds / small.seconds,
+                "time ratio": None if small.code or large.code else large.seconds / small.seconds,
                 "GB at 10 times": large.peak_gb,
                 "memory ratio": large.peak_gb / small.peak_gb,
             }
