@@ -13,6 +13,7 @@ from martdsl.martingale import batches
 from martdsl.martingale.design import Design
 from martdsl.martingale.field import Solved
 from martdsl.martingale.galerkin import Ritz, first_mode, ritz, strong_form
+from martdsl.martingale.increments import log_weight
 from martdsl.martingale.model import Model
 from martdsl.martingale.modes import ModesTask
 from martdsl.martingale.optimiser import weighted_rows
@@ -50,10 +51,7 @@ def best_untrained(
         while len(orders := _orders(degrees)) > MOST_TERMS:
             degrees *= 0.98
         task = LinearModes(Model(model.program, _with_products(model, orders), model.size), region, rng)
-        checks = islice(task.verdicts(task.begin(), settings.tol or DEFAULT_TOLERANCE), MOST_REPEATS)
-        for solved, verdict in checks:  # noqa: B007
-            if not verdict.floor < 1 < verdict.excess < 2:
-                break
+        solved, verdict = task.checked(settings.tol or DEFAULT_TOLERANCE)
         paid = size == 1 or too_many_to_train(model) or all(verdict.excess < earlier.excess / 2 for _, earlier in tried)
         tried.append((solved, verdict))
         best = min(tried, key=lambda pair: pair[1].excess)
@@ -99,7 +97,7 @@ def _with_one_well(model: Model, degrees: Indices) -> Design:
 
 
 def _with_products(model: Model, orders: Indices) -> Design:
-    """The polynomials of each axis are orthonormal under the envelope, by Stieltjes's procedure."""
+    """The polynomials of each axis are orthonormal under the envelope or the drift's weight, by Stieltjes's procedure."""
     domain, degrees = model.domain, orders.max(axis=0)
     design, angles = _with_one_well(model, degrees), np.pi * (np.arange(8192) + 0.5) / 8192
     ranges, steps = np.column_stack([domain.lower, domain.upper]), np.zeros((domain.dimension, degrees.max(), 2))
@@ -111,6 +109,10 @@ def _with_products(model: Model, orders: Indices) -> Design:
             ranges[axis] = np.clip([centre - reach, centre + reach], *ranges[axis])
         x = np.interp(np.cos(angles), [-1, 1], ranges[axis])
         current = np.sqrt(np.sin(angles)) * np.exp(-stiffness * (x - centre) ** 2 / 2)
+        if domain.finite[axis]:
+            line = np.where(np.arange(domain.dimension) == axis, x[:, None], design.centre)
+            heights = np.nan_to_num(log_weight(model.host.place, line, design.centre)) / 2
+            current *= np.exp(np.maximum(heights - heights.max(), -200))
         current, before, size = current / np.linalg.norm(current), 0 * x, 0.0
         for order in range(degree):
             mean = x @ current**2
@@ -128,6 +130,13 @@ def _axis_stiffness(design: Design) -> Floats:
 class LinearModes(ModesTask):
     found: Ritz
     shares = SHARES
+
+    def checked(self, tol: float) -> tuple[Solved, Verdict]:
+        """The check is repeated where only its noise stands in the way."""
+        for solved, verdict in islice(checks := self.verdicts(self.begin(), tol), MOST_REPEATS - 1):
+            if not verdict.floor < 1 < verdict.excess < 2:
+                return solved, verdict
+        return next(checks)
 
     def begin(self) -> Floats:
         """Rayleigh-Ritz picks the lowest modes, and least squares takes the quadrature's error out of them."""

@@ -196,7 +196,7 @@ class ModesTask:
         x, log_weights = self.rule.draw(4096, self.rng)
         theta = self.diagonalised(theta, x, np.exp(log_weights + self._log_measure(x)) * len(x))[0]
         found = self._ritz(theta, 0.0)
-        check = SpectrumCheck(self.solved(theta), found, self.rng)
+        check = SpectrumCheck(self.solved(theta), found, self.region.typical[:2048], self.rng)
         self.restart = bool(check.missed.any())
         while True:
             check.repeat(self.rules(2048))

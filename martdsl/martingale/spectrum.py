@@ -6,6 +6,7 @@ import numpy as np
 
 from martdsl.martingale import reports
 from martdsl.martingale.boundaries import SLACK, UNREACHED, lines_at
+from martdsl.martingale.ceiling import energy_far_out, energy_out_of_reach
 from martdsl.martingale.field import Solved
 from martdsl.martingale.galerkin import Ritz, Rule, first_mode, tangents
 from martdsl.martingale.jets import Calculus
@@ -15,7 +16,8 @@ from martdsl.symbolic.outline import Floats
 
 
 class SpectrumCheck:
-    def __init__(self, solved: Solved, found: Ritz, rng: np.random.Generator) -> None:
+    def __init__(self, solved: Solved, found: Ritz, lookouts: Floats, rng: np.random.Generator) -> None:
+        """`lookouts` are points in every part of the domain where a mode might live."""
         self.solved, self.model, self.rng = solved, solved.model, rng
         assert self.model.program.outline.eigenvalue is not None
         self.eigenvalue, size = self.model.program.outline.eigenvalue, self.model.design.outputs
@@ -37,11 +39,11 @@ class SpectrumCheck:
         self.matrices: list[Floats] = []
         self.variances: list[Floats] = []
         self.tallies = {report.name: Tally() for report in self.model.program.outline.reports}
-        self.solution_error = self.continuum = np.inf
+        self.solution_error, self.ceiling = np.inf, energy_out_of_reach(self.model, solved.theta, found, lookouts)
 
     def repeat(self, rules: list[Rule]) -> None:
-        if not (self.model.domain.finite.all() or self.model.design.roomy):
-            self.continuum = self._energy_far_out(rules[0])
+        if not (self.model.domain.finite.all() or self.model.design.roomy or self.matrices):
+            self.ceiling = min(self.ceiling, energy_far_out(self.model, self.solved.theta, rules[0]))
         for rule in rules:
             mass, load, variance, projection = self._tested(rule)
             self.projections.append(projection / np.sqrt(np.diag(mass)))
@@ -53,27 +55,11 @@ class SpectrumCheck:
         self.solved = replace(self.solved, eigenvalue=np.asarray(levels.value))
         self._read_reports(levels)
 
-    def _energy_far_out(self, rule: Rule) -> float:
-        """Of the first mode, stretched along the unbounded axes on its best side. No eigenvalue is above it."""
-        model, host, domain, (x, weights, _) = self.model, self.model.host, self.model.domain, rule
-        value, gradient, _ = (part[:, 0] for part in host.jet(self.solved.theta, x))
-        offsets, stretch = x - model.origin(), 1e6 * ~domain.finite
-        far, u = x + stretch * offsets, value[:, None]
-        slope = (gradient + u * host.weight_slope(x) / 2) / (1 + stretch) - u * host.weight_slope(far) / 2
-        energy = host.metric(far).inner(slope[:, None], slope[:, None])[:, 0]
-        energy -= value**2 * host.place.module.potential(far, np.ones(len(x)), 0 * x)
-        sides = (offsets > 0)[:, ~domain.finite][:, :3]
-        energies, masses = (
-            np.bincount(sides @ 2 ** np.arange(sides.shape[1]), weights * part)
-            for part in (energy, value**2 * host.mass(far))
-        )
-        return float(np.fmin.reduce(energies / masses, initial=np.inf))
-
     def _over_gaps(self, power: int) -> Floats:
         """Each residual's square, with each part of it divided by a power of its level's distance."""
         near = np.mean(self.projections, axis=0) ** 2 + np.var(self.projections, axis=0) / len(self.projections)
-        # What the basis lacks may lie far out, at the continuum's edge.
-        widest = np.maximum(self.continuum - np.diag(self.coupling), 1e-100)
+        # What the basis lacks may lie beyond its reach, and be as low as the ceiling.
+        widest = np.maximum(self.ceiling - np.diag(self.coupling), 1e-100)
         next_gaps, far_gaps = np.minimum(self.next_gaps, widest), np.minimum(self.far_gaps, widest)
         return np.asarray(np.sum(near / next_gaps**power, axis=0) + np.mean(self.variances, axis=0) / far_gaps**power)
 
@@ -131,9 +117,7 @@ class SpectrumCheck:
         rounding = self.model.rounding * self.breadth
         order, sign = np.argsort(levels)[self.wanted], self.eigenvalue.sign
         lowest = levels - (second + repulsion + self.missed + rounding)
-        if (
-            free := levels > self.continuum
-        ).any():  # such a level only stands for one at the continuum's edge, or below
+        if (free := levels > self.ceiling).any():  # modes that the basis lacks may come before such a level
             lowest[free] = np.max(lowest[~free], initial=-np.inf)
         allowance = levels[order] - np.sort(lowest)[self.wanted]  # a higher mode may yet sink below this one
         return Tally(list(sign * diagonals[:, order]), allowances=[allowance], typical=self.breadth).measured(), mixing

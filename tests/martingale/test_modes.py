@@ -19,6 +19,7 @@ CASES = {
     "an oscillator": ("x in R", "-laplacian(u) + (x - 3)^2*u", "", 2 * N[:25] - 1),
     "a half-line": ("x in [0, inf]", "-laplacian(u)/2 - u/x", "boundary u = 0", -0.5 / N[:4] ** 2),
     "a drift": ("x in R", "-diff(u, x, 2) + x*diff(u, x)", "", N[:8] - 1),
+    "a strong wind": ("x in [0, 1]", "-diff(u, x, 2) + 200*diff(u, x)", "boundary u = 0", 1e4 + (np.pi * N[:2]) ** 2),
     "exponential tails": (
         "x in R",
         "-laplacian(u)/2 + 32*(1 - exp(-x))^2*u",
@@ -60,6 +61,13 @@ def test_a_level_that_is_not_bound_is_never_called_converged():
     found = solution.results["E"]
     assert solution.status == "unconverged"
     assert np.all(np.abs(found.value - [-4.5, -2, -0.5, 0]) <= 2.5 * found.error)
+
+
+def test_modes_that_a_drifts_weight_hides_from_the_network_widen_the_error(monkeypatch):
+    monkeypatch.setattr(linear_modes, "SPARE_DEGREES", {})
+    windy = problem("x in [0, 1]", "-diff(u, x, 2) + 60*diff(u, x)", 2, "boundary u = 0")
+    found = windy.solve(backend="torch", tol=0.05, max_time=3).results["E"]
+    assert found.error is None or np.all(np.abs(found.value - 900 - (np.pi * N[:2]) ** 2) <= 2.5 * found.error)
 
 
 @pytest.mark.parametrize("backend", ["jax", "torch"])
