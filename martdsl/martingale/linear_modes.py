@@ -97,7 +97,7 @@ def _with_one_well(model: Model, degrees: Indices) -> Design:
 
 
 def _with_products(model: Model, orders: Indices) -> Design:
-    """The polynomials of each axis are orthonormal under the envelope or the drift's weight, by Stieltjes's procedure."""
+    """By Stieltjes's procedure, the polynomials of an axis are orthonormal under the envelope or the weight."""
     domain, degrees = model.domain, orders.max(axis=0)
     design, angles = _with_one_well(model, degrees), np.pi * (np.arange(8192) + 0.5) / 8192
     ranges, steps = np.column_stack([domain.lower, domain.upper]), np.zeros((domain.dimension, degrees.max(), 2))
