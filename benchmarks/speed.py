@@ -294,7 +294,9 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[Row]]] = {
 def draw(points: Sequence[Point], path: Path) -> None:
     from matplotlib.figure import Figure  # late: a child's peak memory is never less than this process's
 
-    drawn = sorted((point for point in points if point.error), key=lambda point: point.seconds)
+    contested = {point.problem for point in points if not point.solver.startswith("martdsl")}
+    drawn = [point for point in points if point.error and point.problem in contested]
+    drawn.sort(key=lambda point: point.seconds)
     problems, solvers = sorted({point.problem for point in drawn}), sorted({point.solver for point in drawn})
     if not problems:
         return

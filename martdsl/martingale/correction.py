@@ -15,6 +15,7 @@ from martdsl.process.quadrature import Quadrature, effective_count
 from martdsl.process.quantities import Gauge, Nodes
 from martdsl.symbolic.outline import Floats
 
+FEW_NODES = 128  # of each group
 SLOPE_DOUBT = 0.25  # share of a gradient's correction allowed for its being a difference over a finite distance
 
 
@@ -101,7 +102,7 @@ class Correction:
         solved, model, rng = self.solved, self.model, self.rng
         *at_points, doubts = self.pointwise.repeat()
         # Many nodes integrate the network, and a few, with paths from them, its error.
-        sizes = (8192 if model.domain.dimension < 3 else 2048, 128) if self.rule else (0, 0)
+        sizes = (8192 if model.domain.dimension < 3 else 2048, FEW_NODES) if self.rule else (0, 0)
         many, few = (
             [reports.sampled(solved, self.rule, size, rng) for _ in range(GROUPS)] if self.rule else []
             for size in sizes
@@ -157,7 +158,7 @@ class Correction:
         """Each rule gains the few nodes with their errors added, and loses them without."""
         if not few:
             return []
-        rows = [np.resize(np.arange(len(sample.x)), 2 * self.runs.lanes // GROUPS) for sample in few]
+        rows = [np.resize(np.arange(len(sample.x)), max(2 * self.runs.lanes // GROUPS, FEW_NODES)) for sample in few]
         starts = np.concatenate([sample.x[row] for sample, row in zip(few, rows, strict=True)])
         errors = self.deviation.errors(starts, self.runs.run(self.theta, starts, coarse=coarse)).reshape(GROUPS, -1)
         merged = []

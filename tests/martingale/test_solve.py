@@ -63,6 +63,11 @@ CASES = {
         "boundary V = 50\nreport price = V at S = 100",
         {"price": 12.5},
     ),
+    "an integral in many dimensions": (
+        "domain x in ball(60)\nunknown u\nequation -laplacian(u) = 120\nboundary u = 0\n"
+        "report mean = integral(u)/integral(1)",
+        {"mean": 2 / 62},
+    ),
     "Robin disc": (DISC + "boundary dn(u) + 2*u = 0", {"E": ROBIN_DISC}),
     "a repeated mode": (
         DISC.replace("E\n", "E modes 3\n", 1) + "boundary u = 0",
