@@ -3,8 +3,9 @@
 import hashlib
 import os
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -16,9 +17,8 @@ from .lifting import lift
 KEPT_EXECUTABLES = 32
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
-# These cut XLA's compile time to less than half, and the code that it makes for our loops runs as fast.
+# These shorten XLA's compile time, and the code that it makes for our loops runs as fast.
 QUICK_CPU = {
-    "xla_cpu_use_fusion_emitters": False,
     "xla_backend_optimization_level": 1,
     "xla_llvm_disable_expensive_passes": True,
     "xla_cpu_parallel_codegen_split_count": min(CORES, 32),  # each part has a fixed cost
@@ -27,6 +27,20 @@ QUICK_CPU = {
 _executables: OrderedDict[Hashable, Future[Any]] = OrderedDict()  # the one used longest ago comes first
 _lock = Lock()
 _compilers = ThreadPoolExecutor(2, "martdsl-compile")
+
+
+def accepted(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that this release of XLA knows. Its options come and go, and none is worth a failed solve."""
+    return dict(_accepted(tuple(options.items())))
+
+
+@cache
+def _accepted(options: tuple[tuple[str, Any], ...]) -> tuple[tuple[str, Any], ...]:
+    try:
+        jax.jit(lambda: None).lower().compile(dict(options))
+    except Exception:  # XLA does not say which class it raises
+        return sum((_accepted((option,)) for option in options), ()) if len(options) > 1 else ()
+    return options
 
 
 class Bound(NamedTuple):
@@ -69,7 +83,7 @@ def _executable(lowered: Any, device: str) -> Future[Any]:
     with _lock:
         found = _executables.pop(key, None)
         if found is None or (found.done() and found.exception()):
-            found = _compilers.submit(_compile, lowered, QUICK_CPU if device == "cpu" else None)
+            found = _compilers.submit(_compile, lowered, accepted(QUICK_CPU) if device == "cpu" else None)
         _executables[key] = found
         if len(_executables) > KEPT_EXECUTABLES:
             _executables.popitem(last=False)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from martdsl.backend import Array, Function
 from martdsl.launch import LONGEST_WAIT_FOR_WORK, LONGEST_WAIT_TO_JOIN, Launch, is_loopback
 
-from .compiling import QUICK_CPU
+from .compiling import QUICK_CPU, accepted
 
 AXIS = "processes"
 ON_CPU = QUICK_CPU | {"xla_cpu_collective_timeout_seconds": LONGEST_WAIT_FOR_WORK}
@@ -42,7 +42,7 @@ def connect(launch: Launch) -> None:
 class JaxTeam:
     def __init__(self, device: str) -> None:
         firsts = [jax.local_devices(process, device)[0] for process in range(jax.process_count(device))]
-        self._own, self._options = firsts[jax.process_index(device)], ON_CPU if device == "cpu" else None
+        self._own, self._options = firsts[jax.process_index(device)], accepted(ON_CPU) if device == "cpu" else None
         self._sharding = NamedSharding(Mesh(np.array(firsts), (AXIS,)), PartitionSpec(AXIS))
         self._all_to_all = self.compile(_all_to_all)
         with _stdout_dropped():  # where Gloo announces its first connection
