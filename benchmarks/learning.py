@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn import cluster, datasets, metrics, preprocessing, semi_supervised
 
-from martdsl.poisson.estimators import PoissonClassifier, PoissonClustering
+from martdsl.methods.samples.estimators import PoissonClassifier, PoissonClustering
 from martdsl.symbolic.outline import Floats
 
 Labels = NDArray[Any]

@@ -17,9 +17,9 @@ from harness import HERE, describe_machine, print_table, usable_cores
 
 import martdsl
 from martdsl.backend import load_backend
-from martdsl.martingale.optimiser import STEPS_PER_ROUND, Batch
-from martdsl.martingale.sharing import Jobs
-from martdsl.martingale.sizing import SIZES
+from martdsl.methods.martingale.optimiser import STEPS_PER_ROUND, Batch
+from martdsl.methods.martingale.sharing import Jobs
+from martdsl.methods.martingale.sizing import SIZES
 
 CASES = [*(("screened-ball", size.width) for size in SIZES[:2]), ("hjb", SIZES[0].width)]
 SIDE = {"cpu": 1536, "cuda": 8192}

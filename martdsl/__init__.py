@@ -8,7 +8,7 @@ from martdsl.errors import MartError, UnsupportedError
 
 if TYPE_CHECKING:
     from martdsl.api import Problem, load, load_solution, loads, sweep
-    from martdsl.poisson.estimators import PoissonClassifier, PoissonClustering
+    from martdsl.methods.samples.estimators import PoissonClassifier, PoissonClustering
     from martdsl.results import Estimate
     from martdsl.solution.comparison import tabulate
     from martdsl.solution.solution import Solution
@@ -31,8 +31,8 @@ __all__ = [
 # Each name is imported on first use, so that a command pays only for the libraries that it needs.
 _HOMES = {
     "Estimate": "results",
-    "PoissonClassifier": "poisson.estimators",
-    "PoissonClustering": "poisson.estimators",
+    "PoissonClassifier": "methods.samples.estimators",
+    "PoissonClustering": "methods.samples.estimators",
     "Solution": "solution.solution",
     "tabulate": "solution.comparison",
 }

@@ -14,19 +14,19 @@ from martdsl.crew import Crew, join
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.language.settings import checked_setting
 from martdsl.launch import find_launch
+from martdsl.methods import NEURAL_METHODS, methods_for, solver_for
 from martdsl.results import Listener, Outcome, Progress, Settings
 from martdsl.solution import storage
 from martdsl.solution.evaluation import Evaluator
 from martdsl.solution.monitor import Monitor, unfinished, with_warning
 from martdsl.solution.record import Record
 from martdsl.solution.solution import Solution
-from martdsl.solution.solvers import NEURAL_METHODS, methods_for, solver_for
 from martdsl.solution.source import Source, as_param
 from martdsl.symbolic.outline import Kind, Outline
 from martdsl.tables import read_text
 
 if TYPE_CHECKING:
-    from martdsl.poisson.particles import OnlineFilter
+    from martdsl.methods.samples.particles import OnlineFilter
 
 DEFAULT_BACKEND = "jax"
 
@@ -108,13 +108,13 @@ class Problem:
         return record, not failure, interrupted
 
     def _helper(self, framework: Backend, crew: Crew) -> object:
-        from martdsl.martingale.sharing import Helper
+        from martdsl.methods.martingale.sharing import Helper
 
         return Helper(replace(driver.build(self.source.model, framework), crew=crew))
 
     def filter(self, backend: str = DEFAULT_BACKEND, device: str | None = None, **settings: Any) -> "OnlineFilter":
         """The filter at its prior, to be given one observation at a time."""
-        from martdsl.poisson import online_filter
+        from martdsl.methods.samples import online_filter
 
         if self.kind != "filter":
             raise MartError(f"a problem of kind {self.kind} is not a filter", remedy="a filter has an `observe` line")

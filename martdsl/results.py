@@ -27,6 +27,7 @@ class Estimate:
 
     value: float | Floats
     error: float | Floats | None
+    budget: Mapping[str, float | Floats] = field(default_factory=dict)  # the error's named terms, which sum to it
 
 
 @dataclass(frozen=True, eq=False)

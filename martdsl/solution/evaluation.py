@@ -10,9 +10,9 @@ from martdsl.backend import Array, Backend
 from martdsl.codegen.driver import Model, build, build_exact, build_expression
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError, UnsupportedError
+from martdsl.methods import solver_for
 from martdsl.results import Derivatives, Field
 from martdsl.solution.record import Record
-from martdsl.solution.solvers import solver_for
 from martdsl.symbolic.outline import Floats, Quantity
 
 BLOCK_ENTRIES = 1 << 21  # bounds the memory of one call

@@ -5,10 +5,10 @@ import pytest
 
 from martdsl.backend import load_backend
 from martdsl.codegen.driver import analyse, build
-from martdsl.martingale.model import Model
-from martdsl.martingale.network import Size
-from martdsl.martingale.region import find_region
-from martdsl.martingale.survey import survey
+from martdsl.methods.martingale.model import Model
+from martdsl.methods.martingale.network import Size
+from martdsl.methods.martingale.region import find_region
+from martdsl.methods.martingale.survey import survey
 
 
 @pytest.fixture(autouse=True)

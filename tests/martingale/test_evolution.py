@@ -95,7 +95,7 @@ def test_answers_that_rare_paths_decide(data, truth):
 
 
 def test_a_check_is_abandoned_when_time_is_long_past(monkeypatch):
-    monkeypatch.setattr("martdsl.martingale.training.GRACE_SECONDS", 0)
+    monkeypatch.setattr("martdsl.methods.martingale.training.GRACE_SECONDS", 0)
     solution = martdsl.loads(CASES["theta and gamma"][0]).solve("torch", max_time=1e-3)
     assert (solution.status, dict(solution.results)) == ("unconverged", {})
     assert "time ran out" in solution.warnings[0]

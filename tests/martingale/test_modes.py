@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 import martdsl
-from martdsl.martingale import linear_modes
+from martdsl.methods.martingale import linear_modes
 
 N = np.arange(1, 41)
 WELL = "-laplacian(u)/2 - 6*sech(x)^2*u"  # its levels are -9/2, -2 and -1/2

@@ -5,9 +5,9 @@ import pytest
 from martdsl_torch import TorchBackend
 
 from martdsl.codegen.driver import analyse, build
-from martdsl.martingale.evolution import EvolutionTask
-from martdsl.martingale.network import Functional
-from martdsl.martingale.scalar import ScalarTask
+from martdsl.methods.martingale.evolution import EvolutionTask
+from martdsl.methods.martingale.network import Functional
+from martdsl.methods.martingale.scalar import ScalarTask
 from martdsl.process.place import map_arrays
 
 ROBIN = "unknown u\nequation -laplacian(u) = 1\nboundary dn(u) + u = 0"

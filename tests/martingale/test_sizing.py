@@ -3,8 +3,8 @@
 from dataclasses import replace
 from types import SimpleNamespace
 
-from martdsl.martingale import sizing
-from martdsl.martingale.model import Model
+from martdsl.methods.martingale import sizing
+from martdsl.methods.martingale.model import Model
 
 HEAT = """
 domain x in R^{0}

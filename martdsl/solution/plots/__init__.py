@@ -6,11 +6,11 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from martdsl.errors import MartError
+from martdsl.methods import NEURAL_METHODS
 from martdsl.solution.display import how_solved
 from martdsl.solution.evaluation import Evaluator
 from martdsl.solution.plots import control, curves, samples, slices
 from martdsl.solution.plots.panel import Panel, literal
-from martdsl.solution.solvers import NEURAL_METHODS
 
 FORMATS = (".png", ".pdf", ".svg")
 PANEL_WIDTH, PANEL_HEIGHT = 4.6, 3.5  # inches

@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
+from martdsl.methods import NEURAL_METHODS
 from martdsl.results import DEFAULT_TOLERANCE
 from martdsl.solution.plots.panel import Panel, label, legend
 from martdsl.solution.points import coordinate_labels, time_name
 from martdsl.solution.record import Record
-from martdsl.solution.solvers import NEURAL_METHODS
 from martdsl.symbolic.outline import Outline
 
 MOST_TRACKS, MOST_MARKS = 4, 50

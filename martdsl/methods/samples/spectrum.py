@@ -1,0 +1,119 @@
+"""The slowest modes of a density's weighted Laplacian, by Rayleigh and Ritz on the `graph` method's kernels."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from martdsl.errors import Span, UnsupportedError
+from martdsl.methods.samples.basis import Basis
+from martdsl.methods.samples.dictionary import complete_dictionary
+from martdsl.methods.samples.doubts import FINE_STRUCTURE, GAP, MOST_MISSED, MOST_UNBRIDGED, UNRESOLVED
+from martdsl.methods.samples.field import in_blocks
+from martdsl.methods.samples.fine_structure import clear_error, missed_between_kernels
+from martdsl.methods.samples.frames import slow_frames, whitening
+from martdsl.methods.samples.graph import FRAMING_SAMPLES
+from martdsl.methods.samples.weak_form import FOLDS, Sweep, WeakForm, assemble, jackknife_error
+from martdsl.symbolic.outline import Floats
+
+MOST_MODES = 24
+CHECKED_MODES = 3  # the slowest, for structure between the kernels
+FEWEST_CARRIERS = 150  # the samples that a mode's weight is spread over, or a thirtieth of a small table
+STRENGTHS = 10.0 ** np.arange(0, -8, -1)
+
+
+class Modes(NamedTuple):
+    """Without the constant one. Each fold's are fitted without it."""
+
+    vectors: Floats  # (F, M, K), of mean square 1
+    fitted: Floats  # (F, K): Rayleigh quotients on the training samples, which chance makes too low
+    held_out: Floats  # (K,): on the others, which it makes too high
+
+    @property
+    def rates(self) -> Floats:
+        return np.asarray((self.fitted + self.held_out) / 2)
+
+
+class Spectrum(NamedTuple):
+    basis: Basis
+    means: Floats
+    vectors: Floats  # (M, K)
+    errors: Floats  # (K,): of the mean of `smooth.rates`
+    smooth: Modes
+    rough: Modes
+    doubts: list[str]
+
+
+def fit_spectrum(sweep: Sweep, count: int, span: Span) -> Spectrum:
+    """The first `count` modes after the constant."""
+    if count >= MOST_MODES:
+        raise UnsupportedError(f"samples give at most {MOST_MODES} modes", span, "ask for fewer")
+    points = sweep.points
+    whiten = whitening(points[:FRAMING_SAMPLES])
+    frames, complete = slow_frames(points[:FRAMING_SAMPLES], whiten)
+    dictionary = complete_dictionary(points, whiten, frames, quadratic=True)
+    form = assemble(sweep, dictionary.basis, None)
+
+    def modes_at(strength: float) -> Modes:
+        penalty = np.zeros(dictionary.size)
+        for block in dictionary.blocks:
+            quadratics = block.frame is None and not block.spare
+            penalty = block.penalised(penalty, 1e-8 if quadratics else strength * (100 if block.spare else 1))
+        return _modes(form, penalty, count)
+
+    path = [modes_at(STRENGTHS[0])]
+    scores = [np.log(path[0].held_out).sum()]
+    while len(path) < len(STRENGTHS) and np.argmin(scores) > len(path) - 3 and not sweep.deadline.passed():
+        path.append(modes_at(STRENGTHS[len(path)]))
+        scores.append(np.log(path[-1].held_out).sum())
+    best = int(np.argmin(scores))
+    smooth, rough = path[best], path[min(best + 1, len(path) - 1)]
+    mass = form.load.sum(axis=0) / form.counts.sum()
+    # A mode's sign is free. Taking it from a fixed lopsided function makes runs comparable.
+    probes, vectors = points[:2000], smooth.vectors[0]
+    lopsided = np.exp(probes @ 0.6 ** np.arange(probes.shape[1]) / np.linalg.norm(probes.std(axis=0)) / 2)
+    vectors = vectors * np.where(
+        lopsided @ (dictionary.basis.evaluate(np, probes)[0] - form.means) @ vectors < 0, -1, 1
+    )
+    smooth, rough = (_aligned(modes, mass @ vectors) for modes in (smooth, rough))
+    vectors = smooth.vectors.mean(axis=0)
+    vectors = vectors @ np.linalg.inv(linalg.sqrtm(vectors.T @ mass @ vectors).real)
+    errors = jackknife_error(smooth.fitted) + np.abs(smooth.held_out - smooth.fitted.mean(axis=0)) / 2
+    errors += np.abs(smooth.rates - rough.rates).mean(axis=0)
+    doubts = [GAP] if max(form.unbridged(vector) for vector in vectors.T) > MOST_UNBRIDGED else []
+    doubts += [] if complete else [UNRESOLVED]
+    rates, probes = smooth.rates.mean(axis=0), points[:FRAMING_SAMPLES]
+    modes = in_blocks(dictionary.basis.surface(vectors), probes)[0] - form.means @ vectors
+    missed = 0.0
+    for vector, rate, mode in list(zip(vectors.T, rates, modes.T, strict=True))[:CHECKED_MODES]:
+        if not doubts and not sweep.deadline.passed():  # a mode solves the Poisson equation of itself times its rate
+            missed = max(
+                missed, clear_error(missed_between_kernels(dictionary, vector, probes, rate * mode), len(probes))
+            )
+    doubts += [FINE_STRUCTURE] if missed > MOST_MISSED else []
+    errors = np.maximum(errors + 2 * missed**2 * rates, _tail_errors(rates, modes))
+    return Spectrum(dictionary.basis, form.means, vectors, errors, smooth, rough, doubts)
+
+
+def _tail_errors(rates: Floats, modes: Floats) -> Floats:
+    """A mode that rests on a few samples is cut off where they end, so its rate may be as low as the last sound one."""
+    sound = np.sum(modes**2, axis=0) ** 2 > min(FEWEST_CARRIERS, len(modes) / 30) * np.sum(modes**4, axis=0)
+    return np.asarray(np.where(sound, 0, rates - np.maximum.accumulate(rates * sound)))
+
+
+def _modes(form: WeakForm, penalty: Floats, count: int) -> Modes:
+    (stiffness, mass), size = form.training(), len(penalty)
+    # The mass matrix is singular and the penalised stiffness is not, so the pencil is taken upside down.
+    wanted = (size - count, size - 1)
+    pencils = (linalg.eigh(mass[f], stiffness[f] + np.diag(penalty), subset_by_index=wanted) for f in range(FOLDS))
+    vectors = np.array([found[:, ::-1] / np.sqrt(np.abs(inverses[::-1])) for inverses, found in pencils])
+
+    def quadratic(matrices: Floats) -> Floats:
+        return np.asarray(np.sum(vectors * (matrices @ vectors), axis=1))
+
+    return Modes(vectors, quadratic(stiffness), quadratic(form.stiffness).sum(0) / quadratic(form.load).sum(0))
+
+
+def _aligned(modes: Modes, targets: Floats) -> Modes:
+    """With each fold's signs those of the targets."""
+    return modes._replace(vectors=modes.vectors * np.where(np.sum(modes.vectors * targets, axis=1) < 0, -1, 1)[:, None])
