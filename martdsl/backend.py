@@ -5,15 +5,15 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.metadata import entry_points
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from martdsl.errors import MartError
 
-Array: TypeAlias = Any  # an array of the backend's namespace
-Key: TypeAlias = Any
+type Array = Any  # an array of the backend's namespace
+type Key = Any
 Tree = TypeVar("Tree")  # arrays nested in tuples, named tuples, lists and dicts
 Function = TypeVar("Function", bound=Callable[..., Any])
 

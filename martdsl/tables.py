@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,7 +62,7 @@ class PlainTable:
         return pd.Series(self.values[:, self.columns.index(name)])
 
 
-Table: TypeAlias = "DataFrame | PlainTable"
+type Table = "DataFrame | PlainTable"
 
 
 def read_text(path: str | Path, span: Span | None = None) -> str:

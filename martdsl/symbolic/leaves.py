@@ -3,15 +3,15 @@
 import math
 from functools import lru_cache
 from itertools import count
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import sympy
 from numpy.typing import NDArray
 
 from martdsl.errors import Span
 
-Expr: TypeAlias = Any  # a SymPy expression or condition; SymPy has no annotations
-Shape: TypeAlias = tuple[Expr, ...]
+type Expr = Any  # a SymPy expression or condition; SymPy has no annotations
+type Shape = tuple[Expr, ...]
 Varies = Literal["never", "by call", "by point"]
 
 _serials = count()

@@ -5,7 +5,6 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import TypeAlias
 
 import numpy as np
 import sympy
@@ -29,7 +28,7 @@ from martdsl.symbolic.leaves import (
 from martdsl.symbolic.nodes import Entry, Pieces, entry_parts
 from martdsl.symbolic.sums import reindex, rewrite, total
 
-Operand: TypeAlias = "Tensor | Expr"
+type Operand = "Tensor | Expr"
 _EXACT_BITS = 4096  # a longer power of a number is rounded, where SymPy would work out every digit
 
 
