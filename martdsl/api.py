@@ -10,14 +10,16 @@ from urllib.parse import quote
 
 from martdsl.backend import Backend, load_backend
 from martdsl.codegen import driver
+from martdsl.codegen.program import Program
 from martdsl.crew import Crew, join
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.language.settings import checked_setting
 from martdsl.launch import find_launch
-from martdsl.methods import NEURAL_METHODS, methods_for, solver_for
+from martdsl.methods import NEURAL_METHODS, methods_for, needs_framework, solver_for, successor
 from martdsl.results import Listener, Outcome, Progress, Settings
 from martdsl.solution import storage
 from martdsl.solution.evaluation import Evaluator
+from martdsl.solution.host import host_backend
 from martdsl.solution.monitor import Monitor, unfinished, with_warning
 from martdsl.solution.record import Record
 from martdsl.solution.solution import Solution
@@ -47,6 +49,26 @@ class Problem:
     def methods(self) -> tuple[str, ...]:
         """Those that can solve it, the default first."""
         return methods_for(self.outline)
+
+    def assess(self, **settings: Any) -> str:
+        """The method that `solve` would use with these settings. Raises what it would refuse."""
+        program, method = (
+            driver.build(self.source.model, host_backend()),
+            _choose_settings(self.outline, settings).method,
+        )
+        try:
+            _assess(method, program)
+        except UnsupportedError as refusal:
+            method = self._successor(method, settings, refusal)
+            _assess(method, program)
+        return method
+
+    def _successor(self, method: str, settings: Mapping[str, Any], refusal: UnsupportedError) -> str:
+        """Only a method that nobody asked for gives way to another."""
+        named = settings.get("method") or "method" in self.outline.settings
+        if named or not (following := successor(self.outline, method)):
+            raise refusal
+        return following
 
     def inspect(self, latex: bool = False) -> str:
         """The derived mathematics."""
@@ -82,7 +104,8 @@ class Problem:
             what = f"the method {record.settings.method}" if crew else f"the backend {framework.name}"
             unshared = f"{what} does not share out its work, so {launch.size} processes are no faster than one"
             record = replace(record, outcome=with_warning(record.outcome, unshared))
-        return Solution(self.source, record, framework, run if saved else None, interrupted)
+        backend = framework if needs_framework(record.settings.method) else host_backend()
+        return Solution(self.source, record, backend, run if saved else None, interrupted)
 
     def _lead(
         self,
@@ -96,13 +119,25 @@ class Problem:
         """The record, whether it could be saved, and whether Ctrl-C cut it short."""
         earlier = self._open(run, resume)
         chosen = _choose_settings(self.outline, settings, earlier.settings if earlier else None)
-        monitor = Monitor(self.source, chosen, framework, run, earlier, progress)
-        outcome, interrupted = self._run_solver(framework, crew, monitor)
+
+        def attempt(chosen: Settings) -> tuple[Monitor, Outcome, bool]:
+            backend = framework if needs_framework(chosen.method) else host_backend()
+            monitor = Monitor(self.source, chosen, backend, run, earlier, progress)
+            return monitor, *self._run_solver(backend, crew, monitor)
+
+        try:
+            monitor, outcome, interrupted = attempt(chosen)
+        except UnsupportedError as refusal:
+            if earlier:
+                raise
+            following = self._successor(chosen.method, settings, refusal)
+            monitor, outcome, interrupted = attempt(replace(chosen, method=following))
+            outcome = with_warning(outcome, f"{following} took over from {chosen.method}: {refusal.message}")
         if resume and not earlier:
             outcome = with_warning(outcome, f"{run} held no checkpoint to resume, so the solve began afresh")
         record = monitor.record(outcome)
         if self.source.model.exact and outcome.status != "failed" and not interrupted:
-            record = self._measure_exact(record, framework)
+            record = self._measure_exact(record, monitor.backend)
         if failure := monitor.save(record):
             record = replace(record, outcome=with_warning(record.outcome, failure))
         return record, not failure, interrupted
@@ -200,6 +235,11 @@ def plan_sweep(
             storage.check_destination(run, problem.source)
         plan.append((problem, run))
     return plan
+
+
+def _assess(method: str, program: Program) -> None:
+    if assess := getattr(solver_for(method), "assess", None):
+        assess(program)
 
 
 def _run_name(source: Source) -> str:

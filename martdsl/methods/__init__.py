@@ -1,4 +1,11 @@
-"""Which methods solve which kind of problem, and the package that holds each."""
+"""The registry of methods: which solve which kind of problem, and the package that holds each.
+
+elements     finite elements, in up to three dimensions
+martingale   a network, trained until its values along paths are a martingale
+samples      the Poisson equation, filters, classes and clusters, from a cloud of points
+
+The packages do not import each other, and each is loaded only when it is asked for.
+"""
 
 from importlib import import_module
 from typing import Protocol, cast
@@ -8,9 +15,13 @@ from martdsl.results import Field, Listener, Outcome, Settings
 from martdsl.symbolic.outline import Outline
 
 NEURAL_METHODS = ("martingale", "deepmartnet")
+_PACKAGES = {"elements": "elements"} | dict.fromkeys(NEURAL_METHODS, "martingale")  # the others are in `samples`
 
 
-class Solver(Protocol):
+class Method(Protocol):
+    def assess(self, program: Program) -> None:
+        """Raises what `solve` would refuse. It is quick, and needs no framework."""
+
     def solve(
         self, program: Program, settings: Settings, listener: Listener, resume: Outcome | None = None
     ) -> Outcome: ...
@@ -34,8 +45,16 @@ def methods_for(outline: Outline) -> tuple[str, ...]:
             return NEURAL_METHODS
 
 
-def solver_for(method: str) -> Solver:
-    """Imported late, since neither package needs the other's libraries."""
-    return cast(
-        Solver, import_module("martdsl.methods.martingale" if method in NEURAL_METHODS else "martdsl.methods.samples")
-    )
+def solver_for(method: str) -> Method:
+    return cast(Method, import_module(f"martdsl.methods.{_PACKAGES.get(method, 'samples')}"))
+
+
+def needs_framework(method: str) -> bool:
+    """The others run on NumPy and SciPy, whatever the backend."""
+    return method != "elements"
+
+
+def successor(outline: Outline, method: str) -> str | None:
+    """The method that takes over if this one, as the default, cannot serve the problem."""
+    later = methods_for(outline)[1:]
+    return later[0] if method == "elements" and later else None
