@@ -1,0 +1,22 @@
+"""How wrong an answer may be, and whether that is good enough. Nothing here knows which method gave the answer.
+
+    budget.py    an error as a sum of named terms, each with what would shrink it
+    verdict.py   from the budgets to a status and its warnings
+
+Importing this package loads neither SciPy nor a framework.
+"""
+
+from martdsl.estimate.budget import from_terms, largest_term, unseen_chance
+from martdsl.estimate.verdict import OUT_OF_TIME, Limit, Verdict, Zero, judge, sign_change
+
+__all__ = [
+    "OUT_OF_TIME",
+    "Limit",
+    "Verdict",
+    "Zero",
+    "from_terms",
+    "judge",
+    "largest_term",
+    "sign_change",
+    "unseen_chance",
+]
