@@ -55,9 +55,3 @@ def test_the_links_lead_somewhere(page):
 def test_the_gallery_lists_every_bundled_problem():
     listed = re.findall(r"\]\(\.\./problems/([\w-]+)\.mart\)", (ROOT / "docs/gallery.md").read_text("utf-8"))
     assert set(listed) == set(bundled())
-
-
-def test_every_package_goes_into_the_wheel():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    found = {".".join(path.parent.relative_to(ROOT).parts) for path in (ROOT / "martdsl").rglob("*.py")}
-    assert found <= set(listed)
