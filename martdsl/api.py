@@ -28,7 +28,7 @@ from martdsl.symbolic.outline import Kind, Outline
 from martdsl.tables import read_text
 
 if TYPE_CHECKING:
-    from martdsl.methods.samples.particles import OnlineFilter
+    from martdsl.methods.samples import OnlineFilter
 
 DEFAULT_BACKEND = "jax"
 

@@ -6,7 +6,7 @@ from scipy import linalg, stats
 
 import martdsl
 from martdsl.errors import MartError
-from martdsl.methods.samples import tracking
+from martdsl.methods.samples.filtering import tracking
 
 LINE = "domain x in R\ntime t in [0, 2]\nnoise W in R\nnoise V in R\nstart x ~ normal(0, 1)\n"
 MOMENTS = "report mean = expect(x) at t = 2\nreport square = expect(x^2) at t = 2\n"

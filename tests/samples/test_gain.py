@@ -6,8 +6,8 @@ from scipy import special, stats
 
 import martdsl
 from martdsl.errors import MartError
-from martdsl.methods.samples import weak_form
-from martdsl.methods.samples.frames import candidate_frames, whitening
+from martdsl.methods.samples.gain import weak_form
+from martdsl.methods.samples.gain.kernels.frames import candidate_frames, whitening
 
 EQUATION = "unknown phi\nequation -div(rho*grad(phi))/rho = h - expect(h)\n"
 NORMAL = "domain x in R\ndensity rho = normal(0, 1)\n" + EQUATION

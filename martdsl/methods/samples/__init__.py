@@ -1,36 +1,56 @@
-"""Problems that are solved from samples: the weighted Poisson equation, its spectrum, filters, classes, clusters.
+"""Problems that are solved from a cloud of points.
 
-Each kind's module is imported late, as they need different libraries.
+    gain/           the weighted Poisson equation and its spectrum
+    filtering/      the posterior of a hidden state, from its readings
+    labels/         classes and clusters
+    estimators.py   the last two as scikit-learn estimators
+    neighbours.py   the graph of nearest neighbours that `gain` and `labels` share
+
+Each is loaded only when it is asked for, as they need different libraries.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+__lazy_modules__ = [
+    "martdsl.methods.samples.filtering.particles",
+    "martdsl.methods.samples.filtering.tracking",
+    "martdsl.methods.samples.gain.equation",
+    "martdsl.methods.samples.labels.labelling",
+]
 
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError
+from martdsl.methods.samples.filtering.particles import OnlineFilter
+from martdsl.methods.samples.filtering.tracking import solve_filter
+from martdsl.methods.samples.gain.equation import restore_equation, solve_equation
+from martdsl.methods.samples.labels.labelling import assess_labels, restore_labels, solve_labels
 from martdsl.results import Field, Listener, Outcome, Settings
+from martdsl.symbolic.outline import Outline
 
-if TYPE_CHECKING:
-    from martdsl.methods.samples.particles import OnlineFilter
+__all__ = ["OnlineFilter", "assess", "needs_framework", "online_filter", "restore", "solve"]
 
-__all__ = ["online_filter", "restore", "solve"]
+
+def assess(program: Program) -> None:
+    """Raises what `solve` would refuse."""
+    outline = program.outline
+    if outline.kind in ("classify", "cluster"):
+        assess_labels(outline)
+
+
+def needs_framework(outline: Outline, settings: Settings) -> bool:
+    """Whether the work repays the import of JAX or Torch. Without one, the same code runs on NumPy."""
+    return outline.kind not in ("classify", "cluster")
 
 
 def solve(program: Program, settings: Settings, listener: Listener, resume: Outcome | None = None) -> Outcome:
     """Classes and clusters take seconds, so a resumed solve of them starts again."""
+    assess(program)
     match program.outline.kind:
         case "filter":
-            from martdsl.methods.samples.tracking import solve_filter
-
             return solve_filter(program, settings, listener, resume)
         case "classify" | "cluster":
-            from martdsl.methods.samples.labelling import solve_labels
-
             return solve_labels(program.outline, settings, listener)
         case _:
-            from martdsl.methods.samples.equation import solve_equation
-
             return solve_equation(program, settings, listener, resume)
 
 
@@ -39,17 +59,11 @@ def restore(program: Program, settings: Settings, outcome: Outcome) -> Field:
         case "filter":
             raise MartError("a filter's run holds a track, not a function", remedy="read its means and covariances")
         case "classify" | "cluster":
-            from martdsl.methods.samples.labelling import restore_labels
-
             return restore_labels(outcome)
         case _:
-            from martdsl.methods.samples.equation import restore_equation
-
             return restore_equation(program, settings, outcome)
 
 
 def online_filter(program: Program, settings: Settings) -> OnlineFilter:
     """The filter at its prior."""
-    from martdsl.methods.samples.particles import OnlineFilter
-
     return OnlineFilter(program, settings)

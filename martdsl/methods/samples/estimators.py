@@ -11,8 +11,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_scalar, validate_data
 
-from martdsl.methods.samples.classes import classify
-from martdsl.methods.samples.clusters import cluster
+from martdsl.methods.samples.labels.classes import classify
+from martdsl.methods.samples.labels.clusters import cluster
 from martdsl.methods.samples.neighbours import NEIGHBORS, Kernel
 from martdsl.symbolic.outline import Floats
 

@@ -1,11 +1,15 @@
 """A table's rows as a sparse graph of nearest neighbours, and scores carried from its nodes to any point."""
 
+__lazy_modules__ = ["scipy.spatial", "sklearn.neighbors"]
+
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.spatial import KDTree
+from sklearn.neighbors import NearestNeighbors
 
 from martdsl.symbolic.outline import Floats
 
@@ -80,12 +84,8 @@ def distinct_rows(points: Floats) -> tuple[Floats, Indices]:
 
 def nearest(nodes: Floats, points: Floats, count: int) -> tuple[Floats, Indices]:
     if nodes.shape[1] <= 12 or nodes.size * len(points) < SMALL_SEARCH:
-        from scipy.spatial import KDTree
-
         distances, rows = KDTree(nodes).query(points, np.arange(1, count + 1), workers=-1)
         return distances, rows
-    from sklearn.neighbors import NearestNeighbors
-
     centre = nodes.mean(axis=0)
     rows = NearestNeighbors(algorithm="brute").fit(nodes - centre).kneighbors(points - centre, count, False)
     # The search's own distances come from a difference of squares, and are not 0 at a node.

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError, Span
 from martdsl.methods.samples.deadline import Deadline
-from martdsl.methods.samples.seams import Seams, cut_where_rarest
+from martdsl.methods.samples.gain.seams import Seams, cut_where_rarest
 from martdsl.process.densities import sample_density
 from martdsl.process.domain import Domain
 from martdsl.process.place import on_host

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from martdsl.methods.samples.deadline import Deadline
-from martdsl.methods.samples.dictionary import (
+from martdsl.methods.samples.gain.doubts import MOST_UNBRIDGED
+from martdsl.methods.samples.gain.kernels.dictionary import (
     COARSE,
     FINE,
     Block,
@@ -15,12 +16,11 @@ from martdsl.methods.samples.dictionary import (
     kernel_count,
     refined,
 )
-from martdsl.methods.samples.doubts import MOST_UNBRIDGED
-from martdsl.methods.samples.fine_structure import clear_error, missed_between_kernels, peaked_block
-from martdsl.methods.samples.frames import MOST_JOINT, candidate_frames, whitening
-from martdsl.methods.samples.marginal import fit_marginal
-from martdsl.methods.samples.scoring import Scorer, Trial, least
-from martdsl.methods.samples.weak_form import FOLDS, Sweep, assemble
+from martdsl.methods.samples.gain.kernels.fine_structure import clear_error, missed_between_kernels, peaked_block
+from martdsl.methods.samples.gain.kernels.frames import MOST_JOINT, candidate_frames, whitening
+from martdsl.methods.samples.gain.kernels.marginal import fit_marginal
+from martdsl.methods.samples.gain.kernels.scoring import Scorer, Trial, least
+from martdsl.methods.samples.gain.weak_form import FOLDS, Sweep, assemble
 from martdsl.symbolic.outline import Floats
 
 FRAMING_SAMPLES = 200_000

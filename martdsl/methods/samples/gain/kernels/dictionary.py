@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from martdsl.methods.samples.basis import (
+from martdsl.methods.samples.gain.kernels.basis import (
     LANDMARK_POOL,
     Basis,
     Kernels,
@@ -15,7 +15,7 @@ from martdsl.methods.samples.basis import (
     merge,
     quadratic_directions,
 )
-from martdsl.methods.samples.frames import MOST_JOINT, parts_of
+from martdsl.methods.samples.gain.kernels.frames import MOST_JOINT, parts_of
 from martdsl.symbolic.outline import Floats
 
 COARSE = {1: 18, 2: 40, 3: 48}  # landmarks, by the frame's dimension

@@ -1,19 +1,23 @@
 """Reports of a solution from samples, with errors from fits that each leave out one fold."""
 
+__lazy_modules__ = ["martdsl.process.quadrature", "scipy.spatial.distance"]
+
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError
-from martdsl.methods.samples.basis import Surface
-from martdsl.methods.samples.cloud import Cloud
-from martdsl.methods.samples.field import SampleField, in_blocks
-from martdsl.methods.samples.weak_form import FOLDS, enclosing
+from martdsl.methods.samples.gain.cloud import Cloud
+from martdsl.methods.samples.gain.field import SampleField, in_blocks
+from martdsl.methods.samples.gain.kernels.basis import Surface
+from martdsl.methods.samples.gain.weak_form import FOLDS, enclosing
 from martdsl.process.domain import Domain
 from martdsl.process.place import on_host
+from martdsl.process.quadrature import Quadrature
 from martdsl.process.quantities import Gauge, Nodes, evaluate, fix_gauge, integrate
 from martdsl.results import Derivatives, Estimate
 from martdsl.symbolic.outline import Floats, Quantity
@@ -113,8 +117,6 @@ def _nodes(program: Program, field: SampleField, samples: Floats, seed: int) -> 
     """The samples for `expect`, followed by a quadrature rule if there is an `integral`."""
     table, points, volume = program.outline.integrals, samples, np.zeros(len(samples))
     if not all(table.under_density):
-        from martdsl.process.quadrature import Quadrature
-
         with np.errstate(invalid="ignore"):
             rule = Quadrature(Domain(on_host(program)), samples).adapt(samples)
         more, log_weights = rule.draw(VOLUME_NODES, np.random.default_rng(seed))
@@ -138,8 +140,6 @@ def _at_point(quantity: Quantity, field: SampleField) -> Derivatives | None:
 
 def _unsupported(samples: Floats, point: Floats) -> bool:
     """Whether the point is farther from its fifth nearest sample than nearly any sample is."""
-    from scipy.spatial.distance import cdist
-
     scale = samples.std(axis=0) + 1e-9 * np.abs(samples[0]) + 1e-300
     distances = cdist(np.vstack([point, samples[:400]]) / scale, samples / scale)
     reach = np.partition(distances, 5, axis=1)[:, 5]

@@ -1,14 +1,17 @@
 """`classify` and `cluster` as solvers."""
 
+__lazy_modules__ = ["scipy.special"]
+
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import betaincinv
 
 from martdsl.errors import UnsupportedError
-from martdsl.methods.samples.classes import classify
-from martdsl.methods.samples.cloud import KEPT_SAMPLES
-from martdsl.methods.samples.clusters import cluster
-from martdsl.methods.samples.diffusion_map import normalization_power
+from martdsl.methods.samples.gain.cloud import KEPT_SAMPLES
+from martdsl.methods.samples.gain.diffusion_map import normalization_power
+from martdsl.methods.samples.labels.classes import classify
+from martdsl.methods.samples.labels.clusters import cluster
 from martdsl.methods.samples.neighbours import NEIGHBORS, Indices, Kernel, Scores
 from martdsl.results import Derivatives, Estimate, Listener, Outcome, Progress, Settings
 from martdsl.symbolic.outline import Floats, Outline
@@ -31,11 +34,14 @@ class ScoreField:
         return None, None
 
 
+def assess_labels(outline: Outline) -> None:
+    if outline.reports:
+        raise UnsupportedError(f"a {outline.kind} problem has no reports", outline.reports[0].span, "remove the line")
+
+
 def solve_labels(outline: Outline, settings: Settings, listener: Listener) -> Outcome:
     density, options = outline.density, settings.options
     assert density is not None and density.samples is not None
-    if outline.reports:
-        raise UnsupportedError(f"a {outline.kind} problem has no reports", outline.reports[0].span, "remove the line")
     points, results = density.samples, {}
     kernel = Kernel(int(options.get("neighbors", NEIGHBORS)))
     if settings.method == "diffusion-map":
@@ -61,8 +67,6 @@ def restore_labels(outcome: Outcome) -> ScoreField:
 
 def _share(hits: Indices) -> Estimate:
     """With the longer arm of Clopper and Pearson's interval."""
-    from scipy.special import betaincinv
-
     right, wrong = int(hits.sum()), int(len(hits) - hits.sum())
     low = betaincinv(right, wrong + 1, 0.025) if right else 0.0
     high = betaincinv(right + 1, wrong, 0.975) if wrong else 1.0

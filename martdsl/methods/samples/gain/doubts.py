@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from martdsl.methods.samples.basis import Surface
-from martdsl.methods.samples.field import in_blocks
+from martdsl.methods.samples.gain.field import in_blocks
+from martdsl.methods.samples.gain.kernels.basis import Surface
 from martdsl.symbolic.outline import Floats
 
 MOST_UNBRIDGED = 0.05

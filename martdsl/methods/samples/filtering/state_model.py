@@ -6,7 +6,7 @@ import numpy as np
 
 from martdsl.backend import Array
 from martdsl.codegen.program import Program
-from martdsl.methods.samples.flow import on_particles, spread_of
+from martdsl.methods.samples.filtering.flow import on_particles, spread_of
 from martdsl.process.domain import Domain
 from martdsl.process.laws import draw
 from martdsl.process.place import Place, on_host

@@ -11,10 +11,10 @@ from itertools import product
 import numpy as np
 
 from martdsl.backend import Array
-from martdsl.methods.samples.basis import Basis, kernels_at, merge, quadratic_directions
-from martdsl.methods.samples.diffusion_map import kernel_gradient, normalised_kernel, normalization_power
-from martdsl.methods.samples.frames import MOST_JOINT
-from martdsl.methods.samples.galerkin import stiffness_sum
+from martdsl.methods.samples.gain.diffusion_map import kernel_gradient, normalised_kernel, normalization_power
+from martdsl.methods.samples.gain.galerkin import stiffness_sum
+from martdsl.methods.samples.gain.kernels.basis import Basis, kernels_at, merge, quadratic_directions
+from martdsl.methods.samples.gain.kernels.frames import MOST_JOINT
 from martdsl.process.place import Place, map_arrays
 from martdsl.results import Settings
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from martdsl.codegen.program import Program
-from martdsl.methods.samples.particles import Filters
-from martdsl.methods.samples.weak_form import FOLDS
+from martdsl.methods.samples.filtering.particles import Filters
+from martdsl.methods.samples.gain.weak_form import FOLDS
 from martdsl.process.domain import Domain
 from martdsl.process.place import on_host
 from martdsl.process.quantities import Nodes, evaluate, integrate

@@ -12,11 +12,10 @@ from threadpoolctl import threadpool_limits
 
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError, UnsupportedError
-from martdsl.methods.samples import diffusion_map
-from martdsl.methods.samples.basis import Surface
-from martdsl.methods.samples.cloud import KEPT_SAMPLES, Cloud, gather
 from martdsl.methods.samples.deadline import Deadline
-from martdsl.methods.samples.doubts import (
+from martdsl.methods.samples.gain import diffusion_map
+from martdsl.methods.samples.gain.cloud import KEPT_SAMPLES, Cloud, gather
+from martdsl.methods.samples.gain.doubts import (
     FINE_STRUCTURE,
     GAP,
     MOST_MISSED,
@@ -30,13 +29,14 @@ from martdsl.methods.samples.doubts import (
     proven_miss,
     varies_unseen,
 )
-from martdsl.methods.samples.field import Folds, SampleField, pack, unpack
-from martdsl.methods.samples.galerkin import fit_galerkin, galerkin_surface
-from martdsl.methods.samples.graph import fit_resolved
-from martdsl.methods.samples.reports import as_estimate, relative_errors, report, shortfall
-from martdsl.methods.samples.seams import NO_SEAMS, Seams
-from martdsl.methods.samples.spectrum import fit_spectrum
-from martdsl.methods.samples.weak_form import FOLDS, Sweep
+from martdsl.methods.samples.gain.field import Folds, SampleField, pack, unpack
+from martdsl.methods.samples.gain.galerkin import fit_galerkin, galerkin_surface
+from martdsl.methods.samples.gain.graph import fit_resolved
+from martdsl.methods.samples.gain.kernels.basis import Surface
+from martdsl.methods.samples.gain.reports import as_estimate, relative_errors, report, shortfall
+from martdsl.methods.samples.gain.seams import NO_SEAMS, Seams
+from martdsl.methods.samples.gain.spectrum import fit_spectrum
+from martdsl.methods.samples.gain.weak_form import FOLDS, Sweep
 from martdsl.results import Estimate, Listener, Outcome, Progress, Settings
 from martdsl.symbolic.outline import Floats, Outline
 

@@ -10,11 +10,11 @@ import numpy as np
 from martdsl.backend import Array
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError
-from martdsl.methods.samples.basis import Surface
-from martdsl.methods.samples.cloud import Cloud
-from martdsl.methods.samples.frames import whitening
-from martdsl.methods.samples.scoring import Scorer, least
-from martdsl.methods.samples.weak_form import Sweep, WeakForm, centred_form, phantom_points
+from martdsl.methods.samples.gain.cloud import Cloud
+from martdsl.methods.samples.gain.kernels.basis import Surface
+from martdsl.methods.samples.gain.kernels.frames import whitening
+from martdsl.methods.samples.gain.kernels.scoring import Scorer, least
+from martdsl.methods.samples.gain.weak_form import Sweep, WeakForm, centred_form, phantom_points
 from martdsl.process.place import Place, on_device, on_host
 from martdsl.symbolic.outline import Floats
 

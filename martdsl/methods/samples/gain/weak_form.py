@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from martdsl.backend import Array, Backend
-from martdsl.methods.samples.basis import Basis
 from martdsl.methods.samples.deadline import Deadline
-from martdsl.methods.samples.seams import Seams
+from martdsl.methods.samples.gain.kernels.basis import Basis
+from martdsl.methods.samples.gain.seams import Seams
 from martdsl.process.place import map_arrays
 from martdsl.symbolic.outline import Floats
 

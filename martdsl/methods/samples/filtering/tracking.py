@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from martdsl.codegen.program import Program
 from martdsl.errors import UnsupportedError
 from martdsl.methods.samples.deadline import Deadline
-from martdsl.methods.samples.particles import (
+from martdsl.methods.samples.filtering.particles import (
     BootstrapFilters,
     Filters,
     Steps,
@@ -22,10 +22,10 @@ from martdsl.methods.samples.particles import (
     particle_count,
     prior_needs,
 )
-from martdsl.methods.samples.passes import Pass, Readings, between
-from martdsl.methods.samples.reports import as_estimate, shortfall
-from martdsl.methods.samples.state_model import structure_of
-from martdsl.methods.samples.weak_form import FOLDS, enclosing, jackknife_error
+from martdsl.methods.samples.filtering.passes import Pass, Readings, between
+from martdsl.methods.samples.filtering.state_model import structure_of
+from martdsl.methods.samples.gain.reports import as_estimate, shortfall
+from martdsl.methods.samples.gain.weak_form import FOLDS, enclosing, jackknife_error
 from martdsl.process.domain import Domain
 from martdsl.process.place import on_host
 from martdsl.results import Listener, Outcome, Progress, Settings, Status

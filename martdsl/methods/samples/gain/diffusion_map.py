@@ -11,10 +11,10 @@ from scipy.sparse import linalg
 
 from martdsl.backend import Array, Backend
 from martdsl.errors import MartError
-from martdsl.methods.samples.basis import Surface
-from martdsl.methods.samples.cloud import Cloud
 from martdsl.methods.samples.deadline import Deadline
-from martdsl.methods.samples.field import in_blocks
+from martdsl.methods.samples.gain.cloud import Cloud
+from martdsl.methods.samples.gain.field import in_blocks
+from martdsl.methods.samples.gain.kernels.basis import Surface
 from martdsl.symbolic.outline import Floats
 
 MOST_NODES = 10_000

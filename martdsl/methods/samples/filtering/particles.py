@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from martdsl.backend import Array
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError, UnsupportedError
-from martdsl.methods.samples.flow import spread_of, velocity_of
-from martdsl.methods.samples.state_model import StateModel, structure_of
+from martdsl.methods.samples.filtering.flow import spread_of, velocity_of
+from martdsl.methods.samples.filtering.state_model import StateModel, structure_of
 from martdsl.process.laws import draw
 from martdsl.process.place import on_device
 from martdsl.results import Settings

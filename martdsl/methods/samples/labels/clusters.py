@@ -1,13 +1,16 @@
 """Spectral clustering: k-means on the slowest modes of the graph's random walk."""
 
+__lazy_modules__ = ["sklearn.cluster"]
+
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
+from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_limits
 
-from martdsl.methods.samples.borders import redrawn
+from martdsl.methods.samples.labels.borders import redrawn
 from martdsl.methods.samples.neighbours import (
     Indices,
     Kernel,
@@ -107,8 +110,6 @@ def _lanczos(walk: Any, constants: Floats, count: int, seed: int) -> tuple[Float
 
 def _k_means(modes: Floats, seed: int) -> Indices:
     """On the modes' directions, as in Ng, Jordan and Weiss, so that a few extreme nodes cannot claim a cluster."""
-    from sklearn.cluster import KMeans
-
     directions = modes / np.linalg.norm(modes, axis=1, keepdims=True)
     with threadpool_limits(1):
         return np.asarray(KMeans(modes.shape[1], n_init=10, random_state=seed).fit_predict(directions))

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from martdsl.methods.samples.basis import LANDMARK_POOL
-from martdsl.methods.samples.dictionary import Dictionary
-from martdsl.methods.samples.field import BLOCK
-from martdsl.methods.samples.frames import parts_of
+from martdsl.methods.samples.gain.field import BLOCK
+from martdsl.methods.samples.gain.kernels.basis import LANDMARK_POOL
+from martdsl.methods.samples.gain.kernels.dictionary import Dictionary
+from martdsl.methods.samples.gain.kernels.frames import parts_of
 from martdsl.methods.samples.neighbours import conjugate_gradients, distinct_rows, nearest, symmetric_walk
 from martdsl.symbolic.outline import Floats
 

@@ -1,0 +1,1 @@
+"""The posterior of a hidden state, from its readings."""
