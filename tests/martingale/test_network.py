@@ -8,7 +8,7 @@ from martdsl.codegen.driver import analyse, build
 from martdsl.methods.martingale.evolution import EvolutionTask
 from martdsl.methods.martingale.network import Functional
 from martdsl.methods.martingale.scalar import ScalarTask
-from martdsl.process.place import map_arrays
+from martdsl.numerics.trees import map_arrays
 
 ROBIN = "unknown u\nequation -laplacian(u) = 1\nboundary dn(u) + u = 0"
 CASES = {

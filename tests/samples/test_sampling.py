@@ -8,8 +8,8 @@ import martdsl
 from martdsl.backend import load_backend
 from martdsl.codegen.driver import build
 from martdsl.errors import MartError
-from martdsl.process.densities import sample_density
-from martdsl.process.laws import draw
+from martdsl.problem.sampling.densities import sample_density
+from martdsl.problem.sampling.laws import draw
 from martdsl.symbolic.outline import Law, Normal, Uniform
 
 

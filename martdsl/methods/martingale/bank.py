@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from martdsl.backend import Array
-from martdsl.methods.martingale.jets import Jet, widen
-from martdsl.process.metric import Metric
+from martdsl.numerics.jets import Jet, widen
+from martdsl.numerics.metric import Metric
 from martdsl.symbolic.outline import Floats
 
 OPEN_SCALE = 3.0  # standard deviations that map to a quarter turn on an unbounded axis

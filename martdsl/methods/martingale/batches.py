@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from martdsl.methods.martingale.boundaries import SLACK, UNREACHED, lines_at
-from martdsl.methods.martingale.jets import Calculus, Jet
 from martdsl.methods.martingale.model import Model
 from martdsl.methods.martingale.optimiser import Batch, Edge
 from martdsl.methods.martingale.region import Region
-from martdsl.process.place import stacked
-from martdsl.process.sampling import Surface, one_hot
+from martdsl.numerics.jets import Calculus, Jet
+from martdsl.numerics.trees import stacked
+from martdsl.problem.conditions import SLACK, UNREACHED, lines_at
+from martdsl.problem.sampling.points import Surface, one_hot
 from martdsl.symbolic.outline import Floats
 
 EDGE_SHARE = 4  # one row in this many is on the boundary, if any of it is left to training

@@ -4,8 +4,8 @@ from math import log1p
 from typing import NamedTuple
 
 from martdsl.backend import Array
-from martdsl.methods.martingale.jets import Jet
-from martdsl.process.metric import Metric
+from martdsl.numerics.jets import Jet
+from martdsl.numerics.metric import Metric
 from martdsl.symbolic.outline import Time
 
 

@@ -10,9 +10,9 @@ from martdsl.methods.martingale.field import Solved
 from martdsl.methods.martingale.pointwise import Pointwise
 from martdsl.methods.martingale.runs import Runs
 from martdsl.methods.martingale.verdict import GROUPS, Measured, Tally
-from martdsl.process.place import stacked
-from martdsl.process.quadrature import Quadrature, effective_count
-from martdsl.process.quantities import Gauge, Nodes
+from martdsl.numerics.trees import stacked
+from martdsl.problem.quantities import Gauge, Nodes
+from martdsl.problem.sampling.quadrature import Quadrature, effective_count
 from martdsl.symbolic.outline import Floats
 
 FEW_NODES = 128  # of each group

@@ -14,7 +14,6 @@ import numpy as np
 from martdsl.backend import Array, Key
 from martdsl.errors import UnsupportedError
 from martdsl.methods.martingale import reports
-from martdsl.methods.martingale.boundaries import SLACK, lines_at
 from martdsl.methods.martingale.control_network import ControlNetwork
 from martdsl.methods.martingale.field import Solved
 from martdsl.methods.martingale.model import Model
@@ -23,9 +22,10 @@ from martdsl.methods.martingale.published_loss import Draw, Plan, PublishedLoss
 from martdsl.methods.martingale.region import Region
 from martdsl.methods.martingale.training import CHECKPOINT_SECONDS, Task, outcome_of
 from martdsl.methods.martingale.verdict import Measured, Verdict, judge
-from martdsl.process.place import map_arrays
-from martdsl.process.quadrature import Quadrature
-from martdsl.process.sampling import surface
+from martdsl.numerics.trees import map_arrays
+from martdsl.problem.conditions import SLACK, lines_at
+from martdsl.problem.sampling.points import surface
+from martdsl.problem.sampling.quadrature import Quadrature
 from martdsl.results import DEFAULT_TOLERANCE, Listener, Outcome, Progress, Settings
 from martdsl.symbolic.outline import Floats
 

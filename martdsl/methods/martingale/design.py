@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from martdsl.process.domain import Domain
+from martdsl.problem.domain import Domain
 from martdsl.symbolic.outline import Floats
 
 Form = Literal["direct", "log", "modes"]  # the network gives u, log(u), or several eigenfunctions

@@ -7,8 +7,8 @@ from martdsl.methods.martingale.field import Solved
 from martdsl.methods.martingale.galerkin import Rule, SlowError, draw_rules, ritz
 from martdsl.methods.martingale.remainder import Remainder
 from martdsl.methods.martingale.runs import Runs, Totals
-from martdsl.methods.martingale.stiffness import jump_rate
 from martdsl.methods.martingale.verdict import GROUPS, Tally
+from martdsl.paths.stiffness import jump_rate
 from martdsl.symbolic.outline import Floats
 
 MOST_LOST = 0.2  # of the paths' weight

@@ -14,10 +14,10 @@ from martdsl.errors import MartError
 from martdsl.methods.martingale.design import Symmetry
 from martdsl.methods.martingale.increments import flat_metric, weight_slope
 from martdsl.methods.martingale.symmetry import symmetric_matrix, symmetric_point
-from martdsl.process.domain import Domain
-from martdsl.process.metric import Metric
-from martdsl.process.place import Place, on_device, on_host
-from martdsl.process.sampling import uniform_in_factors
+from martdsl.numerics.metric import Metric
+from martdsl.problem.domain import Domain
+from martdsl.problem.place import Place, on_device, on_host
+from martdsl.problem.sampling.points import uniform_in_factors
 from martdsl.symbolic.outline import Floats
 
 MOST_WELLS = 6

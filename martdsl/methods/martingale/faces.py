@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from martdsl.methods.martingale.boundaries import SLACK, UNREACHED, assign_faces, lines_at, repels
 from martdsl.methods.martingale.design import Design
 from martdsl.methods.martingale.increments import flat_metric
-from martdsl.methods.martingale.jets import widen
-from martdsl.methods.martingale.landmarks import find_landmarks
 from martdsl.methods.martingale.region import Region
-from martdsl.process.place import Place
-from martdsl.process.sampling import Surface
+from martdsl.numerics.jets import widen
+from martdsl.problem.conditions import SLACK, UNREACHED, assign_faces, lines_at, repels
+from martdsl.problem.landmarks import find_landmarks
+from martdsl.problem.place import Place
+from martdsl.problem.sampling.points import Surface
 from martdsl.symbolic.outline import Floats
 
 MOST_JUNCTIONS = 4

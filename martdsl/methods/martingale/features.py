@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from martdsl.methods.martingale.boundaries import UNREACHED
 from martdsl.methods.martingale.design import Design
 from martdsl.methods.martingale.increments import flat_metric
 from martdsl.methods.martingale.inputs import Reader
-from martdsl.methods.martingale.jets import Calculus
-from martdsl.methods.martingale.landmarks import find_landmarks
 from martdsl.methods.martingale.region import Region
 from martdsl.methods.martingale.symmetry import candidates, same
-from martdsl.process.place import Place
+from martdsl.numerics.jets import Calculus
+from martdsl.problem.conditions import UNREACHED
+from martdsl.problem.landmarks import find_landmarks
+from martdsl.problem.place import Place
 from martdsl.symbolic.outline import Floats
 
 MOST_COORDINATES, MOST_REDUCTIONS = 12, 14

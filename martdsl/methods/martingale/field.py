@@ -15,8 +15,8 @@ from martdsl.methods.martingale.model import Model
 from martdsl.methods.martingale.network import Size
 from martdsl.methods.martingale.policy import simulate
 from martdsl.methods.martingale.reach import Reach
-from martdsl.process.quantities import Gauge
-from martdsl.process.sampling import uniform
+from martdsl.problem.quantities import Gauge
+from martdsl.problem.sampling.points import uniform
 from martdsl.results import Derivatives, Outcome
 from martdsl.symbolic.outline import Floats
 

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from martdsl.methods.martingale.boundaries import SLACK, UNREACHED, lines_at
 from martdsl.methods.martingale.increments import Local
-from martdsl.methods.martingale.jets import widen
 from martdsl.methods.martingale.model import Model
 from martdsl.methods.martingale.network import Functional
 from martdsl.methods.martingale.verdict import GROUPS
-from martdsl.process.quadrature import Quadrature
-from martdsl.process.sampling import Surface, surface
+from martdsl.numerics.jets import widen
+from martdsl.problem.conditions import SLACK, UNREACHED, lines_at
+from martdsl.problem.sampling.points import Surface, surface
+from martdsl.problem.sampling.quadrature import Quadrature
 from martdsl.symbolic.outline import Floats
 
 DIRICHLET_STIFFNESS = 3e3  # a Dirichlet condition that is not built in counts as Robin's, with this rate a spread

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from martdsl.backend import Array
-from martdsl.methods.martingale.boundaries import UNREACHED
 from martdsl.methods.martingale.bowl import Bowl
 from martdsl.methods.martingale.design import Design
-from martdsl.methods.martingale.jets import Calculus, Jet, generated, widen
 from martdsl.methods.martingale.spending import PowerLaw
-from martdsl.process.domain import Domain
-from martdsl.process.place import Place
+from martdsl.numerics.jets import Calculus, Jet, generated, widen
+from martdsl.problem.conditions import UNREACHED
+from martdsl.problem.domain import Domain
+from martdsl.problem.place import Place
 from martdsl.symbolic.outline import Region
 
 # Products of walls at several scales add up to the smooth minimum that a box needs in high dimension.

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from martdsl.backend import Array
-from martdsl.methods.martingale.boundaries import Condition, condition
 from martdsl.methods.martingale.inputs import Inputs
-from martdsl.methods.martingale.jets import Jet, widen
 from martdsl.methods.martingale.network import Hidden, Network
-from martdsl.process.metric import Metric
-from martdsl.process.place import Place
+from martdsl.numerics.jets import Jet, widen
+from martdsl.numerics.metric import Metric
+from martdsl.problem.conditions import Condition, condition
+from martdsl.problem.place import Place
 from martdsl.symbolic.outline import Floats
 
 NUDGE = 1e-5  # of central differences, in units of the coordinates' spread

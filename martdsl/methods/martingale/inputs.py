@@ -10,11 +10,11 @@ from martdsl.backend import Array
 from martdsl.methods.martingale.bank import Additive, Axes, Coordinates, Pairs
 from martdsl.methods.martingale.design import Design
 from martdsl.methods.martingale.gates import Corner, Gates, joined_level
-from martdsl.methods.martingale.jets import Calculus, Jet, generated, widen
 from martdsl.methods.martingale.products import Products, Terms
-from martdsl.process.domain import Domain
-from martdsl.process.metric import Metric
-from martdsl.process.place import Place
+from martdsl.numerics.jets import Calculus, Jet, generated, widen
+from martdsl.numerics.metric import Metric
+from martdsl.problem.domain import Domain
+from martdsl.problem.place import Place
 
 PAIR_BUDGET = 500
 BANK_BUDGET = 800

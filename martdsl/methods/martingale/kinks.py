@@ -7,10 +7,10 @@ import numpy as np
 from martdsl.methods.martingale.design import Design
 from martdsl.methods.martingale.increments import flat_metric
 from martdsl.methods.martingale.inputs import Reader
-from martdsl.methods.martingale.jets import Calculus
 from martdsl.methods.martingale.pilot import LANES, data_time, walk
 from martdsl.methods.martingale.region import Region
-from martdsl.process.place import Place
+from martdsl.numerics.jets import Calculus
+from martdsl.problem.place import Place
 from martdsl.symbolic.outline import Floats
 
 MOST_CARRIED_AXES = 20

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from martdsl.codegen.program import Program
-from martdsl.methods.martingale.boundaries import UNREACHED
 from martdsl.methods.martingale.design import Design
 from martdsl.methods.martingale.increments import Increments, log_weight
 from martdsl.methods.martingale.network import Network, Size
 from martdsl.methods.martingale.optimiser import Optimiser
 from martdsl.methods.martingale.walk import Walker
-from martdsl.process.place import on_device, on_host, stacked
+from martdsl.numerics.trees import stacked
+from martdsl.problem.conditions import UNREACHED
+from martdsl.problem.place import on_device, on_host
 from martdsl.results import Derivatives
 from martdsl.symbolic.outline import Floats
 

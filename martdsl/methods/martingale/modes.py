@@ -17,7 +17,7 @@ from martdsl.methods.martingale.reach import Reach
 from martdsl.methods.martingale.region import Region
 from martdsl.methods.martingale.spectrum import SpectrumCheck
 from martdsl.methods.martingale.verdict import Verdict, judge
-from martdsl.process.quadrature import Quadrature
+from martdsl.problem.sampling.quadrature import Quadrature
 from martdsl.symbolic.outline import Floats
 
 MOST_GUARDS = 12  # modes trained beyond those asked for, so that a repeated level is not cut in two

@@ -13,8 +13,8 @@ from martdsl.backend import Array
 from martdsl.methods.martingale.design import Design
 from martdsl.methods.martingale.gates import TIME_POWERS
 from martdsl.methods.martingale.inputs import Inputs, Reader
-from martdsl.methods.martingale.jets import Calculus, Jet
-from martdsl.process.place import Place
+from martdsl.numerics.jets import Calculus, Jet
+from martdsl.problem.place import Place
 from martdsl.symbolic.outline import Floats
 
 

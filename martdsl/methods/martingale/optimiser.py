@@ -6,8 +6,8 @@ import numpy as np
 
 from martdsl.backend import Array, Backend, Team
 from martdsl.methods.martingale.increments import Increments, Local
-from martdsl.methods.martingale.jets import widen
 from martdsl.methods.martingale.network import Functional
+from martdsl.numerics.jets import widen
 
 STEPS_PER_ROUND = 6
 PROBE = 0.1  # share of a step over which its curvature is measured

@@ -6,17 +6,17 @@ import numpy as np
 
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError, UnsupportedError
-from martdsl.methods.martingale import ends, rare
 from martdsl.methods.martingale.bowl import Bowl
 from martdsl.methods.martingale.increments import flat_metric
 from martdsl.methods.martingale.riccati import nearest_bowl
 from martdsl.methods.martingale.spending import PowerLaw, spending_law
-from martdsl.methods.martingale.stiffness import drift_rate
-from martdsl.process.domain import Domain
-from martdsl.process.laws import draw
-from martdsl.process.metric import Metric
-from martdsl.process.place import Place, on_host
-from martdsl.process.sampling import uniform, uniform_in_factors
+from martdsl.numerics.metric import Metric
+from martdsl.paths import ends, importance
+from martdsl.paths.stiffness import drift_rate
+from martdsl.problem.domain import Domain
+from martdsl.problem.place import Place, on_host
+from martdsl.problem.sampling.laws import draw
+from martdsl.problem.sampling.points import uniform, uniform_in_factors
 from martdsl.symbolic.outline import Floats, Time
 
 LANES = 512
@@ -52,7 +52,7 @@ class Pilot(NamedTuple):
     bowl: Bowl | None = None  # the quadratic value function that steered the paths, if one fits
     breadth: Floats | None = None  # by which their starts were scattered
     law: PowerLaw | None = None
-    tilt: rare.Tilt | None = None
+    tilt: importance.Tilt | None = None
 
 
 def pilot_paths(program: Program, domain: Domain, asked: Floats, count: int, rng: np.random.Generator) -> Pilot:
@@ -89,13 +89,13 @@ def pilot_paths(program: Program, domain: Domain, asked: Floats, count: int, rng
 
 def _with_rare_paths(host: Place, domain: Domain, starts: Floats, found: Pilot, rng: np.random.Generator) -> Pilot:
     normal = rng.standard_normal((LANES, domain.dimension))
-    kinked = hasattr(host.module, "kinks") and domain.dimension <= rare.MOST_AXES
+    kinked = hasattr(host.module, "kinks") and domain.dimension <= importance.MOST_AXES
     last = walk(host, domain, starts, None, rng, normal=normal)[-1] if kinked else None
-    if (tilt := rare.trial_tilt(host, normal, last)) is None:
+    if (tilt := importance.trial_tilt(host, normal, last)) is None:
         return found
     normal, odds = tilt.draw(normal, 1)
     visited = walk(host, domain, starts, None, rng, normal=normal)
-    if not rare.is_needed(host, visited, odds):
+    if not importance.is_needed(host, visited, odds):
         return found
     points = np.concatenate(visited[:, odds > 1e-12])
     return found._replace(points=points[domain.clearance(points) > 0], tilt=tilt)

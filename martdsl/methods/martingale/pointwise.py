@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from martdsl.methods.martingale import ends, reports
-from martdsl.methods.martingale.boundaries import UNREACHED
+from martdsl.methods.martingale import reports
 from martdsl.methods.martingale.deviation import Deviation
 from martdsl.methods.martingale.field import Solved
 from martdsl.methods.martingale.probes import OFFSET, Probe, probe
-from martdsl.methods.martingale.rare import PARTS
 from martdsl.methods.martingale.runs import Runs, Totals
 from martdsl.methods.martingale.verdict import GROUPS, Tally
+from martdsl.paths import ends
+from martdsl.paths.importance import PARTS
+from martdsl.problem.conditions import UNREACHED
 from martdsl.results import Derivatives
 from martdsl.symbolic.outline import Floats
 

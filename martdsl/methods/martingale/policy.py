@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from martdsl.methods.martingale.boundaries import dirichlet_lines, touch
 from martdsl.methods.martingale.model import Model
-from martdsl.process.metric import Metric
-from martdsl.process.paths import reflect
+from martdsl.numerics.metric import Metric
+from martdsl.paths.reflection import reflect, touch
+from martdsl.problem.conditions import dirichlet_lines
 from martdsl.symbolic.outline import Floats
 
 DISCOUNTS = 8  # an infinite horizon is cut after so many of its own time constants

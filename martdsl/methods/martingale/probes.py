@@ -7,7 +7,7 @@ import numpy as np
 
 from martdsl.methods.martingale.model import Model
 from martdsl.methods.martingale.verdict import GROUPS
-from martdsl.process.sampling import unit_vectors
+from martdsl.problem.sampling.points import unit_vectors
 from martdsl.results import Derivatives
 from martdsl.symbolic.outline import Floats, Indices
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from martdsl.backend import Array
 from martdsl.methods.martingale.design import Design
-from martdsl.methods.martingale.jets import Jet
-from martdsl.process.domain import Domain
-from martdsl.process.metric import Metric
-from martdsl.process.place import Place
+from martdsl.numerics.jets import Jet
+from martdsl.numerics.metric import Metric
+from martdsl.problem.domain import Domain
+from martdsl.problem.place import Place
 
 
 class Terms(NamedTuple):

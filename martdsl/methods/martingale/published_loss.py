@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from martdsl.backend import Array, Key
-from martdsl.methods.martingale.boundaries import dirichlet_lines, touch
 from martdsl.methods.martingale.control_network import ControlNetwork
-from martdsl.methods.martingale.jets import widen
 from martdsl.methods.martingale.model import Model
-from martdsl.process.paths import reflect
+from martdsl.numerics.jets import widen
+from martdsl.paths.reflection import reflect, touch
+from martdsl.problem.conditions import dirichlet_lines
 
 RAYLEIGH_WEIGHT, NORM_WEIGHT, DATA_WEIGHT = 1.0, 1.0, 3.0  # β and γ of 2.12 and β of 3.15, in the design's units
 

@@ -9,12 +9,13 @@ from martdsl.errors import UnsupportedError
 from martdsl.methods.martingale.design import Symmetry
 from martdsl.methods.martingale.envelope import Envelope, Well
 from martdsl.methods.martingale.increments import flat_metric
-from martdsl.methods.martingale.landmarks import find_landmarks
 from martdsl.methods.martingale.pilot import Pilot, pilot_paths
 from martdsl.methods.martingale.symmetry import find_symmetry
-from martdsl.process.domain import Domain
-from martdsl.process.place import on_host, stacked
-from martdsl.process.sampling import Surface, on_every_face, surface, uniform, uniform_in_factors
+from martdsl.numerics.trees import stacked
+from martdsl.problem.domain import Domain
+from martdsl.problem.landmarks import find_landmarks
+from martdsl.problem.place import on_host
+from martdsl.problem.sampling.points import Surface, on_every_face, surface, uniform, uniform_in_factors
 from martdsl.symbolic.outline import Floats
 
 
@@ -80,7 +81,7 @@ def find_region(program: Program, principal: bool, rng: np.random.Generator) -> 
     domain, asked = Domain(host), report_points(program)
     count = int(np.clip(2**19 // domain.dimension, 2048, 16384))
     if outline.density is not None:
-        from martdsl.process.densities import sample_density
+        from martdsl.problem.sampling.densities import sample_density
 
         pilot = Pilot(sample_density(program, min(count, 4096), rng))
         _require_continuous(program, domain, pilot.points)

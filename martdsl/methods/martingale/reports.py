@@ -8,9 +8,9 @@ import numpy as np
 
 from martdsl.methods.martingale.field import Solved
 from martdsl.methods.martingale.probes import Axes
-from martdsl.process.place import map_arrays
-from martdsl.process.quadrature import Quadrature
-from martdsl.process.quantities import Gauge, Nodes, evaluate, fix_gauge, integrate
+from martdsl.numerics.trees import map_arrays
+from martdsl.problem.quantities import Gauge, Nodes, evaluate, fix_gauge, integrate
+from martdsl.problem.sampling.quadrature import Quadrature
 from martdsl.results import Derivatives
 from martdsl.symbolic.outline import Floats, Indices, Outline, Quantity
 

@@ -11,8 +11,8 @@ from numpy.polynomial import chebyshev
 
 from martdsl.methods.martingale.bowl import Bowl
 from martdsl.methods.martingale.increments import flat_metric
-from martdsl.process.domain import Domain
-from martdsl.process.place import Place
+from martdsl.problem.domain import Domain
+from martdsl.problem.place import Place
 from martdsl.symbolic.outline import Floats, Time
 
 MOST_STATES = 200

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from martdsl.methods.martingale import ends
 from martdsl.methods.martingale.model import Model
 from martdsl.methods.martingale.pilot import data_time
-from martdsl.methods.martingale.rare import Tilt
 from martdsl.methods.martingale.sharing import Jobs
 from martdsl.methods.martingale.sizing import lane_counts
-from martdsl.methods.martingale.stiffness import drift_rate
 from martdsl.methods.martingale.walk import Course, Lanes, Site
-from martdsl.process.domain import FAR
-from martdsl.process.place import map_arrays, stacked
+from martdsl.numerics.trees import map_arrays, stacked
+from martdsl.paths import ends
+from martdsl.paths.importance import Tilt
+from martdsl.paths.stiffness import drift_rate
+from martdsl.problem.domain import FAR
 from martdsl.symbolic.outline import Floats, Indices
 
 STRETCH = 16  # steps between looks at the paths

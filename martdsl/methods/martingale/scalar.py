@@ -10,13 +10,13 @@ from martdsl.methods.martingale import batches
 from martdsl.methods.martingale.correction import Correction
 from martdsl.methods.martingale.field import Solved
 from martdsl.methods.martingale.galerkin import energy_directions, tangents
-from martdsl.methods.martingale.jets import Calculus, Jet
 from martdsl.methods.martingale.model import Model
 from martdsl.methods.martingale.optimiser import Batch
 from martdsl.methods.martingale.reach import Reach
 from martdsl.methods.martingale.region import Region
 from martdsl.methods.martingale.runs import Runs
 from martdsl.methods.martingale.verdict import Measured, Verdict, judge
+from martdsl.numerics.jets import Calculus, Jet
 from martdsl.symbolic.outline import Floats
 
 STRETCHES_PER_ROUND = 4  # that take about as long

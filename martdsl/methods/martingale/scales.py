@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from martdsl.methods.martingale.boundaries import SLACK, condition, lines_at
 from martdsl.methods.martingale.design import Design
 from martdsl.methods.martingale.increments import flat_metric
-from martdsl.methods.martingale.jets import generated
-from martdsl.methods.martingale.landmarks import find_landmarks
 from martdsl.methods.martingale.pilot import data_time
 from martdsl.methods.martingale.region import Region
-from martdsl.process.place import Place
-from martdsl.process.sampling import Surface
+from martdsl.numerics.jets import generated
+from martdsl.problem.conditions import SLACK, condition, lines_at
+from martdsl.problem.landmarks import find_landmarks
+from martdsl.problem.place import Place
+from martdsl.problem.sampling.points import Surface
 from martdsl.symbolic.outline import Floats
 
 

@@ -13,7 +13,7 @@ from martdsl.methods.martingale.network import Size
 from martdsl.methods.martingale.optimiser import Batch, State
 from martdsl.methods.martingale.region import with_roomy_boxes
 from martdsl.methods.martingale.walk import Course, Lanes
-from martdsl.process.place import map_arrays
+from martdsl.numerics.trees import map_arrays
 from martdsl.symbolic.outline import Floats
 
 

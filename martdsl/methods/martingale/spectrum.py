@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from martdsl.methods.martingale import reports
-from martdsl.methods.martingale.boundaries import SLACK, UNREACHED, lines_at
 from martdsl.methods.martingale.ceiling import energy_far_out, energy_out_of_reach
 from martdsl.methods.martingale.field import Solved
 from martdsl.methods.martingale.galerkin import Ritz, Rule, first_mode, tangents
-from martdsl.methods.martingale.jets import Calculus
 from martdsl.methods.martingale.verdict import GROUPS, Measured, Tally
-from martdsl.process.sampling import Surface
+from martdsl.numerics.jets import Calculus
+from martdsl.problem.conditions import SLACK, UNREACHED, lines_at
+from martdsl.problem.sampling.points import Surface
 from martdsl.symbolic.outline import Floats
 
 

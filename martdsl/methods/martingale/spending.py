@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from martdsl.process.domain import Domain
-from martdsl.process.place import Place
+from martdsl.problem.domain import Domain
+from martdsl.problem.place import Place
 from martdsl.symbolic.outline import Floats
 
 

@@ -14,7 +14,7 @@ from martdsl.methods.martingale.kinks import with_kinks
 from martdsl.methods.martingale.region import Region
 from martdsl.methods.martingale.scales import with_time_units, with_units
 from martdsl.methods.martingale.symmetry import symmetric_point
-from martdsl.process.place import Place, on_host
+from martdsl.problem.place import Place, on_host
 from martdsl.symbolic.outline import Floats
 
 

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from martdsl.methods.martingale.boundaries import SLACK, condition, lines_at
 from martdsl.methods.martingale.design import Symmetry
-from martdsl.process.domain import Domain
-from martdsl.process.metric import Metric
-from martdsl.process.place import Place
-from martdsl.process.sampling import Surface, unit_vectors
+from martdsl.numerics.metric import Metric
+from martdsl.problem.conditions import SLACK, condition, lines_at
+from martdsl.problem.domain import Domain
+from martdsl.problem.place import Place
+from martdsl.problem.sampling.points import Surface, unit_vectors
 from martdsl.symbolic.outline import Floats
 
 Map = Callable[[Floats], Floats]

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from martdsl.backend import Array, Backend, Key
-from martdsl.methods.martingale.boundaries import MIXED, SLACK, UNREACHED, lines_at
-from martdsl.methods.martingale.ends import bridged
 from martdsl.methods.martingale.increments import Increments
 from martdsl.methods.martingale.walls import Walls
-from martdsl.process.metric import Metric
-from martdsl.process.paths import Contact, reflect
-from martdsl.process.sampling import one_hot
+from martdsl.numerics.metric import Metric
+from martdsl.paths.ends import bridged
+from martdsl.paths.reflection import Contact, reflect
+from martdsl.problem.conditions import MIXED, SLACK, UNREACHED, lines_at
+from martdsl.problem.sampling.points import one_hot
 
 
 class Site(NamedTuple):

@@ -4,8 +4,8 @@ import numpy as np
 
 from martdsl.backend import Array
 from martdsl.methods.martingale.design import Design
-from martdsl.process.domain import Domain
-from martdsl.process.place import Place
+from martdsl.problem.domain import Domain
+from martdsl.problem.place import Place
 
 
 class Walls:

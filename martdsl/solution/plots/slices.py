@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from martdsl.errors import MartError
-from martdsl.process.domain import Domain
-from martdsl.process.place import on_host
+from martdsl.problem.domain import Domain
+from martdsl.problem.place import on_host
 from martdsl.solution.evaluation import Evaluator
 from martdsl.solution.plots import panel
 from martdsl.solution.plots.panel import Panel, as_columns, label, legend

@@ -15,7 +15,8 @@ from martdsl.methods.samples.gain.diffusion_map import kernel_gradient, normalis
 from martdsl.methods.samples.gain.galerkin import stiffness_sum
 from martdsl.methods.samples.gain.kernels.basis import Basis, kernels_at, merge, quadratic_directions
 from martdsl.methods.samples.gain.kernels.frames import MOST_JOINT
-from martdsl.process.place import Place, map_arrays
+from martdsl.numerics.trees import map_arrays
+from martdsl.problem.place import Place
 from martdsl.results import Settings
 
 # From the particles, their time, the whitened innovations (filters, n, m) and the log-likelihoods (filters, n, 1).

@@ -11,8 +11,8 @@ from martdsl.codegen.program import Program
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.methods.samples.filtering.flow import spread_of, velocity_of
 from martdsl.methods.samples.filtering.state_model import StateModel, structure_of
-from martdsl.process.laws import draw
-from martdsl.process.place import on_device
+from martdsl.problem.place import on_device
+from martdsl.problem.sampling.laws import draw
 from martdsl.results import Settings
 from martdsl.symbolic.outline import Floats, Outline
 

@@ -9,9 +9,9 @@ import numpy as np
 from martdsl.codegen.program import Program
 from martdsl.methods.samples.filtering.particles import Filters
 from martdsl.methods.samples.gain.weak_form import FOLDS
-from martdsl.process.domain import Domain
-from martdsl.process.place import on_host
-from martdsl.process.quantities import Nodes, evaluate, integrate
+from martdsl.problem.domain import Domain
+from martdsl.problem.place import on_host
+from martdsl.problem.quantities import Nodes, evaluate, integrate
 from martdsl.results import Derivatives
 from martdsl.symbolic.outline import Floats, Outline, Quantity
 

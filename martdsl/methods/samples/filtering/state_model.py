@@ -7,9 +7,9 @@ import numpy as np
 from martdsl.backend import Array
 from martdsl.codegen.program import Program
 from martdsl.methods.samples.filtering.flow import on_particles, spread_of
-from martdsl.process.domain import Domain
-from martdsl.process.laws import draw
-from martdsl.process.place import Place, on_host
+from martdsl.problem.domain import Domain
+from martdsl.problem.place import Place, on_host
+from martdsl.problem.sampling.laws import draw
 from martdsl.symbolic.outline import Floats, Normal
 
 

@@ -26,8 +26,8 @@ from martdsl.methods.samples.filtering.passes import Pass, Readings, between
 from martdsl.methods.samples.filtering.state_model import structure_of
 from martdsl.methods.samples.gain.reports import as_estimate, shortfall
 from martdsl.methods.samples.gain.weak_form import FOLDS, enclosing, jackknife_error
-from martdsl.process.domain import Domain
-from martdsl.process.place import on_host
+from martdsl.problem.domain import Domain
+from martdsl.problem.place import on_host
 from martdsl.results import Listener, Outcome, Progress, Settings, Status
 from martdsl.symbolic.outline import Floats
 

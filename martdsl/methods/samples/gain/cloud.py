@@ -9,9 +9,9 @@ from martdsl.codegen.program import Program
 from martdsl.errors import MartError, Span
 from martdsl.methods.samples.deadline import Deadline
 from martdsl.methods.samples.gain.seams import Seams, cut_where_rarest
-from martdsl.process.densities import sample_density
-from martdsl.process.domain import Domain
-from martdsl.process.place import on_host
+from martdsl.problem.domain import Domain
+from martdsl.problem.place import on_host
+from martdsl.problem.sampling.densities import sample_density
 from martdsl.symbolic.outline import Floats
 
 FEWEST_SAMPLES = 50

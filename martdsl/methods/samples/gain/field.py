@@ -12,7 +12,7 @@ from martdsl.errors import MartError
 from martdsl.methods.samples.gain.kernels.basis import Basis, Surface
 from martdsl.methods.samples.gain.seams import Seams
 from martdsl.methods.samples.gain.weak_form import FOLDS, enclosing
-from martdsl.process.quantities import Gauge
+from martdsl.problem.quantities import Gauge
 from martdsl.results import Derivatives
 from martdsl.symbolic.outline import Floats
 

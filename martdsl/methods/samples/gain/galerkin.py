@@ -15,7 +15,7 @@ from martdsl.methods.samples.gain.kernels.basis import Surface
 from martdsl.methods.samples.gain.kernels.frames import whitening
 from martdsl.methods.samples.gain.kernels.scoring import Scorer, least
 from martdsl.methods.samples.gain.weak_form import Sweep, WeakForm, centred_form, phantom_points
-from martdsl.process.place import Place, on_device, on_host
+from martdsl.problem.place import Place, on_device, on_host
 from martdsl.symbolic.outline import Floats
 
 Functions = Callable[[Array], tuple[Array, Array]]  # centred points to values (n, M) and gradients (n, M, D)

@@ -1,6 +1,6 @@
 """Reports of a solution from samples, with errors from fits that each leave out one fold."""
 
-__lazy_modules__ = ["martdsl.process.quadrature", "scipy.spatial.distance"]
+__lazy_modules__ = ["martdsl.problem.sampling.quadrature", "scipy.spatial.distance"]
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,10 +15,10 @@ from martdsl.methods.samples.gain.cloud import Cloud
 from martdsl.methods.samples.gain.field import SampleField, in_blocks
 from martdsl.methods.samples.gain.kernels.basis import Surface
 from martdsl.methods.samples.gain.weak_form import FOLDS, enclosing
-from martdsl.process.domain import Domain
-from martdsl.process.place import on_host
-from martdsl.process.quadrature import Quadrature
-from martdsl.process.quantities import Gauge, Nodes, evaluate, fix_gauge, integrate
+from martdsl.problem.domain import Domain
+from martdsl.problem.place import on_host
+from martdsl.problem.quantities import Gauge, Nodes, evaluate, fix_gauge, integrate
+from martdsl.problem.sampling.quadrature import Quadrature
 from martdsl.results import Derivatives, Estimate
 from martdsl.symbolic.outline import Floats, Quantity
 

@@ -12,7 +12,7 @@ from martdsl.backend import Array, Backend
 from martdsl.methods.samples.deadline import Deadline
 from martdsl.methods.samples.gain.kernels.basis import Basis
 from martdsl.methods.samples.gain.seams import Seams
-from martdsl.process.place import map_arrays
+from martdsl.numerics.trees import map_arrays
 from martdsl.symbolic.outline import Floats
 
 FOLDS = 10

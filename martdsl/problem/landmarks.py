@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from martdsl.process.domain import Domain
-from martdsl.process.place import Place
+from martdsl.problem.domain import Domain
+from martdsl.problem.place import Place
 from martdsl.symbolic.outline import Floats
 
 

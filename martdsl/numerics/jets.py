@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from martdsl.backend import Array
-from martdsl.process.metric import Metric
+from martdsl.numerics.metric import Metric
 
 
 class Jet(NamedTuple):

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from scipy import special
 
-from martdsl.process import sampling
-from martdsl.process.domain import Domain
-from martdsl.process.metric import Metric
-from martdsl.process.paths import reflect
-from martdsl.process.place import on_host
-from martdsl.process.quadrature import Quadrature
+from martdsl.numerics.metric import Metric
+from martdsl.paths.reflection import reflect
+from martdsl.problem.domain import Domain
+from martdsl.problem.place import on_host
+from martdsl.problem.sampling import points as sampling
+from martdsl.problem.sampling.quadrature import Quadrature
 
 REST = "\nunknown u\nequation laplacian(u) = u\nboundary u = 1"
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from martdsl.process.place import Place
+from martdsl.problem.place import Place
 from martdsl.symbolic.outline import Floats
 
 PARTS = 4  # of the mixture

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from martdsl.errors import MartError, Span
-from martdsl.process.domain import Domain
+from martdsl.problem.domain import Domain
 from martdsl.symbolic.outline import Floats
 
 

@@ -5,7 +5,7 @@ from math import lgamma, log, pi
 
 import numpy as np
 
-from martdsl.process.domain import Domain
+from martdsl.problem.domain import Domain
 from martdsl.symbolic.outline import Floats
 
 BINS = 256

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from martdsl.process.domain import Domain
-from martdsl.process.metric import Metric
+from martdsl.numerics.metric import Metric
+from martdsl.problem.domain import Domain
 from martdsl.symbolic.outline import Floats
 
 

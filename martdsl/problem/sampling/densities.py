@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from martdsl.codegen.program import Program
-from martdsl.process.laws import draw
-from martdsl.process.quadrature import effective_count
-from martdsl.process.survey import Target, covering_law, refuse_mass
+from martdsl.problem.sampling.laws import draw
+from martdsl.problem.sampling.mass import Target, covering_law, refuse_mass
+from martdsl.problem.sampling.quadrature import effective_count
 from martdsl.symbolic.outline import Floats, Law, Normal
 
 WALKERS = 4096

@@ -4,9 +4,9 @@ import numpy as np
 
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError
-from martdsl.process.domain import Domain
-from martdsl.process.place import on_host
-from martdsl.process.sampling import uniform, uniform_in_factors, unit_vectors
+from martdsl.problem.domain import Domain
+from martdsl.problem.place import on_host
+from martdsl.problem.sampling.points import uniform, uniform_in_factors, unit_vectors
 from martdsl.symbolic.outline import Floats, Normal
 
 STARTS = 512

@@ -3,8 +3,11 @@
 from typing import NamedTuple
 
 from martdsl.backend import Array
-from martdsl.process.domain import Domain
-from martdsl.process.metric import Metric
+from martdsl.numerics.metric import Metric
+from martdsl.problem.conditions import SLACK, lines_at
+from martdsl.problem.domain import Domain
+from martdsl.problem.place import Place
+from martdsl.symbolic.outline import Floats
 
 
 class Contact(NamedTuple):
@@ -30,3 +33,21 @@ def reflect(domain: Domain, start: Array, free_end: Array, metric: Metric, dt: A
     passed = xp.astype(running > uniforms[:, :1] * local_time[:, None], start.dtype)
     chosen = xp.concat([passed[:, :1], passed[:, 1:] - passed[:, :-1]], axis=1)
     return Contact(domain.moved(free_end, -domain.along_normals(after, pushes)), local_time, chosen)
+
+
+class Touch(NamedTuple):
+    """A step that is stopped at a Dirichlet face and reflected at the others."""
+
+    end: Array
+    local_time: Array
+    wall: Array  # the nearest point of the face touched, with its normal and its line
+    normal: Array
+    lines: Array
+    stopped: Array
+
+
+def touch(place: Place, domain: Domain, contact: Contact, stops: Array, length: Floats) -> Touch:
+    wall, normal = domain.projected(contact.end, contact.chosen)
+    lines = lines_at(place, wall, 1e3 * SLACK * length[: domain.dimension].min())
+    stopped = (contact.local_time > 0) & (lines @ stops > 0)
+    return Touch(place.xp.where(stopped[:, None], wall, contact.end), contact.local_time, wall, normal, lines, stopped)

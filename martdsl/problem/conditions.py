@@ -7,12 +7,11 @@ from numpy.typing import NDArray
 
 from martdsl.backend import Array
 from martdsl.errors import MartError
-from martdsl.methods.martingale.jets import widen
-from martdsl.process.domain import Domain
-from martdsl.process.metric import Metric
-from martdsl.process.paths import Contact
-from martdsl.process.place import Place
-from martdsl.process.sampling import Surface
+from martdsl.numerics.jets import widen
+from martdsl.numerics.metric import Metric
+from martdsl.problem.domain import Domain
+from martdsl.problem.place import Place
+from martdsl.problem.sampling.points import Surface
 from martdsl.symbolic.outline import Floats, Outline
 
 # A face has the index of its line, or one of these. Index L, one past the last line, is the zero flux of a density.
@@ -37,27 +36,9 @@ def lines_at(place: Place, x: Array, slack: float) -> Array:
     return xp.where(xp.cumulative_sum(matches, axis=1) == 1, matches, 0.0)
 
 
-class Touch(NamedTuple):
-    """A step that is stopped at a Dirichlet face and reflected at the others."""
-
-    end: Array
-    local_time: Array
-    wall: Array  # the nearest point of the face touched, with its normal and its line
-    normal: Array
-    lines: Array
-    stopped: Array
-
-
 def dirichlet_lines(outline: Outline) -> Floats:
     """(L + 1,), as in `lines_at`."""
     return np.array([*(line.dirichlet for line in outline.boundaries), False], float)
-
-
-def touch(place: Place, domain: Domain, contact: Contact, stops: Array, length: Floats) -> Touch:
-    wall, normal = domain.projected(contact.end, contact.chosen)
-    lines = lines_at(place, wall, 1e3 * SLACK * length[: domain.dimension].min())
-    stopped = (contact.local_time > 0) & (lines @ stops > 0)
-    return Touch(place.xp.where(stopped[:, None], wall, contact.end), contact.local_time, wall, normal, lines, stopped)
 
 
 def condition(place: Place, x: Array, u: Array, du: Array, normal: Array, lines: Array, metric: Metric) -> Condition:

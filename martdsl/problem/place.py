@@ -1,14 +1,14 @@
 """Where arrays live. The same mathematics runs in NumPy for set-up work and on the backend for the heavy loops."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from martdsl.backend import Array, Tree
+from martdsl.backend import Array
 from martdsl.codegen.program import Program
-from martdsl.process.control import Controlled, Loop
+from martdsl.problem.control import Controlled, Loop
 from martdsl.symbolic.outline import Outline
 
 
@@ -46,19 +46,3 @@ def _with_control(place: Place, loop: Loop) -> Place:
     if place.outline.control is None:
         return place
     return place._replace(module=Controlled(place.module, place.outline, place.xp, place.put, loop))
-
-
-def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
-    """Applies the function to each array in nested tuples."""
-    if isinstance(tree, tuple):
-        parts = [map_arrays(function, part) for part in tree]
-        return type(tree)(*parts) if hasattr(tree, "_fields") else tuple(parts)
-    return None if tree is None else function(tree)
-
-
-def stacked(trees: Sequence[Tree]) -> Tree:
-    """Joins named tuples of host arrays row after row."""
-    first: Any = trees[0]
-    if isinstance(first, tuple):
-        return cast(Tree, type(first)(*(stacked(parts) for parts in zip(*cast(Any, trees), strict=True))))
-    return cast(Tree, None if first is None else np.concatenate(cast(Any, trees)))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from martdsl.backend import Array
-from martdsl.process.place import Place
+from martdsl.problem.place import Place
 from martdsl.symbolic.outline import Floats, Region
 
 FAR = 1e100  # the distance to a side that is not there; squares of it stay finite

@@ -1,0 +1,1 @@
+"""Paths of a diffusion: one stepper, and one rule for each kind of wall."""
