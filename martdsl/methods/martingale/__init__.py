@@ -1,5 +1,5 @@
 """The martingale methods. `docs/methods.md` explains them; `training.py` has the loop."""
 
-from martdsl.methods.martingale.driver import restore, solve
+from martdsl.methods.martingale.driver import assess, restore, solve
 
-__all__ = ["restore", "solve"]
+__all__ = ["assess", "restore", "solve"]

@@ -23,6 +23,11 @@ from martdsl.methods.martingale.training import Task, Training, outcome_of
 from martdsl.results import Listener, Outcome, Progress, Settings
 
 
+def assess(program: Program) -> None:
+    """Raises what `solve` would refuse."""
+    require_supported(program.outline)
+
+
 def solve(program: Program, settings: Settings, listener: Listener, resume: Outcome | None = None) -> Outcome:
     deadline, rng = time.monotonic() + settings.max_time, np.random.default_rng(settings.seed)
     listener(Progress("surveying"))

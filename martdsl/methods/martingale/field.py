@@ -81,9 +81,17 @@ class Solved:
                 steps,
             )
 
+    def covers(self, points: Floats) -> NDArray[np.bool_]:
+        inside = self._inside(points)
+        return inside & self.reach.holds(self.model, points) if self.model.design.form == "direct" else inside
+
+    def _inside(self, points: Floats) -> NDArray[np.bool_]:
+        model = self.model
+        return ~(model.domain.clearance(points) < -1e-6 * model.design.length[: model.domain.dimension].min())
+
     def _require_known(self, points: Floats) -> None:
         model = self.model
-        outside = model.domain.clearance(points) < -1e-6 * model.design.length[: model.domain.dimension].min()
+        outside = ~self._inside(points)
         if outside.any():
             raise MartError(f"point {np.argmax(outside) + 1} is outside the domain")
         if model.design.form == "direct" and not np.all(held := self.reach.holds(model, points)):
