@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 from types import ModuleType
+from typing import cast
 
 from martdsl.backend import Array, Backend, Dialect
+from martdsl.codegen.host import HOST, host_backend
 from martdsl.codegen.loading import load_module
 from martdsl.codegen.printer import print_module
 from martdsl.codegen.program import Program
@@ -15,26 +17,36 @@ from martdsl.symbolic.outline import Quantity
 
 __all__ = ["Model", "analyse", "build", "build_exact", "build_expression", "build_host", "describe", "generate"]
 
-HOST = Dialect(
-    framework="NumPy",
-    preamble=("import numpy as np", "import scipy"),
-    prefix="np",
-    spellings={"erf": "scipy.special.erf({0})", "erfc": "scipy.special.erfc({0})"},
-)
 
 
 def generate(model: Model, dialect: Dialect) -> str:
     return print_module(model.module, dialect)
 
 
-def build(model: Model, backend: Backend) -> Program:
+def build(model: Model, backend: Backend | None = None) -> Program:
+    """Without a backend all is in NumPy, and no framework is imported."""
     host = build_host(model)
-    module = host if backend.dialect is HOST else load_module(generate(model, backend.dialect), backend)
-    return Program(model.outline, module, backend, host)
+    if backend is None or backend.dialect is HOST:
+        return Program(model.outline, host, backend or host_backend(), host)
+    return Program(model.outline, load_module(generate(model, backend.dialect), backend), backend, host)
 
 
 def build_host(model: Model) -> ModuleType:
-    return load_module(print_module(model.module, HOST, formulas=False))
+    """The functions that `model.derived` leaves out are derived and loaded when they are first looked up."""
+    if "_host" not in vars(model):
+        host = load_module(print_module(model.derived, HOST, formulas=False))
+
+        def load_function(name: str) -> Callable[..., Array]:
+            if (function := model.function(name)) is None:
+                raise AttributeError(f"this problem has no generated function {name}")
+            alone = replace(model.derived, functions=(function,), params=())
+            loaded: Callable[..., Array] = getattr(load_module(print_module(alone, HOST, formulas=False)), name)
+            setattr(host, name, loaded)
+            return loaded
+
+        vars(host)["__getattr__"] = load_function
+        vars(model)["_host"] = host
+    return cast(ModuleType, vars(model)["_host"])
 
 
 def build_expression(model: Model, text: str, backend: Backend) -> tuple[Quantity, Callable[..., Array]]:

@@ -11,9 +11,9 @@ _CONTRACT = """
     diffusion diffusion_divergence lower_order drift potential source mass rayleigh channels integrands
     boundary_selected boundary_residual boundary_by_value boundary_by_gradient observable state_drift state_shock
     log_density log_density_gradient basis basis_gradient observation_mean observation_covariance
-    running_cost discount_rate optimal_control
+    running_cost discount_rate optimal_control switches poles
 """
-_WITH_DERIVATIVES = ("features", "cuts", "boundary_data", "time_data", "hamiltonian")
+_WITH_DERIVATIVES = ("features", "kinks", "cuts", "boundary_data", "time_data", "hamiltonian")
 CONTRACT = frozenset(
     [*_CONTRACT.split(), *(name + end for name in _WITH_DERIVATIVES for end in ("", "_gradient", "_curvature"))]
 )

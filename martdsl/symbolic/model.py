@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 
 from martdsl.symbolic.kinds.draft import Draft
-from martdsl.symbolic.kinds.inputs import network_inputs
+from martdsl.symbolic.kinds.inputs import Derivation, network_inputs, singular_sets
 from martdsl.symbolic.kinds.quantities import Reporter
-from martdsl.symbolic.module import Module
+from martdsl.symbolic.module import Function, Module
 from martdsl.symbolic.outline import Outline, Quantity
 
 
@@ -24,5 +24,20 @@ class Model:
 
     @cached_property
     def module(self) -> Module:
-        """All that is generated. Checking a file does not need the network's inputs, which are slow to derive."""
-        return replace(self.derived, functions=(*self.derived.functions, *network_inputs(self.draft)))
+        """All that is printed. Checking a file does not need the network's inputs, which are slow to derive."""
+        inputs = (function for derivation in self._inputs.values() for function in derivation())
+        return replace(self.derived, functions=(*self.derived.functions, *inputs))
+
+    def function(self, name: str) -> Function | None:
+        """One that `derived` leaves out, or None if the problem has none of this name."""
+        family = name.removesuffix("_gradient").removesuffix("_curvature")
+        derivation = self._inputs.get(family) or self._singular_sets.get(family)
+        return next((function for function in derivation() if function.name == name), None) if derivation else None
+
+    @cached_property
+    def _inputs(self) -> dict[str, Derivation]:
+        return network_inputs(self.draft)
+
+    @cached_property
+    def _singular_sets(self) -> dict[str, Derivation]:
+        return singular_sets(self.draft, self.derived.functions)

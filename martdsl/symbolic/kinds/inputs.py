@@ -1,25 +1,78 @@
-"""The functions that shape the network: features, channels, cuts and data, each with its derivatives."""
+"""The functions that only some methods need, each derived when it is first asked for."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 from martdsl.symbolic.features import pick_channels, pick_features, pick_kinks
 from martdsl.symbolic.jets import with_derivatives
 from martdsl.symbolic.kinds.draft import Differentiated, Draft
 from martdsl.symbolic.module import Function, points
+from martdsl.symbolic.ranges import ranges_of
+from martdsl.symbolic.switches import find_poles, find_switches
+from martdsl.symbolic.tensor import Tensor, join
+
+type Derivation = Callable[[], Sequence[Function]]  # of NAME, and perhaps NAME_gradient and NAME_curvature
+
+# Their kinks are those of the functions that they are derived from, or are not the problem's.
+_DERIVED = frozenset(
+    [
+        *("diffusion_divergence", "drift", "potential", "source", "rayleigh", "boundary_by_value"),
+        *("boundary_by_gradient", "hamiltonian_gradient", "hamiltonian_curvature", "optimal_control"),
+        *("basis", "basis_gradient", "log_density_gradient"),
+    ]
+)
 
 
-def network_inputs(draft: Draft) -> list[Function]:
+def network_inputs(draft: Draft) -> dict[str, Derivation]:
+    """What shapes a network: features, channels, cuts and data, each with its derivatives."""
     outline, space, cuts = draft.outline, draft.space, draft.domain.cuts
-    differentiated = [*draft.differentiated, Differentiated("cuts", cuts, "The levels of `where`, positive inside.")]
-    functions: list[Function] = []
+    ingredients = [*draft.ingredients, *cuts]
+
+    def differentiated(item: Differentiated) -> Sequence[Function]:
+        form = outline.equation.diffusion if outline.equation else "scalar"
+        return with_derivatives(item.name, item.columns, space, form, item.summary, item.span)
+
+    def features() -> Sequence[Function]:
+        columns = pick_features(ingredients, space, outline.factors, outline.time)
+        return differentiated(Differentiated("features", columns, "Expressions that the solution may depend on."))
+
+    def kinks() -> Sequence[Function]:
+        columns = pick_kinks(draft.ingredients, space, outline.factors)
+        return differentiated(Differentiated("kinks", columns, "Each is zero where the problem has a kink or a jump."))
+
+    def channels() -> Sequence[Function]:
+        found = pick_channels(ingredients, space, outline.factors)
+        summary = "The vectors whose entries the problem passes through a function and sums."
+        return [Function("channels", (points(space),), found, summary)] if found else []
+
+    items = [*draft.differentiated, Differentiated("cuts", cuts, "The levels of `where`, positive inside.")]
+    derivations: dict[str, Derivation] = {item.name: partial(differentiated, item) for item in items}
     if outline.equation:
-        ingredients = [*draft.ingredients, *cuts]
-        features = pick_features(ingredients, space, outline.factors, outline.time)
-        differentiated.append(Differentiated("features", features, "Expressions that the solution may depend on."))
-        kinks = pick_kinks(draft.ingredients, space, outline.factors)
-        differentiated.append(Differentiated("kinks", kinks, "Each is zero where the problem has a kink or a jump."))
-        if channels := pick_channels(ingredients, space, outline.factors):
-            summary = "The vectors whose entries the problem passes through a function and sums."
-            functions.append(Function("channels", (points(space),), channels, summary))
-    form = outline.equation.diffusion if outline.equation else "scalar"
-    for item in differentiated:
-        functions += with_derivatives(item.name, item.columns, space, form, item.summary, item.span)
-    return functions
+        derivations = {"channels": channels, **derivations, "features": features, "kinks": kinks}
+    return {name: cache(derivation) for name, derivation in derivations.items()}
+
+
+def singular_sets(draft: Draft, functions: Sequence[Function]) -> dict[str, Derivation]:
+    """`switches` and `poles`, of all that these functions, the data and the cuts say."""
+    space = draft.space
+
+    def formulas() -> list[Tensor]:
+        found = [column for item in draft.differentiated for column in item.columns]
+        for function in functions:
+            if function.name in _DERIVED or function.name.startswith("report_"):
+                continue
+            assert isinstance(function.result, Tensor)
+            exact = {function.arguments[1]: 0} if function.name == "boundary_selected" else {}  # without its slack
+            found.append(function.result.substitute(exact))
+        return found
+
+    def switches() -> Sequence[Function]:
+        columns = find_switches(formulas(), draft.domain.cuts, space, ranges_of(space, *extent))
+        return [Function("switches", (points(space),), join(columns), "Each jump and kink is a zero of one column.")]
+
+    def poles() -> Sequence[Function]:
+        columns = find_poles(formulas(), space, ranges_of(space, *extent))
+        return [Function("poles", (points(space),), join(columns), "Each pole and cusp is a zero of one column.")]
+
+    extent = draft.outline.factors, draft.outline.time
+    return {"switches": cache(switches), "poles": cache(poles)}
