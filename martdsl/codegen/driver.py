@@ -18,7 +18,6 @@ from martdsl.symbolic.outline import Quantity
 __all__ = ["Model", "analyse", "build", "build_exact", "build_expression", "build_host", "describe", "generate"]
 
 
-
 def generate(model: Model, dialect: Dialect) -> str:
     return print_module(model.module, dialect)
 
