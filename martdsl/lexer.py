@@ -5,23 +5,26 @@ from typing import Any, ClassVar
 from pygments.lexer import RegexLexer, bygroups, default, words
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Text, Whitespace
 
-from martdsl.language.words import CONSTANTS, FUNCTIONS, RESERVED, STATEMENTS
+from martdsl.language.words import CLAUSES, CONSTANTS, FUNCTIONS, OUTCOMES, RESERVED, STATEMENTS
 
 OPERATOR = "[-−–+*×·÷/^@<>=≤≥≠~]"
 NEXT_STATEMENT = rf"""\n[ \t]*({"|".join(STATEMENTS)})[ \t]+(?!({"|".join(RESERVED)})\b)[\w"']"""
+CLAUSE_WORDS = "|".join(word for clauses in CLAUSES.values() for word in clauses if word != "infinity")
 STATEMENT = [
     (r"\n", Whitespace, "#pop"),
     (rf"({OPERATOR}|,)([ \t]*)(#.*)?(\n\s*)", bygroups(Operator, Whitespace, Comment.Single, Whitespace)),
+    (rf"""(?<=[\w)\]"'])([ \t]+)({CLAUSE_WORDS})(?=[ \t]+[\w.(\["'])""", bygroups(Whitespace, Keyword)),
+    (r"(at)([ \t]+)(infinity)\b", bygroups(Keyword, Whitespace, Keyword)),
     (r"[^\S\n]+", Whitespace),
     (r"#.*", Comment.Single),
     (r""""[^"\n]*"|'[^'\n]*'|“[^”\n]*”""", String),
     (r"([0-9]+(\.(?!\.)[0-9]*)?|\.[0-9]+)([eE][-+−]?[0-9]+)?", Number),
     (words(RESERVED, suffix=r"\b"), Keyword),
     (words(FUNCTIONS, suffix=r"(?=\()"), Name.Builtin),
-    (words(CONSTANTS, suffix=r"\b"), Name.Constant),
+    (words((*CONSTANTS, *OUTCOMES), suffix=r"\b"), Name.Constant),
     (r"[^\W\d]\w*", Name),
     (r"[(\[]", Punctuation, "brackets"),
-    (r"[)\],]", Punctuation),
+    (r"[)\],:]", Punctuation),
     (rf"\.\.|!=|{OPERATOR}", Operator),
     (r".", Text),
 ]
@@ -37,11 +40,7 @@ class MartLexer(RegexLexer):  # type: ignore[misc]  # Pygments has no types
         "root": [
             (r"\s+", Whitespace),
             (r"(cost|reward)([ \t]+)(running|terminal)\b", bygroups(Keyword, Whitespace, Keyword), "statement"),
-            (
-                r"(eigenvalue)([ \t]+)(\w+)([ \t]+)(modes)\b",
-                bygroups(Keyword, Whitespace, Name, Whitespace, Keyword),
-                "statement",
-            ),
+            (r"(stop)([ \t]+)(cost|reward)\b", bygroups(Keyword, Whitespace, Keyword), "statement"),
             (words(tuple(STATEMENTS), suffix=r"\b"), Keyword, "statement"),
             default("statement"),
         ],

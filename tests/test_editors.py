@@ -9,12 +9,13 @@ import pytest
 from pygments.lexers import get_lexer_for_filename
 from pygments.token import Error, Keyword, Name, Text
 
-from martdsl.language.words import CONSTANTS, FUNCTIONS
+from martdsl.language.words import CLAUSES, CONSTANTS, FUNCTIONS, OUTCOMES
 
 ROOT = Path(__file__).parent.parent
 GRAMMAR = re.sub(r"//.*", "", (files("martdsl.grammars") / "mart.lark").read_text(encoding="utf-8"))
 GRAMMAR_WORDS = set(re.findall(r'"([a-z]+)"', GRAMMAR))
 TEXTMATE = json.loads((ROOT / "editors/vscode/syntaxes/mart.tmLanguage.json").read_text(encoding="utf-8"))
+CLAUSE_LINES = [f"{statement} a {word} b" for statement, words in CLAUSES.items() for word in words]
 
 
 def tokens_of(text, kind):
@@ -28,7 +29,7 @@ def textmate_words(scope):
 
 
 def test_the_lexer_knows_the_grammars_words():
-    text = "\n".join([*GRAMMAR_WORDS, "cost running x", "eigenvalue E modes 2"])
+    text = "\n".join([*GRAMMAR_WORDS, "cost running x", "boundary u = 0 at infinity", *CLAUSE_LINES])
     assert set(tokens_of(text, Keyword)) == GRAMMAR_WORDS
 
 
@@ -56,4 +57,4 @@ def test_the_lexer_places_every_character_of_the_examples(path):
 def test_the_textmate_grammar_has_the_same_words():
     assert textmate_words("keyword.control") | textmate_words("keyword.other") == GRAMMAR_WORDS
     assert textmate_words("support.function") == set(FUNCTIONS)
-    assert textmate_words("constant.language") == set(CONSTANTS)
+    assert textmate_words("constant.language") == {*CONSTANTS, *OUTCOMES}

@@ -30,8 +30,9 @@ class Source:
 
 
 @dataclass(frozen=True)
-class _Where:
-    condition: Node
+class _Clause:
+    field: str  # of the statement
+    value: Node | bool
 
 
 @v_args(meta=True)
@@ -44,20 +45,33 @@ class TreeBuilder(Transformer[Token, Node]):
     def statement(self, meta: Meta, parts: list[Any]) -> Node:
         parts = [item for part in parts for item in (part if isinstance(part, list) else [part])]
         tokens = [part for part in parts if isinstance(part, Token)]
+        clauses: dict[str, Any] = {part.field: part.value for part in parts if isinstance(part, _Clause)}
         return syntax.Statement(
             self._span(meta),
             word=" ".join(token for token in tokens if token.type != "NAME"),
             names=tuple(self._name(token) for token in tokens if token.type == "NAME"),
             values=tuple(part for part in parts if isinstance(part, Node) and not isinstance(part, Binding)),
             bindings=tuple(part for part in parts if isinstance(part, Binding)),
-            where=next((part.condition for part in parts if isinstance(part, _Where)), None),
+            **clauses,
         )
 
     def parameters(self, meta: Meta, names: list[Token]) -> list[Token]:
         return names
 
-    def where(self, meta: Meta, parts: list[Node]) -> _Where:
-        return _Where(parts[0])
+    def where(self, meta: Meta, parts: list[Node]) -> _Clause:
+        return _Clause("where", parts[0])
+
+    def modulo(self, meta: Meta, parts: list[Node]) -> _Clause:
+        return _Clause("modulo", parts[0])
+
+    def within(self, meta: Meta, parts: list[Node]) -> _Clause:
+        return _Clause("within", parts[0])
+
+    def far(self, meta: Meta, parts: list[Node]) -> _Clause:
+        return _Clause("at_infinity", True)
+
+    def whole_axis(self, meta: Meta, parts: list[Node]) -> Node:
+        return syntax.WholeAxis(self._span(meta))
 
     def binding(self, meta: Meta, parts: list[Any]) -> Node:
         return Binding(self._span(meta), self._name(parts[0]), parts[1])

@@ -5,11 +5,14 @@ from unicodedata import normalize
 
 from lark import Token
 
-from martdsl.language.words import STATEMENTS
+from martdsl.language.words import CLAUSES, STATEMENTS
 
 OPENERS = {"(": ")", "[": "]"}
 CLOSERS = {")": "(", "]": "["}
-_SOFT_WORDS = {*STATEMENTS, "modes", "running"}
+_CLAUSE_WORDS = {word for words in CLAUSES.values() for word in words}
+_SOFT_WORDS = {*STATEMENTS, *_CLAUSE_WORDS, "running"}
+_SECOND_WORDS = {"cost": ("running", "terminal"), "reward": ("running", "terminal"), "stop": ("cost", "reward")}
+_OPERAND_ENDS = ("NUMBER", "NAME", "STRING", "RPAR", "RSQB")
 _CONTINUING = {
     *("+", "-", "*", "/", "@", "^", "**", ",", "..", "~", "=", "==", "!=", "<", "<=", ">", ">=", "≤", "≥", "≠"),
     *("and", "or", "not", "if", "else", "in", "where", "at"),
@@ -21,8 +24,10 @@ def statements(tokens: Iterable[Token]) -> Iterator[list[Token]]:
     first = 0
     while first < len(lines):
         end = _end_of_statement(lines, first)
-        joined = [token for line in lines[first:end] for token in line]
-        yield [token if _is_special(joined, place) else as_name(token) for place, token in enumerate(joined)]
+        read: list[Token] = []
+        for token in (token for line in lines[first:end] for token in line):
+            read.append(token if _is_special(token, read) else as_name(token))
+        yield read
         first = end
 
 
@@ -35,15 +40,15 @@ def as_name(token: Token) -> Token:
     return token
 
 
-def _is_special(tokens: Sequence[Token], place: int) -> bool:
-    match place:
-        case 0:
-            return tokens[0] in STATEMENTS
-        case 1:
-            return tokens[0] in ("cost", "reward") and tokens[1] in ("running", "terminal")
-        case 2:
-            return (tokens[0], tokens[2]) == ("eigenvalue", "modes")
-    return False
+def _is_special(token: Token, before: Sequence[Token]) -> bool:
+    """A clause's word follows an operand, where no name can stand."""
+    if not before:
+        return token in STATEMENTS
+    if len(before) == 1:
+        return token in _SECOND_WORDS.get(before[0], ())
+    if token not in CLAUSES.get(before[0], ()):
+        return False
+    return before[-1] == "at" if token == "infinity" else before[-1].type in _OPERAND_ENDS
 
 
 def _physical_lines(tokens: Iterable[Token]) -> list[list[Token]]:
@@ -75,6 +80,6 @@ def _goes_on(lines: Sequence[Sequence[Token]], first: int, row: int) -> bool:
     """Papers break a formula before an operator. The indent tells that from a line that lacks its statement word."""
     return (
         row < len(lines)
-        and lines[row][0] in _CONTINUING
+        and (lines[row][0] in _CONTINUING or lines[row][0] in CLAUSES.get(lines[first][0], ()))
         and (lines[row][0].column or 0) > (lines[first][0].column or 0)
     )

@@ -9,14 +9,15 @@ from martdsl.errors import MartError
 from martdsl.language import limits
 from martdsl.language.settings import SETTINGS, WORD_SETTINGS
 from martdsl.language.syntax import Binding, Call, Comprehension, Name, Node, Statement
-from martdsl.language.words import CONSTANTS, FUNCTIONS, RECIPES, suggestion
+from martdsl.language.words import CONSTANTS, FUNCTIONS, OUTCOMES, RECIPES, suggestion
 
 DEFINITIONS = ("param", "let", "potential", "operator", "density")
-VARIABLES = ("domain", "time", "noise", "control", "unknown", "eigenvalue")
+VARIABLES = ("domain", "time", "noise", "jump", "regime", "control", "unknown", "eigenvalue")
+_NAMED = (*DEFINITIONS, *VARIABLES, "function")
 SET_STATEMENTS = ("domain", "time", "noise", "control")
 _ONCE = (
-    *("time", "unknown", "equation", "eigenvalue", "normalize", "initial", "terminal", "discount", "density"),
-    *("observe", "observations", "classify", "cluster"),
+    *("time", "regime", "eigenvalue", "normalize", "discount", "density", "fit"),
+    *("observations", "classify", "cluster"),
     *("cost running", "cost terminal", "reward running", "reward terminal"),
 )
 _SUGGESTIONS = 20  # looking for a close name is slow
@@ -46,19 +47,31 @@ class Declarations:
         return next(iter(self.all(*words)), None)
 
     def differentials(self) -> set[str]:
-        return {"dt", *(f"d{statement.name}" for statement in self.all("time", "noise", "domain"))}
+        return {"dt", *(f"d{statement.name}" for statement in self.all("time", "noise", "jump", "domain"))}
+
+    def report(self, name: str) -> Statement | None:
+        """The report that a name stands for. Any other meaning of the name wins."""
+        if name in self.by_name or name in CONSTANTS:
+            return None
+        return next((statement for statement in self.all("report") if statement.name == name), None)
 
 
 def declare(statements: Sequence[Statement], lost_names: Collection[str]) -> tuple[Declarations, list[MartError]]:
     """`lost_names` may have been declared by lines that could not be read, so their uses are not blamed."""
     errors: list[MartError] = []
     kept = _without_repeats(statements, errors)
-    by_name = {statement.name: statement for statement in kept if statement.word in DEFINITIONS + VARIABLES}
+    by_name = {name: statement for statement in kept for name in _declared_names(statement)}
     declared = Declarations(kept, by_name, {})
     differentials = declared.differentials() | {f"d{name}" for name in lost_names}
     needs: dict[Statement, tuple[Statement, ...]] = {}
+    reports: dict[str, Statement] = {}
     for statement in kept:
         uses = list(statement_uses(statement, differentials))
+        earlier = reports if statement.word == "report" else {}
+        quoted = [earlier[use.name.text] for use in uses if not use.called and use.name.text in earlier]
+        uses = [use for use in uses if use.called or use.name.text not in earlier]
+        if statement.word == "report" and declared.report(statement.name):
+            reports[statement.name] = statement
         # A cut speaks of the variable that its own line declares, which is no cycle.
         in_where = list(free_names(statement.where, frozenset())) if statement.where else []
         unknown = {use.name.text: use for use in reversed(uses + in_where) if not _is_known(use, declared)}
@@ -67,7 +80,7 @@ def declare(statements: Sequence[Statement], lost_names: Collection[str]) -> tup
                 errors.append(_undefined(use, declared, suggest=len(errors) < _SUGGESTIONS))
         if not unknown:
             found = (declared.function(use.name.text) if use.called else by_name.get(use.name.text) for use in uses)
-            needs[statement] = tuple(dict.fromkeys(other for other in found if other is not None))
+            needs[statement] = tuple(dict.fromkeys(other for other in (*found, *quoted) if other is not None))
     return Declarations(kept, by_name, _in_order(needs, errors)), errors
 
 
@@ -81,12 +94,20 @@ def statement_uses(statement: Statement, differentials: Collection[str]) -> Iter
     bound = set(statement.parameters)
     if statement.word in ("dynamics", "observe"):
         bound.update(differentials)
+    if statement.word == "jump":
+        bound.update(_declared_names(statement))
+    clauses = [clause for clause in (statement.modulo, statement.within) if clause]
     bindings = [b for b in statement.bindings if statement.word != "solver" or not is_bare_setting(b)]
-    for node in (*statement.values, *(binding.value for binding in bindings)):
+    for node in (*statement.values, *(binding.value for binding in bindings), *clauses):
         uses = free_names(node, frozenset(bound))
         if statement.word in SET_STATEMENTS and begins_with_reals(node):
             next(uses)
         yield from uses
+
+
+def _declared_names(statement: Statement) -> list[str]:
+    sizes = [binding.name.text for binding in statement.bindings if statement.word == "jump"]
+    return [statement.name, *sizes] if statement.word in _NAMED else []
 
 
 def begins_with_reals(node: Node) -> bool:
@@ -128,7 +149,7 @@ def _is_known(use: Use, declared: Declarations) -> bool:
         return name in FUNCTIONS or declared.function(name) is not None
     if name in declared.by_name:
         return declared.function(name) is None
-    return name in CONSTANTS
+    return name in CONSTANTS or name in OUTCOMES
 
 
 def _undefined(use: Use, declared: Declarations, suggest: bool) -> MartError:
@@ -141,6 +162,9 @@ def _undefined(use: Use, declared: Declarations, suggest: bool) -> MartError:
         return MartError(f"`{name}` is not a function", span, remedy)
     if not use.called and (name in FUNCTIONS or declared.function(name)):
         return MartError(f"`{name}` is a function, and is given no arguments", span, f"write {name}(...)")
+    if not use.called and (report := declared.report(name)) and span.line != report.span.line:
+        remedy = "only a report further down the file can use it; for other lines, define it with `let`"
+        return MartError(f"`{name}` is the report on line {report.span.line}, which is not known here", span, remedy)
     own = [other for other, statement in declared.by_name.items() if bool(statement.parameters) == use.called]
     if name == "T" and "t" in own:
         own.remove("t")  # the last time, not a slip for time itself
@@ -162,6 +186,8 @@ def _how_to_declare(name: str, declared: Declarations) -> str:
         return "a differential has a meaning only in `dynamics` and `observe`; a derivative is diff(u, x)"
     if name in ("dW", "dB", "dV"):
         return f"declare the noise: noise {name[1:]} in R"
+    if name == "dN":
+        return "declare the jumps: jump N rate RATE"
     if name in ("dW_t", "dWt", "dB_t", "dBt"):
         return f"write {name[:2]} without the time"
     if re.fullmatch("R[0-9]+", name):
@@ -201,12 +227,17 @@ def _without_repeats(statements: Sequence[Statement], errors: list[MartError]) -
 
 
 def _claims(statement: Statement) -> Iterator[str]:
-    if statement.word in DEFINITIONS + VARIABLES:
-        yield f"the name `{statement.name}`"
+    yield from (f"the name `{name}`" for name in _declared_names(statement))
     if statement.word in ("report", "eigenvalue"):
         yield f"a result named `{statement.name}`"
     if statement.word == "dynamics":
         yield f"`{statement.name}`"
+    if statement.word in ("initial", "terminal", "guess"):
+        yield f"`{statement.word} {statement.name}`"
+    if statement.word == "observe":
+        yield f"the observation `{statement.bindings[0].name.text}`"
+    if statement.word.startswith("stop"):
+        yield "`stop`"
     if statement.word in _ONCE:
         yield f"`{statement.word}`"
 

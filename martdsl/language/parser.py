@@ -1,9 +1,9 @@
 """Reads text with the Lark grammar, one statement at a time, so that every syntax error is found."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
-from importlib.util import cache_from_source
 from typing import Any
 
 from lark import Lark, Token, Tree, lexer
@@ -29,8 +29,7 @@ class _KeepUnparsedTokens(PostLex):
 
 @cache
 def grammar(strict: bool = False) -> Lark:
-    path = files("martdsl.grammars").joinpath("mart.lark")
-    text = path.read_text(encoding="utf-8")
+    text = files("martdsl.grammars").joinpath("mart.lark").read_text(encoding="utf-8")
     # Wherever interegular is installed, Lark compares all pairs of terminals, which doubles the time to start.
     compares, lexer.has_interegular = lexer.has_interegular, lexer.has_interegular and strict
     try:
@@ -42,8 +41,6 @@ def grammar(strict: bool = False) -> Lark:
             postlex=_KeepUnparsedTokens(),
             propagate_positions=True,
             strict=strict,
-            # Beside the package's bytecode, and as safe. Lark's own choice is the temporary folder, which is shared.
-            cache=not strict and cache_from_source(f"{path}.py"),
         )
     finally:
         lexer.has_interegular = compares
@@ -60,11 +57,18 @@ def parse(text: str, file: str) -> tuple[list[Statement], list[MartError], set[s
             message = f"the file has too many statements: the limit is {limits.STATEMENTS:,}"
             raise MartError(message, source.span(group[0]), "use vectors and `for`")
         try:
-            statements.append(_parse(group, "statement", source))
+            statements += _one_for_each_unknown(_parse(group, "statement", source))
         except MartError as error:
             errors.append(error)
-            lost_names.update(map(str, group[:2]), [closest(group[0], STATEMENTS)])
+            declaring = group if group[0] in ("unknown", "jump") else group[:2]
+            lost_names.update(map(str, declaring), [closest(group[0], STATEMENTS)])
     return statements, errors, lost_names
+
+
+def _one_for_each_unknown(statement: Statement) -> list[Statement]:
+    return (
+        [replace(statement, names=(name,)) for name in statement.names] if statement.word == "unknown" else [statement]
+    )
 
 
 def parse_expression(text: str, file: str) -> Node:

@@ -7,7 +7,11 @@ from martdsl.errors import MartError, Span
 from martdsl.language.words import suggestion
 
 WORD_SETTINGS = {
-    "method": ("martingale", "deepmartnet", "graph", "galerkin", "diffusion-map", "constant"),
+    "method": (
+        *("elements", "martingale", "deepmartnet"),
+        *("graph", "galerkin", "diffusion-map", "constant", "kalman", "hybrid", "bootstrap", "ensemble"),
+    ),
+    "special_cases": ("on", "off"),
     "precision": ("float32", "float64"),
     "normalization": (),  # the solver knows which it has
 }

@@ -50,7 +50,11 @@ def check_tokens(tokens: Sequence[Token], source: Source) -> None:
         )
     opened: list[Token] = []
     for place, token in enumerate(tokens):
-        if token.type == "STRAY" or (token.type == "STRING" and _is_prime(tokens, place)):
+        if (
+            token.type == "STRAY"
+            or _is_stray_colon(tokens, place)
+            or (token.type == "STRING" and _is_prime(tokens, place))
+        ):
             raise _stray(token, _is_prime(tokens, place), source)
         if token.type == "NUMBER":
             _check_number(token, source)
@@ -120,12 +124,12 @@ def _habit(word: str, tokens: Sequence[Token], place: int) -> str:
     outermost = sum((token in OPENERS) - (token in CLOSERS) for token in tokens[:place]) == 0
     if word == "boundary" and found in ("on", "at", "for"):
         return f"write `where` in place of `{found}`"
-    if word in ("unknown", "initial", "terminal") and place == 2 and found == "(":
+    if word in ("unknown", "initial", "terminal", "guess") and place == 2 and found == "(":
         return f"write `{tokens[1]}` without its variables"
     if word == "report" and found == "and" and "at" in tokens[:place]:
         return "put a comma between the coordinates: at t = 0, x = 1"
-    if word == "unknown" and found == ",":
-        return "martdsl solves for one scalar unknown; systems are not supported"
+    if word == "boundary" and tokens[place - 1] == "at":
+        return "select a face with `where`, as in `where x = 0`; the limit far away is `at infinity`"
     if found != "," or not outermost:
         return ""
     if "where" in tokens[:place]:
@@ -147,6 +151,12 @@ def _not_a_statement(tokens: Sequence[Token], source: Source) -> MartError:
     else:
         remedy = suggestion(first, STATEMENTS) or f"begin the line with one of: {', '.join(STATEMENTS)}"
     return MartError(f"`{first}` is not a statement", source.span(first), remedy)
+
+
+def _is_stray_colon(tokens: Sequence[Token], place: int) -> bool:
+    """A colon stands for a whole axis, as in `A[:, 2]`, and nowhere else."""
+    around = "".join(tokens[max(place - 1, 0) : place + 2]) if tokens[place] == ":" else "[:]"
+    return around not in ("[:]", "[:,", ",:]", ",:,")
 
 
 def _is_prime(tokens: Sequence[Token], place: int) -> bool:

@@ -89,6 +89,10 @@ class Range(Node):
     last: Node
 
 
+class WholeAxis(Node):
+    """The `:` of `A[:, 2]`."""
+
+
 @dataclass(frozen=True, eq=False)
 class Index(Node):
     base: Node
@@ -133,11 +137,14 @@ class Call(Node):
 class Statement(Node):
     """Any statement. Each field holds the parts of its kind in the order written."""
 
-    word: str  # `cost` and `reward` include their second word
-    names: tuple[Name, ...] = ()  # what is declared, then a function's parameters
+    word: str  # `cost`, `reward` and `stop` include their second word
+    names: tuple[Name, ...] = ()  # what is declared, then a function's parameters; or what is fitted
     values: tuple[Node, ...] = ()  # a definition, a set, or the two sides of an equation
-    bindings: tuple[Binding, ...] = ()  # after `at`, `start`, `observe` and `solver`
+    bindings: tuple[Binding, ...] = ()  # after `at`, `size`, `start`, `observe` and `solver`
     where: Node | None = None
+    modulo: Node | None = None
+    within: Node | None = None
+    at_infinity: bool = False
 
     @property
     def name(self) -> str:

@@ -11,33 +11,50 @@ STATEMENTS = {
     "let": "let NAME = EXPRESSION, or let NAME(a, b) = EXPRESSION",
     "potential": "potential NAME = EXPRESSION",
     "operator": "operator NAME(f) = EXPRESSION",
+    "function": "function NAME(x), for a function that you supply from Python",
     "domain": "domain NAME in SET [where CONDITION], with a set such as R^d, [0, 1], [0, inf] or ball(d)",
     "time": "time NAME in [START, END]",
-    "unknown": "unknown NAME",
+    "unknown": "unknown NAME, or for a system unknown NAME, NAME",
     "equation": "equation LEFT = RIGHT",
     "eigenvalue": "eigenvalue NAME [modes COUNT]",
     "normalize": "normalize integral(EXPRESSION) = VALUE",
-    "boundary": "boundary LEFT = RIGHT [where CONDITION]",
+    "boundary": "boundary LEFT = RIGHT [at infinity] [where CONDITION]",
     "initial": "initial UNKNOWN = EXPRESSION",
     "terminal": "terminal UNKNOWN = EXPRESSION",
+    "guess": "guess UNKNOWN = EXPRESSION",
     "noise": "noise NAME in R^k",
+    "jump": "jump NAME rate RATE [size J ~ LAW]",
+    "regime": "regime NAME in 1..COUNT rates GENERATOR",
     "dynamics": "dynamics dx = DRIFT*dt + SIGMA*dW",
-    "control": "control NAME in SET",
+    "control": "control NAME in SET [where CONDITION]",
     "cost": "cost running EXPRESSION, or cost terminal EXPRESSION",
     "reward": "reward running EXPRESSION, or reward terminal EXPRESSION",
+    "stop": "stop reward EXPRESSION [at t = DATES], or stop cost EXPRESSION [at t = DATES]",
     "discount": "discount RATE",
     "start": "start x = POINT, or start x ~ LAW",
     "density": "density NAME = EXPRESSION",
-    "observe": "observe dz = H*dt + S*dV, or observe y ~ normal(H, S)",
+    "observe": "observe dz = H*dt + S*dV, or observe y ~ normal(H, S) [modulo PERIOD], or observe n ~ poisson(RATE)",
     "observations": 'observations "FILE"',
     "classify": 'classify "COLUMN"',
     "cluster": "cluster [COUNT]",
-    "report": "report NAME = EXPRESSION [at t = TIME, x = POINT]",
+    "report": "report NAME = EXPRESSION [at t = TIME, x = POINT] [within TOLERANCE]",
+    "fit": 'fit PARAM, PARAM [to "FILE"]',
     "exact": "exact LEFT = RIGHT",
     "solver": "solver KEY = VALUE, KEY = VALUE",
 }
+# The words that are special further on in a statement, and names anywhere else.
+CLAUSES = {
+    "eigenvalue": ("modes",),
+    "boundary": ("infinity",),
+    "jump": ("rate", "size"),
+    "regime": ("rates",),
+    "observe": ("modulo",),
+    "report": ("within",),
+    "fit": ("to",),
+}
 
 CONSTANTS = ("pi", "π", "e", "inf")
+OUTCOMES = ("stopped", "loglikelihood")  # names that only a result can use
 ELEMENTWISE = (
     *("exp", "log", "sqrt", "abs", "sign", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"),
     *("sech", "coth", "log10", "erf", "erfc", "atan2", "clip", "mod"),
@@ -58,8 +75,8 @@ LINEAR_ALGEBRA = (
     "cholesky",
 )
 CALCULUS = ("grad", "div", "laplacian", "hessian", "diff", "dn", "generator")
-AVERAGES = ("expect", "integral")
-LAWS = ("normal", "uniform")
+AVERAGES = ("expect", "integral", "surface", "smooth")
+LAWS = ("normal", "uniform", "poisson")
 DATA = ("load", "samples", "column")
 SETS = ("periodic", "box", "ball")
 FUNCTIONS = (*ELEMENTWISE, *REDUCTIONS, *LINEAR_ALGEBRA, *CALCULUS, *AVERAGES, *LAWS, *DATA, *SETS)

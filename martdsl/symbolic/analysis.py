@@ -8,10 +8,10 @@ from martdsl.language.names import VARIABLES, check_expression, declare
 from martdsl.language.overrides import override
 from martdsl.language.parser import parse, parse_expression
 from martdsl.symbolic.kinds.assemble import assemble, lower_constants
-from martdsl.symbolic.kinds.quantities import Request
 from martdsl.symbolic.kinds.recognise import misplaced, missing, recognise
+from martdsl.symbolic.kinds.requests import Request
 from martdsl.symbolic.lowering.guards import ErrorList, blame
-from martdsl.symbolic.lowering.problem import Problem
+from martdsl.symbolic.lowering.problem import Folder, Problem
 from martdsl.symbolic.model import Model
 from martdsl.symbolic.module import Function
 from martdsl.symbolic.outline import Quantity
@@ -32,13 +32,17 @@ _STRUCTURAL = {
 
 
 def analyse(
-    text: str, file: str = "<string>", folder: Path | None = None, params: Mapping[str, object] | None = None
+    text: str, file: str = "<string>", folder: Folder | None = None, params: Mapping[str, object] | None = None
 ) -> Model:
     """`params` hold constant expressions as text, numbers or arrays. Data files are looked for in `folder`."""
     statements, slips, lost = parse(text, file)
     settable = {name: value for name, value in (params or {}).items() if name not in lost}
     declared, name_errors = declare(override(statements, settable), lost)
-    problem, kind, whole_file = Problem(declared, folder or Path()), recognise(declared), Span(file, 1)
+    problem, kind, whole_file = (
+        Problem(declared, Path() if folder is None else folder),
+        recognise(declared),
+        Span(file, 1),
+    )
     unfit = [] if slips else [*misplaced(declared, kind), *missing(declared, kind, whole_file)]
     errors = ErrorList([*slips, *name_errors, *unfit])
     lower_constants(problem, errors)

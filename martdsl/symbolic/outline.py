@@ -1,17 +1,50 @@
 """What a solver may know of a problem besides its generated functions: plain numbers and flags, no SymPy."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from martdsl.errors import Span
+from martdsl.errors import Span, UnsupportedError
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Kind = Literal["eigenvalue", "boundary-value", "parabolic", "control", "poisson", "filter", "classify", "cluster"]
+Measure = Literal["integral", "expect", "surface", "smooth", "loglikelihood"]
+
+# What a problem may use that not every method can solve, as a refusal names it.
+ADDITIONS = {
+    "interface": "a coefficient that jumps under a derivative",
+    "infinity": "a condition `at infinity`",
+    "guess": "`guess`",
+    "first-order": "a problem without noise or second derivatives",
+    "surface": "a `surface` integral",
+    "system": "a system of equations",
+    "nonlinear-eigenvalue": "a nonlinear eigenvalue problem",
+    "obstacle": "optimal stopping or an obstacle",
+    "dates": "stopping at dates",
+    "jump": "`jump`",
+    "regime": "`regime`",
+    "control-constraint": "a `where` on a control",
+    "sensitivity": "a derivative by a `param`",
+    "fit": "`fit`",
+    "sensors": "several `observe` lines",
+    "modulo": "a reading that wraps",
+    "counts": "a reading of counts",
+    "inputs": "a `column` of the observations",
+    "loglikelihood": "`loglikelihood`",
+    "smooth": "`smooth`",
+}
+
+
+@dataclass(frozen=True)
+class Use:
+    """A place in the file that needs one of the `ADDITIONS`."""
+
+    name: str
+    span: Span
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +52,7 @@ class Factor:
     """One `domain` line. A ball is given by the cube around it."""
 
     name: str
-    shape: Literal["box", "periodic", "ball"]
+    shape: Literal["box", "periodic", "ball", "regime"]
     lower: Floats  # an open side is infinite
     upper: Floats
     scalar: bool
@@ -40,6 +73,7 @@ class BoundaryLine:
     dirichlet: bool  # no derivative of the unknown occurs
     has_data: bool  # Dirichlet, `u = g(x)` with g continuously differentiable: a column of `boundary_data`
     span: Span
+    unknown: int = 0  # which one of a system's
 
 
 @dataclass(frozen=True)
@@ -88,15 +122,40 @@ class Quantity:
     uses_integrals: bool
     span: Span
     uses_control: bool = False
+    columns: tuple[int, ...] = ()  # of the integrals that it uses, also through others
+    tol: float | None = None  # its own tolerance, from `within`
+    by: str = ""  # a `param`: what is asked for is the total derivative by it, whose axes come last
+
+
+@dataclass(frozen=True, eq=False)
+class Combination:
+    """A result that is put together from others once they are solved for: see `martdsl.gathering`."""
+
+    name: str
+    parts: tuple[str, ...]  # the names of quantities, or of earlier combinations
+    span: Span
+    function: str = ""  # takes a point and each part, with a leading axis; without one the parts are stacked
+    point: Floats | None = None
+    tol: float | None = None
 
 
 @dataclass(frozen=True)
 class Integrals:
     """The columns of the generated `integrands`."""
 
-    under_density: tuple[bool, ...] = ()  # `expect`, not `integral`
+    measures: tuple[Measure, ...] = ()  # a `loglikelihood` has no integrand: the filter fills its column
     order: int = -1  # highest derivative of the unknown in any of them
     depth: int = 0  # how deeply they nest
+    times: tuple[float | None, ...] = ()  # None without `time`, and in a filter, whose reports share their columns
+    uses_control: bool = False
+
+    @property
+    def under_density(self) -> tuple[bool, ...]:
+        return tuple(measure not in ("integral", "surface") for measure in self.measures)
+
+    @property
+    def on_surface(self) -> tuple[bool, ...]:
+        return tuple(measure == "surface" for measure in self.measures)
 
 
 @dataclass(frozen=True)
@@ -150,9 +209,55 @@ class Observation:
 
 
 @dataclass(frozen=True, eq=False)
+class Obstacle:
+    """The equation holds where the unknown does not touch the generated `obstacle`."""
+
+    below: bool  # the unknown stays above it
+    span: Span
+    dates: Floats | None = None  # ascending; None: it holds at all times
+
+
+@dataclass(frozen=True, eq=False)
+class Jump:
+    """Jump i adds `jump_rate_i * E[u(jump_target_i) - u]` to the equation's other terms."""
+
+    name: str
+    size: int  # the entries of J; 0 without one
+    law: Law | None  # of J, if it can be drawn from directly; `jump_log_density_i` is generated either way
+    span: Span
+
+
+@dataclass(frozen=True, eq=False)
+class Regime:
+    """The last factor, whose column holds 1, 2, ... It adds `switching_rates` times the unknown in each regime."""
+
+    name: str
+    column: int
+    rates: Floats  # the generator matrix
+    span: Span
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    """One measured column of a fit's table."""
+
+    quantity: Quantity
+    points: Floats  # as rows of x
+    values: Floats
+    sigma: Floats | None
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    parameters: tuple[str, ...]
+    readings: tuple[Readings, ...]  # none for a filter, whose likelihood is maximised
+    span: Span
+
+
+@dataclass(frozen=True, eq=False)
 class Outline:
     kind: Kind
-    unknown: str = ""
+    unknown: str = ""  # the first of a system's
     factors: tuple[Factor, ...] = ()
     region: Region | None = None
     time: Time | None = None
@@ -172,6 +277,25 @@ class Outline:
     observation: Observation | None = None
     clusters: int | None = None  # None: pick the count
     settings: Mapping[str, Any] = field(default_factory=dict)  # the `solver` statement; `basis` is generated instead
+    uses: tuple[Use, ...] = ()
+    unknowns: tuple[str, ...] = ()
+    obstacle: Obstacle | None = None
+    jumps: tuple[Jump, ...] = ()
+    regime: Regime | None = None
+    fit: Fit | None = None
+    parameters: Mapping[str, Floats] = field(default_factory=dict)  # those that are fitted or differentiated by
+    combinations: tuple[Combination, ...] = ()  # each after its parts
+    shown: tuple[str, ...] = ()  # the reports' names; other quantities and combinations only serve them
+
+    def has(self, addition: str) -> bool:
+        return any(use.name == addition for use in self.uses)
+
+    def refuse_unsupported(self, method: str, supported: Collection[str]) -> None:
+        """Every method calls this before it solves, so that nothing in a file is ignored."""
+        for use in self.uses:
+            if use.name not in supported:
+                message = f"the method {method} does not support {ADDITIONS[use.name]}"
+                raise UnsupportedError(message, use.span, "choose another method, or state the problem without it")
 
     @property
     def dimension(self) -> int:

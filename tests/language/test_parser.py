@@ -4,7 +4,7 @@ import pytest
 
 from martdsl.language import syntax
 from martdsl.language.parser import grammar, parse, parse_expression
-from martdsl.language.words import RESERVED, STATEMENTS
+from martdsl.language.words import CLAUSES, RESERVED, STATEMENTS
 
 
 def bracketed(node):
@@ -34,7 +34,7 @@ def test_the_grammar_has_no_conflicts():
 
 def test_the_vocabulary_matches_the_grammar():
     words = {terminal.pattern.value for terminal in grammar().terminals if terminal.pattern.value.isalpha()}
-    assert words == {*STATEMENTS, *RESERVED, "modes", "running"}
+    assert words == {*STATEMENTS, *RESERVED, *(word for clauses in CLAUSES.values() for word in clauses), "running"}
 
 
 @pytest.mark.parametrize(

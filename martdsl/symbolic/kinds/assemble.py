@@ -12,10 +12,12 @@ from martdsl.symbolic.kinds.density import add_density
 from martdsl.symbolic.kinds.domain import read_domain
 from martdsl.symbolic.kinds.draft import Draft
 from martdsl.symbolic.kinds.equation import read_modes
-from martdsl.symbolic.kinds.evolution import add_start, add_time_data, read_time_data
+from martdsl.symbolic.kinds.evolution import add_guess, add_start, add_time_data, read_time_data
 from martdsl.symbolic.kinds.filtering import add_observation, add_state
-from martdsl.symbolic.kinds.quantities import Reporter, Request
+from martdsl.symbolic.kinds.quantities import Reporter
 from martdsl.symbolic.kinds.reading import read_equation
+from martdsl.symbolic.kinds.recognise import additions
+from martdsl.symbolic.kinds.requests import Request
 from martdsl.symbolic.kinds.samples import domain_of, read_clusters, read_samples
 from martdsl.symbolic.kinds.solver import add_setting
 from martdsl.symbolic.lowering.guards import ErrorList
@@ -23,7 +25,7 @@ from martdsl.symbolic.lowering.meanings import check_role, declared_value
 from martdsl.symbolic.lowering.problem import Problem
 from martdsl.symbolic.model import Model
 from martdsl.symbolic.module import Module
-from martdsl.symbolic.outline import Kind, Outline
+from martdsl.symbolic.outline import ADDITIONS, Kind, Outline
 
 _NEED_A_DOMAIN = (*words.CALCULUS, *words.AVERAGES, *words.LAWS, "column")
 
@@ -81,7 +83,15 @@ def _begin(problem: Problem, kind: Kind) -> Draft:
         domain = read_domain(problem)
         density = read_samples(problem, domain.factors) if kind in ("classify", "cluster") else None
     name = problem.unknown_name if problem.declared.one("unknown") else ""
-    return Draft(problem, domain, Outline(kind, name, domain.factors, domain.region, domain.time(), density=density))
+    names = tuple(statement.name for statement in problem.declared.all("unknown"))
+    draft = Draft(
+        problem,
+        domain,
+        Outline(kind, name, domain.factors, domain.region, domain.time(), density=density, unknowns=names),
+    )
+    for addition, span in additions(problem.declared):
+        draft.use(addition, span)
+    return draft
 
 
 def _add_differential_problem(draft: Draft, errors: ErrorList) -> None:
@@ -97,14 +107,17 @@ def _add_differential_problem(draft: Draft, errors: ErrorList) -> None:
             if data := errors.attempt(line.span, read_time_data, draft, line):
                 add_time_data(draft, data, line.word == "terminal", line.span)
         errors.attempt(statement.span, read_equation, draft, statement, conditions)
+    if statement := declared.one("guess"):
+        errors.attempt(statement.span, add_guess, draft)
     if conditions and draft.outline.kind != "poisson":
         errors.attempt(conditions[0].line.span, add_boundaries, draft, conditions)
 
 
 def _finish(draft: Draft, reporter: Reporter, errors: ErrorList, whole_file: Span) -> Model:
     problem, declared = draft.problem, draft.problem.declared
-    asked = [errors.attempt(line.span, reporter.report, line) for line in declared.all("report")]
-    reports = [*reporter.eigenvalue_root(), *asked]
+    reporter.add_eigenvalue_root()
+    for line in declared.all("report"):
+        errors.attempt(line.span, reporter.report, line)
     scales = [errors.attempt(line.span, _normalization, draft, reporter, line) for line in declared.all("normalize")]
     exact = [errors.attempt(line.span, reporter.exact, line, place) for place, line in enumerate(declared.all("exact"))]
     for statement in declared.needs:
@@ -113,10 +126,18 @@ def _finish(draft: Draft, reporter: Reporter, errors: ErrorList, whole_file: Spa
     if errors:
         raise errors.combined()
 
+    reports = reporter.requests.simple
     requests = [request for request in (*reports, *scales) if request]
+    for request in requests:
+        for measure in (average.measure for average in reporter.averages_in(request.tensor)):
+            if measure in ADDITIONS:
+                draft.use(measure, request.span)
+        if request.by:
+            draft.use("sensitivity", request.span)
     integrals, integrands = reporter.lay_out(requests)
-    finished = [reporter.finish(request) for request in requests]
-    quantities = [quantity for quantity, _ in finished]
+    quantities, evaluators = reporter.finish_all(requests)
+    draft.set(combinations=tuple(reporter.requests.combinations), shown=tuple(reporter.lowering.reports))
+    draft.set(parameters={name: value.evaluate() for name, value in problem.parameters.items()})
     draft.set(integrals=integrals, reports=tuple(quantities[: len(reports)]))
     draft.set(normalization=quantities[-1] if scales else None)
     answers = [(reporter.finish(pair[0]), reporter.finish(pair[1])) for pair in exact if pair]
@@ -124,7 +145,7 @@ def _finish(draft: Draft, reporter: Reporter, errors: ErrorList, whole_file: Spa
     name = PurePath(whole_file.file).name
     params = tuple(problem.constants[statement] for statement in declared.all("param"))
     definitions = {**problem.lowering.definitions, **draft.definitions}
-    functions = (*draft.functions, *integrands, *(function for _, function in finished))
+    functions = (*draft.functions, *integrands, *evaluators, *reporter.requests.functions)
     module = Module(f"The {draft.outline.kind} problem in {name}.", functions, params, definitions)
     known = tuple(function for pair in answers for _, function in pair)
     pairs = tuple((found[0], answer[0]) for found, answer in answers)

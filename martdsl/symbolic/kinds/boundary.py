@@ -4,22 +4,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import sympy
 
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.language.syntax import Name, Node, Statement
 from martdsl.symbolic.calculus import partial
-from martdsl.symbolic.indexing import all_of, any_of, compare, reduce_entries, take
+from martdsl.symbolic.indexing import compare, conditional, take
 from martdsl.symbolic.kinds.domain import Domain
 from martdsl.symbolic.kinds.draft import Differentiated, Draft
 from martdsl.symbolic.kinds.normal_form import is_linear
 from martdsl.symbolic.kinds.probes import Probes, vanishes
-from martdsl.symbolic.leaves import Array, whole
-from martdsl.symbolic.linalg import filled
-from martdsl.symbolic.lowering.guards import blame
-from martdsl.symbolic.lowering.meanings import require_only
-from martdsl.symbolic.lowering.where import ALWAYS, NEVER, Junction, Test, lower_where
-from martdsl.symbolic.nodes import Magnitude, Mask
+from martdsl.symbolic.leaves import whole
+from martdsl.symbolic.lowering.guards import blame, require_only
+from martdsl.symbolic.lowering.where import ALWAYS, NEVER, Junction, lower_where, selected
+from martdsl.symbolic.nodes import Mask
 from martdsl.symbolic.outline import BoundaryLine, Floats
 from martdsl.symbolic.tensor import Tensor, stack
 
@@ -34,17 +31,26 @@ class Condition:
     where: Junction
     linear: bool
     homogeneous: bool
+    at_infinity: bool = False
 
 
 def read_condition(draft: Draft, statement: Statement) -> Condition:
-    problem, space, u = draft.problem, draft.space, draft.problem.unknown
+    problem, space = draft.problem, draft.space
     left, right = (problem.lowering.value(side) for side in problem.sound(statement).values)
     residual = left - right
     _check_residual(draft, residual)
-    dirichlet, linear = not residual.depends_on(u.gradient), is_linear(residual, u.value, u.gradient)
-    at_zero = residual.substitute({u.value: 0, u.gradient: 0}) if linear else None
-    data = -at_zero / partial(residual, u.value) if dirichlet and at_zero else None
-    if data and (data.depends_on(problem.normal) or not draft.domain.is_smooth(data, interior=False)):
+    place = _owner(draft, left, residual)
+    u, state = problem.unknowns[place], [array for its in problem.unknowns for array in (its.value, its.gradient)]
+    dirichlet, linear = not residual.depends_on(*state[1::2]), is_linear(residual, *state)
+    at_zero = residual.substitute(dict.fromkeys(state, 0)) if linear else None
+    alone = residual.arrays.intersection(state) == {u.value} and not residual.depends_on(problem.normal)
+    data = -at_zero / partial(residual, u.value) if alone and at_zero else None
+    if statement.at_infinity:
+        _check_far(draft, data, u.value.name)
+    elif not draft.domain.has_boundary:
+        remedy = "remove the line: periodic and infinite sides need none. A limit far away is given `at infinity`"
+        raise MartError("the domain has no boundary", remedy=remedy)
+    elif data and not draft.domain.is_smooth(data, interior=False):
         data = None
     where = ALWAYS
     if statement.where is not None:
@@ -52,31 +58,43 @@ def read_condition(draft: Draft, statement: Statement) -> Condition:
             where = lower_where(problem.lowering, statement.where)
             for test in where.tests():
                 require_only(test.level, space.columns, "the condition after `where`")
-            _check_selects(draft.domain, where, _names_infinity(statement.where))
-    line = BoundaryLine(dirichlet, data is not None, statement.span)
+            if _names_infinity(statement.where) and (statement.at_infinity or where == NEVER):
+                remedy = f"write `boundary {u.value.name} = VALUE at infinity`; add `where x > 0` for one end alone"
+                raise MartError("this condition selects no part of the boundary", remedy=remedy)
+            if statement.at_infinity and any(test.relation == "==" for test in where.tests()):
+                raise MartError("an `=` selects no part of infinity", remedy="pick a direction, as in `where x > 0`")
+            check_selects(draft.domain, where)
+    line = BoundaryLine(dirichlet, data is not None, statement.span, place)
     homogeneous = at_zero is not None and vanishes(at_zero)
-    return Condition(line, residual, data or Tensor.of(0), where, linear, homogeneous)
+    return Condition(line, residual, data or Tensor.of(0), where, linear, homogeneous, statement.at_infinity)
 
 
 def add_boundaries(draft: Draft, conditions: Sequence[Condition]) -> None:
     """The line without `where` comes last, wherever it stands in the file."""
-    problem, space, u = draft.problem, draft.space, draft.problem.unknown
-    first: dict[Junction, Condition] = {}
+    first: dict[tuple[Junction, int, bool], Condition] = {}
     for condition in conditions:
-        if (earlier := first.setdefault(condition.where, condition)) is not condition:
+        key = condition.where, condition.line.unknown, condition.at_infinity
+        if (earlier := first.setdefault(key, condition)) is not condition:
             message = f"this part of the boundary already has a condition, on line {earlier.line.span.line}"
             raise MartError(message, condition.line.span, "remove one of the two, or give each its own `where`")
     ordered = sorted(conditions, key=lambda condition: condition.where == ALWAYS)
-    draft.set(boundaries=tuple(condition.line for condition in ordered))
+    if finite := [condition for condition in ordered if not condition.at_infinity]:
+        _add_finite(draft, finite)
+    if far := [condition for condition in ordered if condition.at_infinity]:
+        _add_far(draft, far)
 
-    slack, state = Array("slack", (), "by call"), (u.value, u.gradient, problem.normal)
+
+def _add_finite(draft: Draft, ordered: Sequence[Condition]) -> None:
+    problem, slack, u = draft.problem, draft.problem.slack, draft.unknown
+    draft.set(boundaries=tuple(condition.line for condition in ordered))
+    state = (u.value, u.gradient, problem.normal)
     span = ordered[0].line.span if len(ordered) == 1 else None
     lines = "" if span else f", for lines {', '.join(str(condition.line.span.line) for condition in ordered)}"
     residuals = [condition.residual for condition in ordered]
-    selected = stack([_selected(draft, condition.where, slack).map(Mask) for condition in ordered])
-    by_value = stack([partial(residual, u.value) for residual in residuals])
-    by_gradient = stack([space.by_gradient(residual, u.gradient, with_time=False) for residual in residuals])
-    draft.add("boundary_selected", (slack,), compare(">", selected, 0), f"Where each condition applies{lines}.", span)
+    applies = stack([selected(draft.space, condition.where, slack).map(Mask) for condition in ordered])
+    by_value = stack([draft.by_value(residual) for residual in residuals])
+    by_gradient = stack([draft.by_gradient(residual, with_time=False) for residual in residuals])
+    draft.add("boundary_selected", (slack,), compare(">", applies, 0), f"Where each condition applies{lines}.", span)
     draft.add("boundary_residual", state, stack(residuals), f"Left side less right side{lines}.", span)
     draft.add("boundary_by_value", state, by_value, "The residual's derivative by the unknown.", span)
     draft.add("boundary_by_gradient", state, by_gradient, "The residual's derivative by the gradient.", span)
@@ -86,56 +104,72 @@ def add_boundaries(draft: Draft, conditions: Sequence[Condition]) -> None:
     draft.ingredients += residuals
 
 
+def _add_far(draft: Draft, ordered: Sequence[Condition]) -> None:
+    span, slack = ordered[0].line.span, draft.problem.slack
+    values, masks = ([Tensor.of(0) for _ in draft.problem.unknowns] for _ in range(2))
+    for condition in reversed(ordered):
+        applies, place = selected(draft.space, condition.where, slack).substitute({slack: 0}), condition.line.unknown
+        values[place] = conditional(applies, condition.data, values[place])
+        masks[place] = conditional(applies, 1, masks[place])
+    draft.use("infinity", span)
+    draft.add("far_value", (), draft.components(values), "The limit of the unknown far away.", span)
+    draft.add("far_selected", (), compare(">", draft.components(masks), 0), "Where that limit is given.", None)
+
+
+def _check_far(draft: Draft, value: Tensor | None, name: str) -> None:
+    if draft.domain.is_bounded:
+        raise MartError("the domain does not reach infinity", remedy="remove `at infinity`, or widen the domain")
+    if value is None:
+        raise UnsupportedError(
+            "a condition at infinity must give the value", remedy=f"write: {name} = VALUE at infinity"
+        )
+
+
+def _owner(draft: Draft, left: Tensor, residual: Tensor) -> int:
+    """Which unknown of a system a line is for: the one that is differentiated, or else the first on its left."""
+    unknowns = draft.problem.unknowns
+    ranks = [
+        (
+            left.depends_on(u.gradient),
+            residual.depends_on(u.gradient),
+            left.depends_on(u.value),
+            residual.depends_on(u.value),
+        )
+        for u in unknowns
+    ]
+    return ranks.index(max(ranks))
+
+
 def _check_residual(draft: Draft, residual: Tensor) -> None:
-    problem, space, u = draft.problem, draft.space, draft.problem.unknown
-    name = u.value.name
-    if not draft.domain.has_boundary:
-        raise MartError("the domain has no boundary", remedy="remove the line: periodic and infinite sides need none")
+    problem, space, name = draft.problem, draft.space, draft.problem.unknown_name
+    state = [array for u in problem.unknowns for array in (u.value, u.gradient)]
     if residual.shape:
         remedy = f"write dn({name}) for the derivative across the boundary"
-        raise MartError(
-            f"a boundary condition must be a scalar equation, and this is {residual.describe()}", remedy=remedy
-        )
+        message = f"a boundary condition must be a scalar equation, and this is {residual.describe()}"
+        raise MartError(message, remedy=remedy)
     if residual.depends_on(problem.eigenvalue):
         raise UnsupportedError("the eigenvalue is in a boundary condition", remedy="it may occur only in the equation")
-    require_only(residual, [*space.columns, u.value, u.gradient, problem.normal], "a boundary condition")
-    if not residual.depends_on(u.value, u.gradient):
+    require_only(residual, [*space.columns, *state, problem.normal], "a boundary condition")
+    if not residual.depends_on(*state):
         remedy = f"to select a face, write: boundary {name} = VALUE where CONDITION"
         raise MartError(f"the unknown `{name}` does not occur in this condition", remedy=remedy)
-    if space.time is not None and not partial(residual, take(Tensor.of(u.gradient), space.width)).is_zero:
+    rates = [take(Tensor.of(u.gradient), space.width) for u in problem.unknowns if space.time is not None]
+    if not all(partial(residual, rate).is_zero for rate in rates):
         raise UnsupportedError("a time derivative in a boundary condition", remedy=f"use {name} and dn({name}) alone")
-
-
-def _selected(draft: Draft, node: Junction | Test, slack: Array) -> Tensor:
-    if isinstance(node, Junction):
-        return (all_of if node.join == "and" else any_of)(*(_selected(draft, part, slack) for part in node.parts))
-    level, slopes = node.level, draft.space.gradient(node.level)
-    steepness = ((slopes**2) @ filled(1, draft.space.dimension)).map(sympy.sqrt)
-    margin = Tensor.of(slack) * steepness
-    match node.relation:
-        case "==" | "!=":
-            holds = compare("<=" if node.relation == "==" else ">", level.map(Magnitude), margin)
-        case _:
-            holds = compare(node.relation, level, -margin if node.relation == ">=" else 0)
-    if not level.shape:
-        return holds
-    return compare(">", reduce_entries("min" if node.join == "and" else "max", holds.map(Mask)), 0)
 
 
 def _names_infinity(condition: Node) -> bool:
     return any(isinstance(node, Name) and node.text == "inf" for node in condition.walk())
 
 
-def _check_selects(domain: Domain, where: Junction, at_infinity: bool) -> None:
+def check_selects(domain: Domain, where: Junction) -> None:
     """A slip in a face's position would otherwise leave the face to another line, without a word."""
     remedy = "an `=` must name a finite face of the domain, such as x = 0 or norm(x) = 1"
-    if at_infinity:
-        remedy = (
-            "an infinite side takes no condition: leave it out, or end the domain far away and give the value there"
-        )
     if where == NEVER:
         raise MartError("this condition selects no part of the boundary", remedy=remedy)
     equations = [test for test in where.tests() if test.relation == "=="]
+    if not all(test.level.is_closed for test in equations):
+        return
     if not equations or domain.where.parts or whole(domain.space.dimension) > _FACES_UP_TO:
         return
     faces = Probes(domain.space, np.vstack(list(_face_points(domain))))

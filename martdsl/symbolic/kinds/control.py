@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from martdsl.errors import MartError, Span, UnsupportedError
+from martdsl.errors import MartError, Span
 from martdsl.language.syntax import Statement
 from martdsl.symbolic.kinds.boundary import Condition
 from martdsl.symbolic.kinds.draft import Draft
@@ -11,8 +11,7 @@ from martdsl.symbolic.kinds.evolution import add_time_data, read_time_data
 from martdsl.symbolic.kinds.recognise import OBJECTIVES
 from martdsl.symbolic.leaves import Array
 from martdsl.symbolic.lowering.dynamics import Increment
-from martdsl.symbolic.lowering.guards import blame
-from martdsl.symbolic.lowering.meanings import require_only
+from martdsl.symbolic.lowering.guards import blame, require_only
 from martdsl.symbolic.lowering.sets import Set
 from martdsl.symbolic.tensor import Tensor
 
@@ -48,8 +47,7 @@ def read_control(draft: Draft, conditions: Sequence[Condition]) -> ControlProble
             remedy = "use it in the dynamics or the running cost, or remove it"
             raise MartError(f"the control `{array.name}` has no effect", statement.span, remedy)
     if not any(step.coefficients for step in increments.values()):
-        span = declared.all("dynamics")[0].span
-        raise UnsupportedError("the dynamics have no noise", span, "declare one with `noise`, and add a term in dW")
+        draft.use("first-order", declared.all("dynamics")[0].span)
     _add_horizon(draft, discount, conditions)
     return ControlProblem(controls, increments, running, discount, maximise, (rate or statements[0]).span)
 

@@ -10,8 +10,7 @@ from martdsl.symbolic.kinds.domain import Domain
 from martdsl.symbolic.kinds.draft import Draft
 from martdsl.symbolic.kinds.samples import read_samples
 from martdsl.symbolic.leaves import Array, Expr, arrays_in
-from martdsl.symbolic.lowering.guards import blame
-from martdsl.symbolic.lowering.meanings import require_only
+from martdsl.symbolic.lowering.guards import blame, require_only
 from martdsl.symbolic.lowering.problem import Problem
 from martdsl.symbolic.nodes import Pieces, Sum
 from martdsl.symbolic.outline import Density, Law, Uniform

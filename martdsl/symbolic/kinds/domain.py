@@ -10,8 +10,7 @@ from martdsl.errors import MartError, Span
 from martdsl.language.syntax import Statement
 from martdsl.symbolic.calculus import Space
 from martdsl.symbolic.kinds.probes import Probes, scatter, split
-from martdsl.symbolic.lowering.guards import blame
-from martdsl.symbolic.lowering.meanings import require_only
+from martdsl.symbolic.lowering.guards import blame, require_only
 from martdsl.symbolic.lowering.problem import Problem
 from martdsl.symbolic.lowering.where import NEVER, Junction, Test, joined, lower_where
 from martdsl.symbolic.outline import Factor, Floats, Region, Time

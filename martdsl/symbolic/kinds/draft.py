@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from martdsl.errors import Span
-from martdsl.symbolic.calculus import Space
+from martdsl.symbolic.calculus import Space, Unknown, partial
+from martdsl.symbolic.indexing import take
 from martdsl.symbolic.kinds.domain import Domain
 from martdsl.symbolic.leaves import Array
 from martdsl.symbolic.lowering.problem import Problem
 from martdsl.symbolic.module import Columns, Function, points
-from martdsl.symbolic.outline import Outline
-from martdsl.symbolic.tensor import Tensor
+from martdsl.symbolic.outline import Outline, Use
+from martdsl.symbolic.tensor import Tensor, stack
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,36 @@ class Draft:
     def space(self) -> Space:
         return self.domain.space
 
+    @cached_property
+    def unknown(self) -> Unknown:
+        """As generated functions take it: a system's has an axis for its components."""
+        count = len(self.problem.unknowns)
+        return self.space.unknown("u", (count,)) if count > 1 else self.problem.unknown
+
+    def components(self, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+        """One part for each unknown, along a new axis if they are a system."""
+        if len(parts) == 1:
+            return parts[0]
+        stacked, shape = stack(parts), parts[0].shape
+        return Tensor.build(
+            (*shape[:axis], len(parts), *shape[axis:]), lambda *at: stacked.at(at[axis], *at[:axis], *at[axis + 1 :])
+        )
+
+    def by_value(self, tensor: Tensor) -> Tensor:
+        return self.components([partial(tensor, u.value) for u in self.problem.unknowns], tensor.rank)
+
+    def by_gradient(self, tensor: Tensor, with_time: bool = True) -> Tensor:
+        parts = [self.space.by_gradient(tensor, u.gradient, with_time) for u in self.problem.unknowns]
+        return self.components(parts, tensor.rank)
+
     def set(self, **fields: Any) -> None:
         """Of the outline."""
         self.outline = replace(self.outline, **fields)
+
+    def use(self, addition: str, span: Span) -> None:
+        """Notes something that not every method can solve."""
+        if not self.outline.has(addition):
+            self.set(uses=(*self.outline.uses, Use(addition, span)))
 
     def add(
         self,
@@ -53,4 +82,11 @@ class Draft:
         compact: bool = False,
     ) -> None:
         """A function of the points and of these further arguments."""
+        for place, u in enumerate(self.problem.unknowns if self.unknown.value.shape else (), 1):
+            pairs = (
+                (u.value, self.unknown.value),
+                (u.gradient, self.unknown.gradient),
+                (u.hessian, self.unknown.hessian),
+            )
+            result = result.substitute({own: take(Tensor.of(shared), place) for own, shared in pairs})
         self.functions.append(Function(name, (points(self.space), *arguments), result, summary, span, compact))

@@ -65,6 +65,8 @@ def add_equation(draft: Draft, form: NormalForm, conditions: Sequence[Condition]
         span=span,
     )
     draft.set(equation=equation)
+    if vanishes(diffusion):
+        draft.use("first-order", span)
     if form.mass is not None:
         _check_eigenproblem(linear, unforced, conditions)
         draft.add("mass", (), form.mass, "The weight of the eigenvalue.", span)
@@ -113,7 +115,7 @@ def _row(slopes: Tensor, row: Expr) -> Callable[[Expr, Expr], Expr]:
 def _is_flux(draft: Draft, diffusion: Tensor, condition: Condition) -> bool:
     """Whether the condition's derivative is along `diffusion @ normal`, which keeps the operator symmetric."""
     problem, probes, size = draft.problem, draft.domain.probes, whole(draft.space.dimension)
-    if condition.line.dirichlet:
+    if condition.line.dirichlet or diffusion.is_zero:
         return True
     along = problem.space.by_gradient(condition.residual, problem.unknown.gradient, with_time=False)
     flux = _applied(diffusion, take(Tensor.of(problem.normal), (1, draft.space.dimension)))

@@ -8,25 +8,43 @@ from martdsl.errors import MartError, Span, UnsupportedError
 from martdsl.language.syntax import Binding, Statement
 from martdsl.symbolic.kinds.draft import Differentiated, Draft
 from martdsl.symbolic.kinds.points import coordinates, variable_named
-from martdsl.symbolic.lowering.guards import blame
-from martdsl.symbolic.lowering.meanings import require_only
+from martdsl.symbolic.lowering.guards import blame, require_only
 from martdsl.symbolic.outline import Floats, Law, Normal, Uniform
 from martdsl.symbolic.tensor import Tensor
 
 _MOST_COMPONENTS = 10_000
 
 
-def read_time_data(draft: Draft, statement: Statement) -> Tensor:
-    """Of `initial`, `terminal`, or a terminal cost or reward."""
-    problem, space, role = draft.problem, draft.space, f"the {statement.word.split()[-1]} data"
-    if statement.names and statement.name != problem.unknown_name:
+def read_function(draft: Draft, statement: Statement, role: str) -> Tensor:
+    """The scalar function of the point that a statement gives, for the unknown that it may name."""
+    problem = draft.problem
+    if statement.names and statement.name not in draft.outline.unknowns:
         remedy = f"write: {statement.word} {problem.unknown_name} = ..."
         raise MartError(f"`{statement.name}` is not the unknown", statement.names[0].span, remedy)
     with blame(statement.value.span):
         data = problem.lowering.value(problem.sound(statement).value)
         if data.shape:
             raise MartError(f"{role} must be a scalar, not {data.describe()}", remedy="sum its entries, or pick one")
-        require_only(data, space.columns, role)
+        require_only(data, draft.space.columns, role)
+        return data
+
+
+def add_guess(draft: Draft) -> None:
+    """An unknown of a system that has no guess starts from 0."""
+    statements = draft.problem.declared.all("guess")
+    given = {statement.name: read_function(draft, statement, "a guess") for statement in statements}
+    guess = draft.components([given.get(name, Tensor.of(0)) for name in draft.outline.unknowns])
+    span = statements[0].span
+    draft.use("guess", span)
+    draft.add("guess", (), guess, "Picks the solution among several.", span)
+    draft.add("guess_gradient", (), draft.space.gradient(guess, with_time=True), "Its gradient.", None)
+
+
+def read_time_data(draft: Draft, statement: Statement) -> Tensor:
+    """Of `initial`, `terminal`, or a terminal cost or reward."""
+    problem, space, role = draft.problem, draft.space, f"the {statement.word.split()[-1]} data"
+    with blame(statement.value.span):
+        data = read_function(draft, statement, role)
         interval = problem.set_of(problem.declared.all("time")[0])
         data = data.substitute({space.columns[-1]: interval.lower if statement.word == "initial" else interval.upper})
         draft.domain.check_defined(data, role)

@@ -8,9 +8,10 @@ import sympy
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.symbolic.calculus import partial
 from martdsl.symbolic.indexing import take
-from martdsl.symbolic.kinds.probes import Probes
+from martdsl.symbolic.kinds.probes import Probes, vanishes
 from martdsl.symbolic.leaves import Array, Expr
-from martdsl.symbolic.lowering.guards import jumps
+from martdsl.symbolic.linalg import dot
+from martdsl.symbolic.lowering.guards import jumps, switches
 from martdsl.symbolic.lowering.problem import Problem
 from martdsl.symbolic.nodes import Step
 from martdsl.symbolic.outline import Floats
@@ -45,10 +46,10 @@ def normal_form(problem: Problem, probes: Probes, residual: Tensor) -> NormalFor
         raise UnsupportedError(message, remedy="for a Bellman equation, state the control problem with `control`")
     residual = _without_quotient(problem, residual)
     diffusion = 2 * space.by_hessian(residual, u.hessian)
-    if diffusion.is_zero:
-        remedy = f"martdsl solves second-order equations: add a diffusion term such as laplacian({name})"
-        raise UnsupportedError("the equation has no second derivative in space", remedy=remedy)
-    sign = _definite_sign(diffusion, probes, certain=not diffusion.depends_on(u.value, u.gradient))
+    if vanishes(diffusion):
+        diffusion, sign = Tensor.of(0), _first_order_sign(problem, probes, residual.substitute({u.hessian: 0}))
+    else:
+        sign = definite_sign(diffusion, probes, certain=not diffusion.depends_on(u.value, u.gradient))
     diffusion, lower_order = sign * diffusion, sign * residual.substitute({u.hessian: 0})
     if space.time is not None:
         return _with_time(problem, probes, diffusion, lower_order)
@@ -77,7 +78,21 @@ def _times(expr: Expr, factor: Expr) -> Expr:
     return expr / inner * _times(inner, factor)
 
 
-def _definite_sign(diffusion: Tensor, probes: Probes, certain: bool) -> int:
+def _first_order_sign(problem: Problem, probes: Probes, residual: Tensor) -> int:
+    """The sign of the vanishing diffusion that would make the problem well posed."""
+    space, u = problem.space, problem.unknown
+    drift = space.by_gradient(residual, u.gradient, with_time=False)
+    if vanishes(drift):
+        remedy = f"add a term such as laplacian({u.value.name}), or diff({u.value.name}, {space.variables[0].name})"
+        raise UnsupportedError("the equation has no derivative in space", remedy=remedy)
+    if space.time is not None:
+        sign = probes.sign(partial(residual, take(Tensor.of(u.gradient), space.width))) or 1
+        return sign if problem.declared.one("terminal") else -sign
+    growth = dot(drift - drift.substitute({u.gradient: 0}), take(Tensor.of(u.gradient), (1, space.dimension)))
+    return -(probes.sign(partial(residual, u.value)) or probes.sign(growth)) or 1
+
+
+def definite_sign(diffusion: Tensor, probes: Probes, certain: bool) -> int:
     """Without `certain` the sign depends on the solution, and the commoner one at the probes is taken."""
     values = probes(diffusion)
     rows = [_spectrum(row) if diffusion.rank == 2 else np.atleast_1d(row) for row in values if np.isfinite(row).all()]
@@ -90,9 +105,6 @@ def _definite_sign(diffusion: Tensor, probes: Probes, certain: bool) -> int:
             "(wave) equation",
             remedy="check the signs; the matrix of these coefficients must be semi-definite on the whole domain",
         )
-    if not positive + negative and diffusion.is_constant:
-        message = "the coefficient of the second derivatives is 0"
-        raise UnsupportedError(message, remedy="martdsl solves second-order equations: make it positive")
     return 1 if positive >= negative else -1
 
 
@@ -145,7 +157,10 @@ def _with_eigenvalue(problem: Problem, probes: Probes, diffusion: Tensor, terms:
         name = eigenvalue.name
         remedy = f"it may occur in one of the forms {name}, {name}^2, 1/{name} and 1/{name}^2, times the unknown"
         raise UnsupportedError("the eigenvalue does not just multiply the unknown", remedy=remedy)
-    if not (sign := probes.sign(weight)):
+    sign = probes.sign(weight)
+    if not probes(weight).any():  # it may vanish in all but a small part of the domain
+        sign = probes.sign(weight.map(lambda body: body.xreplace(dict.fromkeys(switches(weight), sympy.S.One))))
+    if not sign:
         message = f"the weight of {term} is 0 or changes its sign"
-        raise UnsupportedError(message, remedy="it must keep one sign on the whole domain")
+        raise UnsupportedError(message, remedy="it may vanish in part, but must keep one sign")
     return NormalForm(diffusion, terms.substitute({eigenvalue: 0}), eigenvalue_sign=sign, mass=sign * weight)

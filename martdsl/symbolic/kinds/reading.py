@@ -9,11 +9,12 @@ from martdsl.symbolic.kinds.density import formula_of, only_samples, with_formul
 from martdsl.symbolic.kinds.draft import Draft
 from martdsl.symbolic.kinds.equation import add_eigenvalue, add_equation
 from martdsl.symbolic.kinds.evolution import check_direction
+from martdsl.symbolic.kinds.flux import add_flux
 from martdsl.symbolic.kinds.normal_form import normal_form
 from martdsl.symbolic.kinds.weighted import add_poisson, weighted_sign
 from martdsl.symbolic.lowering.eigenvalue import without_power
 from martdsl.symbolic.lowering.expressions import Lowering
-from martdsl.symbolic.lowering.meanings import require_only
+from martdsl.symbolic.lowering.guards import jumps, require_only
 from martdsl.symbolic.tensor import Tensor
 
 
@@ -57,6 +58,13 @@ def read_equation(draft: Draft, statement: Statement, conditions: Sequence[Condi
     if form.eigenvalue_sign:
         add_eigenvalue(draft, form.eigenvalue_sign)
     add_equation(draft, form, conditions, span)
+    may_jump = (
+        reading.differentiates_jump
+        or problem.lowering.differentiates_jump
+        or (has_density and jumps(formula_of(problem) or Tensor.of(1)))
+    )
+    if may_jump and not draft.outline.weighted_laplacian:
+        add_flux(draft, statement)
 
 
 def _residual(reading: Lowering, statement: Statement) -> Tensor:

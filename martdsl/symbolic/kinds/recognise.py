@@ -4,18 +4,19 @@ from collections.abc import Iterator
 
 from martdsl.errors import MartError, Span
 from martdsl.language.names import Declarations
+from martdsl.language.syntax import Call
 from martdsl.language.words import STATEMENTS
 from martdsl.symbolic.outline import Kind
 
 OBJECTIVES = ("cost running", "cost terminal", "reward running", "reward terminal")
 _ANYWHERE = ("param", "let", "potential", "operator", "domain", "solver")
 _SOLVING = ("unknown", "boundary", "report", "exact", "noise", "dynamics", "start")
-_STATIONARY = (*_SOLVING, "equation", "normalize", "density")
+_STATIONARY = (*_SOLVING, "equation", "normalize", "density", "guess")
 _ALLOWED: dict[Kind, tuple[str, ...]] = {
     "eigenvalue": (*_STATIONARY, "eigenvalue"),
     "boundary-value": _STATIONARY,
     "parabolic": (*_SOLVING, "equation", "time", "initial", "terminal", "density"),
-    "control": (*_SOLVING, *OBJECTIVES, "control", "discount", "time", "terminal"),
+    "control": (*_SOLVING, *OBJECTIVES, "control", "discount", "time", "terminal", "guess"),
     "filter": ("time", "noise", "dynamics", "observe", "observations", "start", "report", "density"),
     "classify": ("density", "classify"),
     "cluster": ("density", "cluster"),
@@ -34,6 +35,7 @@ _MARKS: dict[str, Kind] = {
     "eigenvalue": "eigenvalue",
     "time": "parabolic",
 }
+_FILTER_CALLS = {"poisson": "counts", "column": "inputs"}
 _GOES_WITH = {
     **dict.fromkeys((*OBJECTIVES, "discount"), "control"),
     **dict.fromkeys(("initial", "terminal"), "time"),
@@ -47,6 +49,13 @@ def recognise(declared: Declarations) -> Kind:
 
 
 def misplaced(declared: Declarations, kind: Kind) -> Iterator[MartError]:
+    equations, unknowns = declared.all("equation"), declared.all("unknown")
+    if len(equations) > len(unknowns) > 0:
+        message = f"there are {len(equations)} equations for {_count(len(unknowns), 'unknown')}"
+        yield MartError(message, equations[len(unknowns)].span, "remove it, or declare an `unknown` for each equation")
+    elif len(unknowns) > len(equations) > 0:
+        message = f"there are {len(unknowns)} unknowns, but only {_count(len(equations), 'equation')}"
+        yield MartError(message, unknowns[len(equations)].names[0].span, "write one `equation` for each unknown")
     for statement in declared.statements:
         if statement.word in _ANYWHERE or statement.word in _ALLOWED[kind]:
             continue
@@ -66,5 +75,27 @@ def missing(declared: Declarations, kind: Kind, span: Span) -> Iterator[MartErro
             yield MartError(f"the `{word}` statement is missing", span, f"add one: {STATEMENTS[word]}")
 
 
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def _a_problem(kind: Kind) -> str:
     return f"{'an' if kind == 'eigenvalue' else 'a'} {kind} problem"
+
+
+def additions(declared: Declarations) -> Iterator[tuple[str, Span]]:
+    """Those that the statements show by their form. The stages note the others as they meet them."""
+    for statement in declared.all("unknown")[1:]:
+        yield "system", statement.names[0].span
+    for statement in declared.all("control"):
+        if statement.where:
+            yield "control-constraint", statement.where.span
+    for place, statement in enumerate(declared.all("observe")):
+        if place:
+            yield "sensors", statement.span
+        if statement.modulo:
+            yield "modulo", statement.modulo.span
+    for statement in declared.statements if declared.one("observe") else ():
+        for call in (node for node in statement.walk() if isinstance(node, Call)):
+            if call.function.text in _FILTER_CALLS and not declared.function(call.function.text):
+                yield _FILTER_CALLS[call.function.text], call.span

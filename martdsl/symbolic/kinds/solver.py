@@ -5,8 +5,7 @@ from martdsl.language import syntax
 from martdsl.language.names import is_bare_setting
 from martdsl.language.settings import check_key, checked_setting
 from martdsl.symbolic.kinds.draft import Draft
-from martdsl.symbolic.lowering.guards import blame
-from martdsl.symbolic.lowering.meanings import require_only
+from martdsl.symbolic.lowering.guards import blame, require_only
 from martdsl.symbolic.lowering.placeholders import flattened
 from martdsl.symbolic.tensor import join
 

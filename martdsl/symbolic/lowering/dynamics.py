@@ -1,6 +1,6 @@
 """The `dynamics` statements: a drift, a coefficient for each noise, and their generator."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from martdsl.errors import MartError
@@ -46,10 +46,12 @@ class Increment:
         return Tensor.build(self.drift.shape + other.drift.shape, entry)
 
 
-def generator(increments: Mapping[Array, Increment], function: Tensor) -> Tensor:
+def generator(
+    increments: Mapping[Array, Increment], function: Tensor, diff: Callable[[Tensor, Tensor], Tensor] = diff
+) -> Tensor:
     """`drift · grad f + covariance : hessian f / 2`, given each domain variable's increment."""
     if function.shape:
-        return Tensor.build(function.shape, lambda *at: generator(increments, Tensor.of(function.at(*at))).body)
+        return Tensor.build(function.shape, lambda *at: generator(increments, Tensor.of(function.at(*at)), diff).body)
     result = Tensor.of(0)
     for variable, increment in increments.items():
         slope = diff(function, Tensor.of(variable))

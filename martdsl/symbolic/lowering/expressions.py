@@ -5,13 +5,14 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain, repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
 import sympy
 
 from martdsl.errors import MartError
-from martdsl.language import limits, syntax
+from martdsl.language import limits, syntax, words
 from martdsl.symbolic import indexing
 from martdsl.symbolic.calculus import Unknown
 from martdsl.symbolic.constants import data
@@ -19,10 +20,12 @@ from martdsl.symbolic.functions import CONSTANTS
 from martdsl.symbolic.indexing import TRUE, Loop, all_of, take
 from martdsl.symbolic.leaves import Array, Expr, is_constant, whole
 from martdsl.symbolic.lowering import guards, meanings
-from martdsl.symbolic.lowering.calls import Average, lower_call
+from martdsl.symbolic.lowering.averages import Average
+from martdsl.symbolic.lowering.calls import lower_call
+from martdsl.symbolic.lowering.derivatives import Operand, Sensitivity
 from martdsl.symbolic.lowering.dynamics import Increment
 from martdsl.symbolic.lowering.laws import Component
-from martdsl.symbolic.nodes import Mask
+from martdsl.symbolic.nodes import Entry, Mask
 from martdsl.symbolic.tensor import Tensor, entrywise, stack
 
 if TYPE_CHECKING:
@@ -62,19 +65,38 @@ class Lowering:
         eigenvalue: Array | None = None,
         opaque_density: bool = False,
         law_size: Expr = None,
+        marks_interfaces: bool = False,
     ) -> None:
-        """With `law_size`, each law is read as a placeholder for one of that dimension, and not as its density."""
+        """With `law_size`, each law is read as a placeholder for one of that dimension, and not as its density.
+
+        With `marks_interfaces`, each derivative gains the term that it has where its operand jumps.
+        """
         self.problem, self._unknown, self._eigenvalue = problem, unknown, eigenvalue
         self.reads_equation = unknown is None
         self.opaque_density, self.law_size = opaque_density, law_size
         self.definitions: dict[str, Tensor] = {}  # those that are not constant
         self.averages: dict[Array, Average] = {}
         self.laws: dict[Array, Component] = {}
+        self.differentiates_jump = False  # or might
+        self.operands: dict[Array, Operand] | None = {} if marks_interfaces else None
+        self.sensitivities: dict[Array, Sensitivity] = {}
+        self.reports: dict[str, Tensor] = {}  # those read so far
+        self.quoted: set[Array] = set()  # placeholders for the reports that were taken at a point
         self._depth = self._operations = 0
 
-    @property
-    def unknown(self) -> Unknown:
-        return self._unknown or self.problem.unknown
+    def unknown_value(self, statement: syntax.Statement, all_modes: bool = False) -> Tensor:
+        """What the name of an unknown stands for: its first mode, if there are several."""
+        unknowns = self.problem.declared.all("unknown")
+        place = unknowns.index(statement)
+        if self._unknown is None:
+            return Tensor.of(self.problem.unknowns[place].value)
+        value = Tensor.of(self._unknown.value)
+        if len(unknowns) > 1:
+            value = Tensor.build(value.shape[:-1], lambda *mode: Entry(value.body.args[0], *mode, place + 1))
+        return take(value, 1) if self.eigenvalue.shape and not all_modes else value
+
+    def nonlocal_terms(self, function: Tensor) -> Tensor:
+        return Tensor.of(0)
 
     @property
     def eigenvalue(self) -> Array:
@@ -94,7 +116,7 @@ class Lowering:
     def constant(self, node: syntax.Node, role: str) -> Tensor:
         tensor = self.value(node)
         with guards.blame(node.span):
-            meanings.require_only(tensor, (), role)
+            guards.require_only(tensor, (), role)
         return tensor
 
     def lower(self, node: syntax.Node, scope: Scope = TOP) -> Tensor:
@@ -151,7 +173,7 @@ class Lowering:
             case syntax.Conditional():
                 return self._conditional(node, scope)
             case syntax.Index():
-                return self._index(node, scope)
+                return self.indexed(self._with_modes(node.base, scope), node, scope)
             case syntax.Vector():
                 return self._vector(node, scope)
             case syntax.Call():
@@ -167,7 +189,15 @@ class Lowering:
             return meanings.differential(self, name, ITO)
         if statement := self.problem.declared.by_name.get(name):
             return meanings.declared_value(self, statement)
-        return CONSTANTS["pi" if name == "π" else name]
+        if name in words.CONSTANTS:
+            return CONSTANTS["pi" if name == "π" else name]
+        if name in self.reports:
+            return self.reports[name]
+        if name in words.OUTCOMES:
+            return meanings.outcome(self, name)
+        if self.problem.declared.report(name):
+            raise guards.AlreadyReportedError
+        raise MartError(f"`{name}` is not defined", remedy="name a domain variable")
 
     def _arithmetic(self, node: syntax.Arithmetic, scope: Scope) -> Tensor:
         result, *rest = (self.value(operand, scope) for operand in node.operands)
@@ -195,18 +225,25 @@ class Lowering:
         otherwise = self.value(node.otherwise, scope.assuming(indexing.opposite(condition)))
         return indexing.conditional(condition, then, otherwise)
 
-    def _index(self, node: syntax.Index, scope: Scope) -> Tensor:
-        base = self.value(node.base, scope)
-        if self.eigenvalue.shape and base.body == take(modes := Tensor.of(self.unknown.value), 1).body:
-            base = modes if isinstance(node.base, syntax.Name) else base
-        selectors = [
-            (self.value(subscript.first, scope), self.value(subscript.last, scope))
-            if isinstance(subscript, syntax.Range)
-            else self.value(subscript, scope)
-            for subscript in node.subscripts
-        ]
+    def _with_modes(self, node: syntax.Node, scope: Scope) -> Tensor:
+        """Before an index, an unknown's name stands for all its modes."""
+        base = self.value(node, scope)
+        for statement in self.problem.declared.all("unknown") if self.eigenvalue.shape else ():
+            if isinstance(node, syntax.Name) and base == self.unknown_value(statement):
+                return self.unknown_value(statement, all_modes=True)
+        return base
+
+    def indexed(self, base: Tensor, node: syntax.Index, scope: Scope) -> Tensor:
         if not base.shape:
             raise MartError(f"`{node.base.source}` is a scalar, and has no entries", remedy="remove the index")
+        selectors: list[Tensor | tuple[Tensor, Tensor]] = []
+        for subscript, size in zip(node.subscripts, chain(base.shape, repeat(1)), strict=False):
+            if isinstance(subscript, syntax.Range):
+                selectors.append((self.value(subscript.first, scope), self.value(subscript.last, scope)))
+            elif isinstance(subscript, syntax.WholeAxis):
+                selectors.append((Tensor.of(1), Tensor.of(size)))
+            else:
+                selectors.append(self.value(subscript, scope))
         return take(base, *selectors, given=scope.given)
 
     def _vector(self, node: syntax.Vector, scope: Scope) -> Tensor:

@@ -1,7 +1,7 @@
 """Gives errors their place in the file, collects them, and keeps expressions within the size limits."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import ParamSpec, TypeVar
@@ -9,15 +9,22 @@ from typing import ParamSpec, TypeVar
 import sympy
 
 from martdsl.errors import MartError, MartErrors, Span
-from martdsl.language import limits
-from martdsl.symbolic.leaves import INFINITY, Array, Expr, arrays_in, is_number, number
-from martdsl.symbolic.nodes import Indicator, Modulo, Sign
+from martdsl.language import limits, words
+from martdsl.symbolic.leaves import INFINITY, Array, Expr, arrays_in, is_constant, is_number, number
+from martdsl.symbolic.nodes import Greatest, Indicator, Larger, Least, Magnitude, Modulo, Sign, Smaller
 from martdsl.symbolic.sums import subexpressions
 from martdsl.symbolic.tensor import Tensor
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 _MOST_AXES = 4
+_DESCRIPTIONS = {
+    "normal": "`dn`",
+    "columns": "a `column`",
+    "integral": "an `integral`",
+    "expect": "an `expect`",
+    "surface": "a `surface`",
+}
 
 
 class AlreadyReportedError(MartError):
@@ -73,6 +80,29 @@ def too_long(span: Span | None = None) -> MartError:
     return MartError(f"with its definitions expanded, this is too large: {limit}", span, "use vectors and `for`")
 
 
+def check_count(name: str, count: int, fewest: int, most: int | None, remedy: str = "") -> None:
+    if count < fewest or (most is not None and count > most):
+        wanted = f"{fewest}" if fewest == most else f"at least {fewest}" if most is None else f"{fewest} to {most}"
+        if name in words.REDUCTIONS or name == "norm":
+            remedy = f"give it one vector: {name}([a, b])"
+        message = f"`{name}` takes {wanted} argument{'s' * ((most or fewest) > 1)}, not {count}"
+        raise MartError(message, remedy=remedy or "add or remove arguments")
+
+
+def require_only(tensor: Tensor, allowed: Collection[Array], role: str) -> None:
+    """Refuses a tensor that depends on anything but constants and the `allowed` arrays."""
+    others = [array for array in tensor.arrays if array.varies != "never" and array not in allowed]
+    if not others:
+        return
+    array = min(others, key=lambda other: other.serial)
+    what = _DESCRIPTIONS.get(array.name, f"`{array.name}`") if array.span is None else f"`{array.name}`"
+    if array.follows_point and (array.slope is None or array.slope.slope is None):
+        what = "a derivative of the unknown" if array.slope is not None else "a second derivative of the unknown"
+    if allowed:
+        raise MartError(f"{role} cannot depend on {what}", remedy="remove it from the expression")
+    raise MartError(f"{role} must be a constant, but it depends on {what}", remedy="use numbers and `param`s alone")
+
+
 def check_length(length: float, what: str) -> None:
     if length > limits.DIMENSION:
         message = f"{what} of {length:,.6g} is too large: the limit is {limits.DIMENSION:,}"
@@ -104,8 +134,19 @@ def check_size(tensor: Tensor) -> None:
 
 def jumps(tensor: Tensor) -> set[Array]:
     """The varying arrays that a condition, a sign or a remainder in this tensor depends on."""
-    switches = (node for node in subexpressions(tensor.body) if isinstance(node, Indicator | Sign | Modulo))
-    return {array for node in switches for array in arrays_in(node) if array.varies != "never"}
+    return {array for node in switches(tensor) for array in arrays_in(node) if array.varies != "never"}
+
+
+def switches(tensor: Tensor) -> list[Expr]:
+    """The conditions, signs and remainders in it that are not constant."""
+    nodes = subexpressions(tensor.body)
+    return [node for node in nodes if isinstance(node, Indicator | Sign | Modulo) and not is_constant(node)]
+
+
+def has_kink(tensor: Tensor) -> bool:
+    """Whether it or its gradient may jump."""
+    kinks = Magnitude | Larger | Smaller | Least | Greatest
+    return bool(switches(tensor)) or any(isinstance(node, kinks) for node in subexpressions(tensor.body))
 
 
 @lru_cache(maxsize=1 << 16)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,36 +11,19 @@ from martdsl.errors import MartError, UnsupportedError
 from martdsl.language.names import free_names
 from martdsl.language.syntax import Statement
 from martdsl.symbolic.constants import constant
-from martdsl.symbolic.indexing import take
 from martdsl.symbolic.leaves import Array
 from martdsl.symbolic.linalg import filled
-from martdsl.symbolic.lowering.calls import average
+from martdsl.symbolic.lowering.averages import average
 from martdsl.symbolic.lowering.dynamics import Increment
-from martdsl.symbolic.lowering.guards import blame
+from martdsl.symbolic.lowering.guards import blame, require_only
 from martdsl.symbolic.tensor import Tensor
 
 if TYPE_CHECKING:
     from martdsl.symbolic.lowering.expressions import Lowering, Scope
 
-_DESCRIPTIONS = {"normal": "`dn`", "columns": "a `column`", "integral": "an `integral`", "expect": "an `expect`"}
-
 
 def is_condition(tensor: Tensor) -> bool:
     return not isinstance(tensor.body, sympy.Expr)
-
-
-def require_only(tensor: Tensor, allowed: Collection[Array], role: str) -> None:
-    """Refuses a tensor that depends on anything but constants and the `allowed` arrays."""
-    others = [array for array in tensor.arrays if array.varies != "never" and array not in allowed]
-    if not others:
-        return
-    array = min(others, key=lambda other: other.serial)
-    what = _DESCRIPTIONS.get(array.name, f"`{array.name}`") if array.span is None else f"`{array.name}`"
-    if array.follows_point and (array.slope is None or array.slope.slope is None):
-        what = "a derivative of the unknown" if array.slope is not None else "a second derivative of the unknown"
-    if allowed:
-        raise MartError(f"{role} cannot depend on {what}", remedy="remove it from the expression")
-    raise MartError(f"{role} must be a constant, but it depends on {what}", remedy="use numbers and `param`s alone")
 
 
 def declared_value(lowering: Lowering, statement: Statement) -> Tensor:
@@ -50,8 +32,7 @@ def declared_value(lowering: Lowering, statement: Statement) -> Tensor:
         case "domain" | "time" | "control":
             return Tensor.of(problem.variable(statement))
         case "unknown":
-            unknown = Tensor.of(lowering.unknown.value)
-            return take(unknown, 1) if lowering.eigenvalue.shape else unknown
+            return lowering.unknown_value(statement)
         case "eigenvalue":
             found = Tensor.of(lowering.eigenvalue)
             return found if lowering.reads_equation else problem.eigenvalue_power.root(found)
@@ -64,6 +45,20 @@ def declared_value(lowering: Lowering, statement: Statement) -> Tensor:
     if statement in problem.constants:
         return problem.constants[statement]
     return problem.once((lowering, statement), lambda: _definition(lowering, statement))
+
+
+def outcome(lowering: Lowering, name: str) -> Tensor:
+    """`stopped` or `loglikelihood`."""
+    problem = lowering.problem
+    if lowering.reads_equation:
+        raise MartError(f"`{name}` has a meaning only in a result", remedy="use it in a `report`")
+    if name == "stopped":
+        if problem.stopped is None:
+            raise MartError("`stopped` needs something to stop", remedy="add a `stop` line, or an obstacle")
+        return problem.stopped(lowering.unknown_value(problem.declared.all("unknown")[0]))
+    if not problem.declared.one("observe"):
+        raise MartError("`loglikelihood` is that of a filter's readings", remedy="add an `observe` line")
+    return average(lowering, Tensor.of(0), "loglikelihood")
 
 
 def _definition(lowering: Lowering, statement: Statement) -> Tensor:
@@ -112,7 +107,7 @@ def _density(lowering: Lowering, statement: Statement) -> Tensor:
         return formula
     law = problem.law(statement.value, problem.space.dimension)
     if law is None:
-        return formula / average(lowering, formula, under_density=False)
+        return formula / average(lowering, formula, "integral")
     return formula if np.isclose(law[1], 1, rtol=1e-14, atol=0) else formula / law[1]
 
 
@@ -153,7 +148,9 @@ def increments(lowering: Lowering, scope: Scope) -> dict[Array, Increment]:
         with blame(lines[f"d{variable.name}"].value.span):
             noises = problem.variables("noise")
             require_only(
-                value, [*problem.space.columns, *problem.variables("control"), *noises, problem.dt], "dynamics"
+                value,
+                [*problem.space.columns, *problem.variables("control"), *noises, problem.dt, problem.columns],
+                "dynamics",
             )
             found[variable] = Increment.of(value, problem.dt, noises)
     return found

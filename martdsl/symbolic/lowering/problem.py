@@ -1,11 +1,14 @@
 """What a file declares, each thing lowered when it is first needed."""
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
+from martdsl import tables
 from martdsl.errors import MartError, Span
 from martdsl.language import limits, syntax
 from martdsl.language.names import Declarations
@@ -23,8 +26,11 @@ from martdsl.symbolic.tensor import Tensor
 Result = TypeVar("Result")
 
 
+type Folder = Path | Mapping[str, Path]  # where data files lie, or the only ones that may be read, by name
+
+
 class Problem:
-    def __init__(self, declared: Declarations, folder: Path) -> None:
+    def __init__(self, declared: Declarations, folder: Folder) -> None:
         self.declared, self.folder = declared, folder
         self.files: dict[str, Path] = {}
         self.constants: dict[syntax.Statement, Tensor] = {}  # shared by all readings, so that each has one symbol
@@ -33,6 +39,9 @@ class Problem:
         eigenvalue = declared.one("eigenvalue")
         self.eigenvalue = Array(eigenvalue.name if eigenvalue else "eigenvalue", (), "by call")
         self.eigenvalue_power = Power()  # known once the equation is read
+        self.stopped: Callable[[Tensor], Tensor] | None = None  # from the unknown; known once the obstacle is read
+        self.slack = Array("slack", (), "by call")
+        self.parameters: dict[str, Tensor] = {}  # those that a solver varies
         self._done: dict[Hashable, Any] = {}
         self._begun: set[Hashable] = set()
         self.lowering = Lowering(self)
@@ -102,10 +111,33 @@ class Problem:
         statement = self.declared.one("unknown")
         return statement.name if statement else "u"
 
+    @property
+    def continuum(self) -> Space:
+        """The variables that can be differentiated by."""
+        return self.space
+
     @cached_property
+    def unknowns(self) -> list[Unknown]:
+        """As the equations have them: each a scalar."""
+        names = [statement.name for statement in self.declared.all("unknown")]
+        return [self.space.unknown(name) for name in names or [self.unknown_name]]
+
+    @property
     def unknown(self) -> Unknown:
-        """As the equation has it: a scalar."""
-        return self.space.unknown(self.unknown_name)
+        return self.unknowns[0]
+
+    @cached_property
+    def interface(self) -> Unknown:
+        """A function whose gradient stands for the normal of a surface on which a coefficient jumps."""
+        return self.space.unknown("interface")
+
+    def varied(self, statement: syntax.Statement, span: Span) -> Tensor:
+        """A `param` that is fitted or differentiated by."""
+        value = self.lowering.value(self.sound(statement).names[0])
+        if value.body in self.space.dimension.free_symbols or not np.isfinite(value.evaluate()).all():
+            message = f"`{statement.name}` cannot vary by a little: it is a size, or infinite"
+            raise MartError(message, span, "name a `param` that is a real number")
+        return self.parameters.setdefault(statement.name, value)
 
     @cached_property
     def normal(self) -> Array:
@@ -135,14 +167,25 @@ class Problem:
     def path(self, node: syntax.Node) -> Path:
         if not isinstance(node, syntax.String) or not node.text or "\0" in node.text:
             raise MartError("this must be the name of a file", node.span, 'write it in quotation marks: "data.csv"')
-        return self.files.setdefault(node.text, self.folder / node.text)
+        if isinstance(self.folder, Path):
+            return self.files.setdefault(node.text, self.folder / node.text)
+        if node.text not in self.folder:
+            remedy = "a run reads only the files that were saved with it"
+            raise MartError(f"the run holds no copy of {node.text}", node.span, remedy)
+        return self.files.setdefault(node.text, self.folder[node.text])
 
-    def load(self, node: syntax.Node, span: Span) -> Tensor:
-        from martdsl.tables import read_array
-
+    def load(self, node: syntax.Node, column: syntax.Node | None, span: Span) -> Tensor:
         path = self.path(node)
         name = re.sub(r"\W", "_", path.stem, flags=re.ASCII)
-        return self.once(path, lambda: data(f"table_{name}", read_array(path, node.span), span))
+        if column is None:
+            return self.once(path, lambda: data(f"table_{name}", tables.read_array(path, node.span), span))
+        if not isinstance(column, syntax.String):
+            remedy = f'write load({node.source}, "NAME"), or load({node.source})[:, NUMBER]'
+            raise MartError("this must be the name of a column", column.span, remedy)
+        name += "_" + re.sub(r"\W", "_", column.text, flags=re.ASCII)
+        return self.once(
+            (path, column.text), lambda: data(f"table_{name}", tables.read_column(path, column.text, column.span), span)
+        )
 
 
 def _named_columns(declared: Declarations) -> list[str]:

@@ -10,13 +10,16 @@ import sympy
 
 from martdsl.errors import MartError
 from martdsl.language import syntax
-from martdsl.symbolic.leaves import Expr, Shape, free_indices, is_constant, whole
+from martdsl.symbolic.calculus import Space
+from martdsl.symbolic.indexing import all_of, any_of, compare, reduce_entries
+from martdsl.symbolic.leaves import Array, Expr, Shape, free_indices, is_constant, whole
+from martdsl.symbolic.linalg import filled
 from martdsl.symbolic.lowering.guards import blame
 from martdsl.symbolic.nodes import Greatest, Larger, Least, Magnitude, Mask, Smaller, negate
 from martdsl.symbolic.tensor import Tensor
 
 if TYPE_CHECKING:
-    from martdsl.symbolic.lowering.expressions import Lowering
+    from martdsl.symbolic.lowering.expressions import Lowering, Scope
 
 Join = Literal["and", "or"]
 
@@ -47,19 +50,36 @@ class Junction:
 ALWAYS, NEVER = Junction("and", ()), Junction("or", ())
 
 
-def lower_where(lowering: Lowering, node: syntax.Node, negated: bool = False) -> Junction:
+def lower_where(lowering: Lowering, node: syntax.Node, negated: bool = False, scope: Scope | None = None) -> Junction:
     """An inequality of vectors holds if it does in every entry, and an equation if it does in one."""
     match node:
         case syntax.Logic():
-            parts = [lower_where(lowering, operand, negated) for operand in node.operands]
+            parts = [lower_where(lowering, operand, negated, scope) for operand in node.operands]
             return joined("and" if (node.operators[0] == "and") != negated else "or", *parts)
         case syntax.Unary(operator="not"):
-            return lower_where(lowering, node.operand, not negated)
+            return lower_where(lowering, node.operand, not negated, scope)
     with blame(node.span):
-        condition = lowering.condition(node)
+        condition = lowering.condition(node, scope) if scope else lowering.condition(node)
         if condition.rank > 1:
             raise MartError(f"`where` cannot test {condition.describe()}", remedy="compare scalars or vectors")
         return joined("and", _tree(negate(condition.body) if negated else condition.body, condition, negated))
+
+
+def selected(space: Space, node: Junction | Test, slack: Array) -> Tensor:
+    """Whether a point of the boundary meets the condition. An `=` holds within the distance `slack`."""
+    if isinstance(node, Junction):
+        return (all_of if node.join == "and" else any_of)(*(selected(space, part, slack) for part in node.parts))
+    level, slopes = node.level, space.gradient(node.level)
+    steepness = ((slopes**2) @ filled(1, space.dimension)).map(sympy.sqrt)
+    margin = Tensor.of(slack) * steepness
+    match node.relation:
+        case "==" | "!=":
+            holds = compare("<=" if node.relation == "==" else ">", level.map(Magnitude), margin)
+        case _:
+            holds = compare(node.relation, level, -margin if node.relation == ">=" else 0)
+    if not level.shape:
+        return holds
+    return compare(">", reduce_entries("min" if node.join == "and" else "max", holds.map(Mask)), 0)
 
 
 def joined(join: Join, *parts: Junction | Test) -> Junction:
@@ -82,7 +102,7 @@ def _tree(body: Expr, condition: Tensor, negated: bool) -> Junction | Test:
     if (known := Mask(body)) in (0, 1):
         return ALWAYS if known else NEVER
     level = body.rhs - body.lhs if "<" in body.rel_op else body.lhs - body.rhs
-    shape: Shape = condition.shape if free_indices(level) else ()
+    shape: Shape = condition.shape if free_indices(level) & set(condition.axes) else ()
     every = body.rel_op == "!=" or (body.rel_op != "==" and not negated)
     if is_constant(level):
         values = Tensor(shape, body).evaluate()

@@ -1,0 +1,178 @@
+"""`grad`, `div`, `diff` and their kin: by the domain variables, and in a report by a `param`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from martdsl.errors import MartError, Span, UnsupportedError
+from martdsl.language import syntax
+from martdsl.symbolic import calculus, indexing
+from martdsl.symbolic.leaves import Array, fresh, whole
+from martdsl.symbolic.linalg import trace
+from martdsl.symbolic.lowering import guards
+from martdsl.symbolic.lowering.dynamics import generator
+from martdsl.symbolic.lowering.placeholders import closed, loop_indices, reopened
+from martdsl.symbolic.nodes import Entry
+from martdsl.symbolic.tensor import Tensor
+
+if TYPE_CHECKING:
+    from martdsl.symbolic.lowering.expressions import Lowering, Scope
+
+_HIGHEST_ORDER = 8
+
+
+@dataclass
+class Operand:
+    """Something that the equation differentiates. Where it jumps, the derivative has a term on the interface."""
+
+    function: Tensor
+    variables: frozenset[Array]
+    span: Span
+    differentiated_again: bool = False
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    function: Tensor
+    parameter: syntax.Statement
+
+
+def lower_derivative(lowering: Lowering, call: syntax.Call, scope: Scope) -> Tensor:
+    name, problem = call.function.text, lowering.problem
+    fewest, most = (2, None) if name == "diff" else (1, 1) if name in ("dn", "generator") else (1, 2)
+    remedy = "name the variable: diff(f, x)" if name == "diff" else ""
+    guards.check_count(name, len(call.arguments), fewest, most, remedy)
+    function, nodes = lowering.value(call.arguments[0], scope), list(call.arguments[1:])
+    if function.depends_on(*lowering.sensitivities):
+        remedy = "take the derivative by the `param` last, and only once: diff(diff(f, x), p)"
+        raise UnsupportedError("a derivative by a `param` is differentiated again", remedy=remedy)
+    if name in ("diff", "grad") and nodes and (parameter := _parameter(lowering, nodes, scope)):
+        by = nodes.pop()
+        function = (
+            _in_space(lowering, call, function, [lowering.value(node, scope) for node in nodes]) if nodes else function
+        )
+        return _by_parameter(lowering, function, parameter, by, scope)
+    if function.depends_on(*lowering.quoted):
+        remedy = "differentiate the expression that it reports"
+        raise MartError("an earlier report is a number, with no derivative in space or time", remedy=remedy)
+    if name == "dn":
+        return problem.space.gradient(function) @ indexing.take(Tensor.of(problem.normal), (1, problem.space.dimension))
+    return _in_space(lowering, call, function, [lowering.value(node, scope) for node in nodes])
+
+
+def _in_space(lowering: Lowering, call: syntax.Call, function: Tensor, variables: list[Tensor]) -> Tensor:
+    name, space = call.function.text, lowering.problem.continuum
+    if any(variable.rank > 1 for variable in variables):
+        raise MartError("a derivative cannot be by a matrix", remedy="name a domain variable, an entry of one, or time")
+
+    def first_order(operator: Callable[[Tensor], Tensor], operand: Tensor, by: Sequence[Array]) -> Tensor:
+        lowering.differentiates_jump |= bool(guards.jumps(operand))
+        result = operator(operand) if lowering.operands is None else _marked(lowering, operator, operand, by, call)
+        guards.check_size(result)
+        return result
+
+    def diff(operand: Tensor, variable: Tensor) -> Tensor:
+        return first_order(lambda inner: calculus.diff(inner, variable), operand, list(variable.arrays))
+
+    def grad(operand: Tensor) -> Tensor:
+        return diff(operand, variables[0]) if variables else first_order(space.grad, operand, space.variables)
+
+    def div(field: Tensor) -> Tensor:
+        if not variables:
+            return first_order(space.div, field, space.variables)
+        if field.sizes != variables[0].sizes:
+            message = f"div by {variables[0].describe()} needs the same shape, not {field.describe()}"
+            raise MartError(message, remedy="give one entry for each of its coordinates")
+        return trace(diff(field, variables[0]))
+
+    match name:
+        case "diff":
+            for variable in _repeated(variables):
+                function = diff(function, variable)
+            return function
+        case "grad":
+            return grad(function)
+        case "div":
+            return div(function)
+        case "hessian":
+            return grad(grad(function))
+        case "generator":
+            return generator(lowering.increments(), function, diff) + lowering.nonlocal_terms(function)
+    if lowering.operands is not None:
+        return Tensor.build(function.shape, lambda *at: div(grad(Tensor.of(function.at(*at)))).body)
+    lowering.differentiates_jump |= guards.has_kink(function)
+    return calculus.laplacian(function, variables[0]) if variables else space.laplacian(function)
+
+
+def _marked(
+    lowering: Lowering, operator: Callable[[Tensor], Tensor], operand: Tensor, by: Sequence[Array], call: syntax.Call
+) -> Tensor:
+    """The derivative, plus its term on an interface: the same operator with the interface's normal for the gradient."""
+    operands, level = lowering.operands, lowering.problem.interface
+    assert operands is not None
+    for inner in operand.arrays & operands.keys():
+        operands[inner].differentiated_again = True
+    operand = operand.substitute({level.gradient: 0})
+    indices = loop_indices(operand)
+    function = closed(operand, indices)
+    array = Array("operand", function.shape, "by call")
+    operands[array] = Operand(function, frozenset(by), call.span)
+    return operator(operand) + operator(reopened(array, indices) * level.value)
+
+
+def _repeated(arguments: Sequence[Tensor]) -> list[Tensor]:
+    """A number after a variable says how often to differentiate by it."""
+    variables: list[Tensor] = []
+    for argument in arguments:
+        if not (argument.is_constant and variables):
+            variables.append(argument)
+            continue
+        order = whole(indexing.integer(argument, "the order of a derivative")) if argument.is_closed else 0
+        if not 1 <= order <= _HIGHEST_ORDER:
+            message = f"the order of a derivative must be fixed, at least 1 and at most {_HIGHEST_ORDER}"
+            raise MartError(message, remedy="write diff(f, x, 2)")
+        variables += variables[-1:] * (order - 1)
+    return variables
+
+
+def _parameter(lowering: Lowering, nodes: Sequence[syntax.Node], scope: Scope) -> syntax.Statement | None:
+    """The `param` that the last of these names. After a variable, a whole number is still the order."""
+
+    def named(node: syntax.Node) -> syntax.Statement | None:
+        base = node.base if isinstance(node, syntax.Index) else node
+        known = isinstance(base, syntax.Name) and base.text not in scope.bound
+        statement = (
+            lowering.problem.declared.by_name.get(base.text) if isinstance(base, syntax.Name) and known else None
+        )
+        return statement if statement and statement.word == "param" else None
+
+    if len(nodes) > 1 and named(nodes[0]):
+        remedy = "ask for one derivative by one `param`, and name it last: diff(f, x, p)"
+        raise UnsupportedError("a derivative by a `param` is differentiated again", remedy=remedy)
+    parameter = named(nodes[-1])
+    if parameter and len(nodes) > 1 and lowering.value(nodes[-1], scope).body.is_integer:
+        return None
+    return parameter
+
+
+def _by_parameter(
+    lowering: Lowering, function: Tensor, parameter: syntax.Statement, by: syntax.Node, scope: Scope
+) -> Tensor:
+    """A placeholder: the solution depends on the parameter too, so only a solver can find this."""
+    if lowering.reads_equation:
+        remedy = "differentiate by a domain variable or time"
+        raise MartError(f"a derivative by the `param` {parameter.name} can only be in a `report`", remedy=remedy)
+    shape, indices = lowering.problem.varied(parameter, by.span).shape, loop_indices(function)
+    wanted = Sensitivity(closed(function, indices), parameter)
+    array = next((array for array, known in lowering.sensitivities.items() if known == wanted), None)
+    if array is None:
+        array = Array(f"by_{parameter.name}", wanted.function.shape + shape)
+        guards.check_entries(Tensor.of(array))
+        lowering.sensitivities[array] = wanted
+    own = [fresh(size) for size in function.shape]
+    slopes = Tensor.build(shape, lambda *at: Entry(array, *indices, *own, *at))
+    slopes = lowering.indexed(slopes, by, scope) if isinstance(by, syntax.Index) else slopes
+    kept = [fresh(size) for size in slopes.shape]
+    return Tensor.over([*own, *kept], slopes.at(*kept))
