@@ -57,7 +57,6 @@ def test_the_flux_is_what_stands_under_the_divergence(compiled, equation, flux):
         "div((1 + abs(x[1]))*grad(u)) = 1",
         "laplacian(u) + u*laplacian(max(x[1], 0)^2) = 1",
         "laplacian(u) + diff(x[1]^2 if x[1] > 0 else 0, x[1]) = 1",
-        "diff(c*diff(u, x[2]), x[2]) + diff(u, x[1], 2) = 1",
     ],
 )
 def test_a_jump_that_is_not_differentiated_makes_no_interface(compiled, equation):

@@ -101,7 +101,7 @@ def test_a_derivative_by_a_param_is_left_to_the_solver(compiled):
         HEAT
         + """
     report v = u at t = 1, x = [0.5, 1]
-    report slope = diff(u, x, k) at t = 1, x = 0.5
+    report slope = diff(diff(u, x), k) at t = 1, x = 0.5
     report second = -2*diff(u, w[2]) at t = 1, x = 0.5
     report both = diff(v, k)
     """

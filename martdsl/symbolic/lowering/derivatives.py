@@ -138,7 +138,7 @@ def _repeated(arguments: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _parameter(lowering: Lowering, nodes: Sequence[syntax.Node], scope: Scope) -> syntax.Statement | None:
-    """The `param` that the last of these names. After a variable, a whole number is still the order."""
+    """The `param` that the last of these names. After a variable, a small whole number is the order."""
 
     def named(node: syntax.Node) -> syntax.Statement | None:
         base = node.base if isinstance(node, syntax.Index) else node
@@ -152,8 +152,10 @@ def _parameter(lowering: Lowering, nodes: Sequence[syntax.Node], scope: Scope) -
         remedy = "ask for one derivative by one `param`, and name it last: diff(f, x, p)"
         raise UnsupportedError("a derivative by a `param` is differentiated again", remedy=remedy)
     parameter = named(nodes[-1])
-    if parameter and len(nodes) > 1 and lowering.value(nodes[-1], scope).body.is_integer:
-        return None
+    if parameter and len(nodes) > 1:
+        value = lowering.value(nodes[-1], scope)
+        if not value.shape and value.is_closed and float(value.evaluate()) in range(1, _HIGHEST_ORDER + 1):
+            return None
     return parameter
 
 
