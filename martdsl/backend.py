@@ -70,7 +70,10 @@ class Backend(Protocol):
     def version(self) -> str: ...
 
     def active(self) -> AbstractContextManager[object]:
-        """Inside, new arrays are float64 and on the device, and float32 products are at full precision."""
+        """Inside, new arrays are float64 and on the device, and float32 products are at full precision.
+
+        The device's running out of memory leaves it as a `MemoryError`.
+        """
 
     def asarray(self, values: Any) -> Array:
         """Copies to the device, keeping NumPy's dtype."""
@@ -80,6 +83,9 @@ class Backend(Protocol):
     def compile(self, function: Function) -> Function:
         """The function is pure, and its arguments and results are trees of arrays.
 
+        The arrays that it closes over may change without a new compilation, and so may a number that went through
+        `asarray`. A plain Python or NumPy scalar becomes part of the program.
+
         What is returned may have a method `prepare`, for `compile_ahead`.
         """
 
@@ -87,6 +93,9 @@ class Backend(Protocol):
         """Folds `step` over the first axis of `inputs`, which may be a NumPy array of counters."""
 
     def value_and_grad(self, function: Callable[[Tree], Array]) -> Callable[[Tree], tuple[Array, Tree]]: ...
+
+    def vjp(self, function: Callable[[Tree], Any], argument: Tree) -> tuple[Any, Callable[[Any], Tree]]:
+        """The results, a tree of floats, and the map from cotangents of that shape to the argument's gradient."""
 
     def stop_gradient(self, array: Array) -> Array: ...
 

@@ -198,3 +198,20 @@ def test_generated_constants_are_on_the_device_in_float64(backend):
     function = generated(backend, lambda x: data("A", [[0.1, 0.2], [0.3, 0.7]]) @ x)
     result = backend.compile(function)(backend.asarray([[1.0, 3.0]]))
     np.testing.assert_allclose(backend.to_numpy(result), [[0.7, 2.4]], rtol=1e-15)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_pullback_through_a_scan_can_be_used_twice(backend, compiled):
+    def cube(tree):
+        return State(backend.scan(lambda y, _: y * tree["x"], tree["x"], np.arange(2)), {"fixed": backend.xp.ones(2)})
+
+    def gradients(tree):
+        results, pullback = backend.vjp(cube, tree)
+        return pullback(results), pullback(results._replace(total=1 + 0 * results.total))
+
+    x = np.array([2.0, 3.0], np.float32)
+    tree = {"x": backend.asarray(x), "unused": backend.asarray(x)}
+    first, second = (backend.compile(gradients) if compiled else gradients)(tree)
+    np.testing.assert_allclose(backend.to_numpy(first["x"]), 3 * x**5, strict=True)
+    np.testing.assert_allclose(backend.to_numpy(second["x"]), 3 * x**2)
+    assert not backend.to_numpy(second["unused"]).any()

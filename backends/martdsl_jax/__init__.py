@@ -1,5 +1,7 @@
 """The JAX backend. JAX itself is imported on first use, so that `compile` needs only the dialect."""
 
+__lazy_modules__ = ["martdsl_jax.cache", "martdsl_jax.compiling", "martdsl_jax.team"]
+
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -11,7 +13,10 @@ from numpy.typing import NDArray
 from martdsl.backend import Array, Function, Key, Team, Tree, choose_device, import_framework
 from martdsl.launch import Launch
 
+from .cache import enable_cache
+from .compiling import compile_function
 from .dialect import DIALECT
+from .team import JaxTeam, connect
 
 
 class JaxBackend:
@@ -23,7 +28,9 @@ class JaxBackend:
 
     @cached_property
     def _jax(self) -> Any:
-        return import_framework("jax")
+        jax = import_framework("jax")
+        enable_cache()
+        return jax
 
     @cached_property
     def xp(self) -> Any:
@@ -40,34 +47,42 @@ class JaxBackend:
         return str(self._jax.__version__)
 
     def join(self, launch: Launch) -> Team:
-        from .team import JaxTeam, connect
-
+        self.version()  # names the framework, if it is missing
         connect(launch)
         return JaxTeam(self.device)
 
     @contextmanager
     def active(self) -> Iterator[None]:
         jax = self._jax
-        with jax.enable_x64(True), jax.default_matmul_precision("highest"):  # noqa: SIM117
-            with jax.default_device(jax.local_devices(backend=self.device)[0]):
+        device = jax.local_devices(backend=self.device)[0]
+        try:
+            with jax.enable_x64(True), jax.default_matmul_precision("highest"), jax.default_device(device):
                 yield
+        except (RuntimeError, ValueError) as failure:
+            if "RESOURCE_EXHAUSTED" in str(failure):  # XLA has one class for all its errors
+                raise MemoryError(str(failure)) from failure
+            raise
 
     def asarray(self, values: Any) -> Array:
-        return self._jax.device_put(np.asarray(values))
+        with self._jax.ensure_compile_time_eval():  # else a trace would write a scalar into the program
+            return self._jax.device_put(np.asarray(values))
 
     def to_numpy(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
 
     def compile(self, function: Function) -> Function:
-        from .compiling import Compiled
-
-        return cast(Function, Compiled(function, self.device))
+        device = self.device
+        return cast(Function, compile_function(function, device))
 
     def scan(self, step: Callable[[Tree, Array], Tree], state: Tree, inputs: Array) -> Tree:
         return cast(Tree, self._jax.lax.scan(lambda carried, item: (step(carried, item), None), state, inputs)[0])
 
     def value_and_grad(self, function: Callable[[Tree], Array]) -> Callable[[Tree], tuple[Array, Tree]]:
         return cast(Callable[[Tree], tuple[Array, Tree]], self._jax.value_and_grad(function))
+
+    def vjp(self, function: Callable[[Tree], Any], argument: Tree) -> tuple[Any, Callable[[Any], Tree]]:
+        results, pullback = self._jax.vjp(function, argument)
+        return results, lambda cotangents: pullback(cotangents)[0]
 
     def stop_gradient(self, array: Array) -> Array:
         return self._jax.lax.stop_gradient(array)

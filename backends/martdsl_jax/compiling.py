@@ -1,4 +1,7 @@
-"""Compiles each structure once in a process: the solves of a sweep differ only in numbers, and share executables."""
+"""Compiles each structure once: the arrays that a function closes over become arguments of its executable.
+
+So solves that differ only in their parameters or their seed share executables, in one process and through the cache.
+"""
 
 import hashlib
 import os
@@ -10,9 +13,7 @@ from threading import Lock
 from typing import Any, NamedTuple
 
 import jax
-from jax.extend.core import jaxpr_as_fun
-
-from .lifting import lift
+import numpy as np
 
 KEPT_EXECUTABLES = 32
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -43,6 +44,33 @@ def _accepted(options: tuple[tuple[str, Any], ...]) -> tuple[tuple[str, Any], ..
     return options
 
 
+def compile_function(function: Callable[..., Any], device: str) -> Callable[..., Any]:
+    return Compiled(function, device) if _can_pass_constants() else jax.jit(function)
+
+
+@cache
+def _can_pass_constants() -> bool:
+    """JAX promises less of `jax.core` than of `jit`. Should it change, solves compile more often, and no worse."""
+    try:
+        table = np.ones(2)
+        _lower(lambda x: x + table, (table,))
+        return isinstance(jax.core.Tracer, type)
+    except Exception:
+        return False
+
+
+def _lower(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, list[Any], Any]:
+    """A program of the constants and then the arguments' leaves; those constants; and the results' structure."""
+    traced, results = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    constants = jax.device_put(list(traced.consts))
+
+    def martdsl_step(*leaves: Any) -> Any:
+        return jax.core.eval_jaxpr(traced.jaxpr, leaves[: len(constants)], *leaves[len(constants) :])
+
+    lowered = jax.jit(martdsl_step, keep_unused=True).lower(*constants, *jax.tree.leaves(arguments))
+    return lowered, constants, jax.tree.structure(results)
+
+
 class Bound(NamedTuple):
     """An executable, perhaps not finished, with the numbers of one function."""
 
@@ -68,11 +96,8 @@ class Compiled:
         leaves, structure = jax.tree.flatten(arguments)
         shapes = structure, *map(jax.typeof, leaves)
         if shapes not in self._by_shapes:
-            closed, results = jax.make_jaxpr(self._function, return_shape=True)(*arguments)
-            lifted, constants = lift(closed)
-            constants = jax.device_put(constants)
-            lowered = jax.jit(jaxpr_as_fun(lifted), keep_unused=True).lower(*constants, *leaves)
-            self._by_shapes[shapes] = Bound(_executable(lowered, self._device), constants, jax.tree.structure(results))
+            lowered, constants, results = _lower(self._function, arguments)
+            self._by_shapes[shapes] = Bound(_executable(lowered, self._device), constants, results)
         return self._by_shapes[shapes]
 
 

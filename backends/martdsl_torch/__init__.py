@@ -1,5 +1,7 @@
 """The Torch backend. Torch itself is imported on first use, so that `compile` needs only the dialect."""
 
+__lazy_modules__ = ["martdsl_torch.graphs", "martdsl_torch.keys", "martdsl_torch.team", "martdsl_torch.trees"]
+
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
@@ -12,6 +14,10 @@ from martdsl.backend import Array, Function, Key, Team, Tree, choose_device, imp
 from martdsl.launch import Launch
 
 from .dialect import DIALECT
+from .graphs import Graphed, find_watch
+from .keys import Draw, Seed, drawn
+from .team import TorchTeam
+from .trees import leaves_of, map_leaves, with_leaves
 
 
 class TorchBackend:
@@ -42,8 +48,6 @@ class TorchBackend:
 
     def join(self, launch: Launch) -> Team:
         device = self.device
-        from .team import TorchTeam
-
         return TorchTeam(launch, device)
 
     @contextmanager
@@ -56,6 +60,8 @@ class TorchBackend:
             # A device context intercepts every call, which the CPU need not pay for.
             with nullcontext() if torch.get_default_device().type == self.device else torch.device(self.device):
                 yield
+        except torch.OutOfMemoryError as failure:
+            raise MemoryError(str(failure)) from failure
         finally:
             torch.set_default_dtype(dtype)
             torch.set_float32_matmul_precision(precision)
@@ -69,9 +75,7 @@ class TorchBackend:
     def compile(self, function: Function) -> Function:
         if self.device != "cuda":
             return function
-        from .graphs import Graphed
-
-        return cast(Function, Graphed(function))
+        return cast(Function, Graphed(function)) if find_watch() else function
 
     def scan(self, step: Callable[[Tree, Array], Tree], state: Tree, inputs: Array) -> Tree:
         for item in inputs:
@@ -79,26 +83,32 @@ class TorchBackend:
         return state
 
     def value_and_grad(self, function: Callable[[Tree], Array]) -> Callable[[Tree], tuple[Array, Tree]]:
-        trees = import_framework("torch.utils._pytree")
-
         def differentiated(argument: Tree) -> tuple[Array, Tree]:
-            leaves, structure = trees.tree_flatten(argument)
-            leaves = [leaf.detach().requires_grad_() for leaf in leaves]
-            with self._torch.enable_grad():
-                value = function(trees.tree_unflatten(leaves, structure))
-            if not value.requires_grad:
-                return value, trees.tree_map(self._torch.zeros_like, argument)
-            gradients = self._torch.autograd.grad(value, leaves, materialize_grads=True)
-            return value.detach(), trees.tree_unflatten(gradients, structure)
+            value, pullback = self.vjp(function, argument)
+            return value, pullback(self._torch.ones_like(value))
 
         return differentiated
+
+    def vjp(self, function: Callable[[Tree], Any], argument: Tree) -> tuple[Any, Callable[[Any], Tree]]:
+        torch = self._torch
+        inputs = [leaf.detach().requires_grad_() for leaf in leaves_of(argument)]
+        with torch.enable_grad():
+            results = function(with_leaves(argument, inputs))
+
+        def pullback(cotangents: Any) -> Tree:
+            pairs = zip(leaves_of(results), leaves_of(cotangents), strict=True)
+            if not (moving := [pair for pair in pairs if pair[0].requires_grad]):
+                return cast(Tree, map_leaves(torch.zeros_like, argument))
+            outputs, weights = zip(*moving, strict=True)
+            gradients = torch.autograd.grad(outputs, inputs, weights, retain_graph=True, materialize_grads=True)
+            return cast(Tree, with_leaves(argument, gradients))
+
+        return map_leaves(torch.detach, results), pullback
 
     def stop_gradient(self, array: Array) -> Array:
         return array.detach()
 
     def key(self, seed: int) -> Key:
-        from .keys import Seed
-
         return Seed(seed)
 
     def split(self, key: Key, count: int) -> Any:
@@ -111,9 +121,6 @@ class TorchBackend:
         return self._draw(key, shape, normal=False)
 
     def _draw(self, key: Key, shape: Sequence[int], normal: bool) -> Array:
-        from .graphs import drawn
-        from .keys import Draw
-
         dtype = self._torch.float32 if normal else self._torch.float64
         return drawn(Draw(key, normal), self._torch.empty(tuple(shape), dtype=dtype, device=self.device))
 

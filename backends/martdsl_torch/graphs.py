@@ -4,38 +4,35 @@ A graph repeats the same kernels on the same memory. So arguments and random num
 a first, ordinary run shows whether the function is fit to be recorded. One that is not simply keeps running that way.
 """
 
+import gc
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
-from .keys import Draw, Seed
+from .keys import Draw, Seed, Supply, current_supply
+from .trees import cloned, leaves_of, map_leaves, signature, with_leaves
 
 FEWEST_OPERATIONS = 64  # with fewer, the copies cost more than the launches
 MOST_SHAPES = 4  # of one function; each graph keeps its memory
-# These wait for the device or bring data from the host. A graph can do neither.
-HOST_OPERATIONS = {
-    "lift_fresh",
-    "_local_scalar_dense",
-    "nonzero",
-    "masked_select",
-    "_linalg_check_errors",
-    "linalg_pinv",
-}
 
-Capture = Callable[[Callable[[], Any]], tuple[Any, Callable[[], None]]]  # gives the results' arrays, and the replay
-Supply = Callable[[Draw, torch.Tensor], torch.Tensor]
-_supply: ContextVar[Supply | None] = ContextVar("supply", default=None)
+type Capture = Callable[[Callable[[], Any]], tuple[Any, Callable[[], None]]]  # gives the results, and the replay
 
 
-def drawn(draw: Draw, empty: torch.Tensor) -> torch.Tensor:
-    return (_supply.get() or Draw.fill)(draw, empty)
+@cache
+def find_watch() -> Any:
+    """The class that tells what can be recorded, or None if it does not work on this release of Torch."""
+    try:
+        from .watch import Watch
+
+        with Watch() as watch:
+            float(torch.ones(1, device="cpu")[0])
+    except Exception:  # whatever became of a private interface
+        return None
+    return Watch if watch.obstacles else None
 
 
 def capture_on_cuda(run: Callable[[], Any]) -> tuple[Any, Callable[[], None]]:
@@ -43,26 +40,39 @@ def capture_on_cuda(run: Callable[[], Any]) -> tuple[Any, Callable[[], None]]:
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):  # this also restores the stream if the capture fails
         run()  # the libraries make their workspaces for the stream, which they cannot do in a capture
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        with _without_collection(), torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
             results = run()
     return results, graph.replay
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Freeing an old graph during a capture would invalidate the capture."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class Graphed:
     def __init__(self, function: Callable[..., Any], capture: Capture = capture_on_cuda) -> None:
         self._function, self._capture = function, capture
-        self.recordings: dict[tuple[object, ...], Recording] = {}
+        self.recordings: dict[Hashable, Recording] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        leaves, structure = tree_flatten(arguments)
-        if _supply.get() or not all(map(_replaceable, leaves)):
+        leaves = leaves_of(arguments)
+        if current_supply.get() or not all(map(_replaceable, leaves)):
             return self._function(*arguments)
-        shapes = str(structure), *((x.shape, x.dtype, x.device) if torch.is_tensor(x) else type(x) for x in leaves)
+        shapes = signature(arguments)
         if recording := self.recordings.get(shapes):
             return recording.again(leaves)
         if len(self.recordings) == MOST_SHAPES:
             return self._function(*arguments)
-        recording = Recording(lambda leaves: self._function(*tree_unflatten(leaves, structure)), self._capture)
+        function, structure = self._function, map_leaves(type, arguments)
+        recording = Recording(lambda leaves: function(*with_leaves(structure, leaves)), self._capture)
         results = recording.rehearse(leaves)
         self.recordings[shapes] = recording
         return results
@@ -82,10 +92,10 @@ class Recording:
             self._draws.append((draw, torch.empty_like(empty)))
             return draw.fill(empty)
 
-        with _supplied(supply), _Watch() as watch:
+        with _supplied(supply), find_watch()() as watch:
             results = self._function([_marked(leaf, place) for place, leaf in enumerate(leaves)])
         self.obstacles = watch.obstacles | ({"too few operations"} if watch.count < FEWEST_OPERATIONS else set())
-        if not all(leaf is None or torch.is_tensor(leaf) for leaf in tree_flatten(results)[0]):
+        if not all(map(torch.is_tensor, leaves_of(results))):
             self.obstacles.add("a result that is not an array")
         if self.obstacles:
             self._draws.clear()
@@ -106,49 +116,27 @@ class Recording:
                 key = (split(key, count) if count else leaves)[index]
             draw._replace(key=key).fill(fixed)
         self._replay()
-        return tree_map_only(torch.Tensor, torch.clone, self._results)
+        return cloned(self._results)
 
     def _record(self, leaves: list[Any]) -> None:
-        self._arguments = tree_map_only(torch.Tensor, torch.clone, leaves)
-        for draw, fixed in self._draws:
-            draw.fill(fixed)
-
         def run() -> Any:
             arrays = (fixed for _, fixed in self._draws)
             with _supplied(lambda draw, empty: next(arrays)):
                 return self._function(self._arguments)
 
         try:
+            self._arguments = cloned(leaves)
+            for draw, fixed in self._draws:
+                draw.fill(fixed)
             self._results, self._replay = self._capture(run)
-        except RuntimeError as failure:
+        except RuntimeError as failure:  # also if the graph's own memory does not fit; a plain run may
             self.obstacles, self._arguments, self._draws = {"a failed capture"}, [], []
             warnings.warn(f"a step runs without a CUDA graph, and so more slowly: {failure}", stacklevel=2)
 
 
-class _Watch(TorchDispatchMode):
-    """Counts the operations, and notes those that involve the host."""
-
-    count = 0
-
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.obstacles: set[str] = set()
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or Torch imports its compiler, which takes seconds
-
-    def __torch_dispatch__(self, operation: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
-        name, self.count = operation.overloadpacket.__name__, self.count + 1
-        masked = name == "index" and any(index is not None and index.dtype == torch.bool for index in arguments[1])
-        if masked or name in HOST_OPERATIONS:
-            self.obstacles.add(name)
-        return operation(*arguments, **(options or {}))
-
-
 def _replaceable(leaf: object) -> bool:
     """Anything else would be fixed in the graph at its first value."""
-    return not leaf.requires_grad if isinstance(leaf, torch.Tensor) else leaf is None or isinstance(leaf, Seed)
+    return not leaf.requires_grad if isinstance(leaf, torch.Tensor) else isinstance(leaf, Seed)
 
 
 def _marked(leaf: Any, place: int) -> Any:
@@ -160,8 +148,8 @@ def _marked(leaf: Any, place: int) -> Any:
 
 @contextmanager
 def _supplied(supply: Supply) -> Iterator[None]:
-    token = _supply.set(supply)
+    token = current_supply.set(supply)
     try:
         yield
     finally:
-        _supply.reset(token)
+        current_supply.reset(token)

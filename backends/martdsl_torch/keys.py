@@ -1,5 +1,7 @@
 """Random numbers from explicit keys."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
@@ -25,3 +27,11 @@ class Draw(NamedTuple):
     def fill(self, array: torch.Tensor) -> torch.Tensor:
         generator = torch.Generator(array.device).manual_seed(int(self.key))
         return array.normal_(generator=generator) if self.normal else array.uniform_(generator=generator)
+
+
+type Supply = Callable[[Draw, torch.Tensor], torch.Tensor]
+current_supply: ContextVar[Supply | None] = ContextVar("supply", default=None)  # set while a graph is recorded
+
+
+def drawn(draw: Draw, empty: torch.Tensor) -> torch.Tensor:
+    return (current_supply.get() or Draw.fill)(draw, empty)

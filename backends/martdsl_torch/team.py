@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 from martdsl.backend import Array, Function
 from martdsl.launch import LONGEST_WAIT_FOR_WORK, LONGEST_WAIT_TO_JOIN, Launch, is_loopback
 
+LONGEST_WAIT_FOR_SUM = 600  # seconds; all the processes are in the same step of training
+
 
 class TorchTeam:
     def __init__(self, launch: Launch, device: str) -> None:
@@ -25,7 +27,9 @@ class TorchTeam:
             _connect(launch)
         # Groups of our own leave the user's alone.
         self._hosts = dist.new_group(backend="gloo", timeout=timedelta(seconds=LONGEST_WAIT_FOR_WORK))
-        self._devices = dist.new_group(backend="nccl") if device == "cuda" else self._hosts
+        # When NCCL's own time is up it ends the process, so `total` must give up first.
+        patience = timedelta(seconds=2 * LONGEST_WAIT_FOR_SUM)
+        self._devices = dist.new_group(backend="nccl", timeout=patience) if device == "cuda" else self._hosts
 
     def exchange(self, rows: NDArray[np.uint8]) -> NDArray[np.uint8]:
         received = np.empty_like(rows)
@@ -39,7 +43,8 @@ class TorchTeam:
     def total(self, array: Array) -> Array:
         summed = array.clone(memory_format=torch.contiguous_format)
         with _connected():
-            dist.all_reduce(summed, group=self._devices)
+            work = dist.all_reduce(summed, group=self._devices, async_op=True)
+            work.wait(timedelta(seconds=LONGEST_WAIT_FOR_SUM))
         return summed
 
     def leave(self) -> None:
@@ -63,5 +68,7 @@ def _connect(launch: Launch) -> None:
 def _connected() -> Iterator[None]:
     try:
         yield
+    except torch.OutOfMemoryError:  # a RuntimeError too
+        raise
     except RuntimeError as failure:
         raise ConnectionError(str(failure)) from failure

@@ -24,7 +24,7 @@ def compilations():
     names = []
 
     def note(event, seconds, fun_name=""):
-        if event.endswith("backend_compile_duration") and "jaxpr_as_fun" in fun_name:
+        if event.endswith("backend_compile_duration") and "martdsl_step" in fun_name:
             names.append(fun_name)
 
     compiling._executables.clear()
@@ -41,13 +41,15 @@ def backend():
 
 
 def nested_loops(backend, scale, table):
+    scale = float(scale)
+
     def inner(total, _):
-        return total * scale + backend.asarray(table)
+        return total * backend.asarray(scale) + backend.asarray(table)
 
     def outer(total, _):
         return backend.scan(inner, total, np.arange(2)) + 2
 
-    return backend.compile(lambda x: (backend.scan(outer, x, np.arange(2)), scale / 2))
+    return backend.compile(lambda x: (backend.scan(outer, x, np.arange(2)), backend.asarray(scale / 2)))
 
 
 def test_numbers_in_nested_loops_share_one_executable(backend, compilations):

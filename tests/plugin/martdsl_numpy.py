@@ -45,6 +45,9 @@ class NumpyBackend:
     def value_and_grad(self, function):
         raise UnsupportedError("NumPy cannot differentiate", remedy="use the jax or torch backend")
 
+    def vjp(self, function, argument):
+        return self.value_and_grad(function)
+
     def split(self, key, count):
         return np.random.SeedSequence(key).generate_state(count).tolist()
 
