@@ -1,11 +1,16 @@
 """Load a problem, choose a method, solve."""
 
+__lazy_modules__ = [
+    "martdsl.methods.martingale.sharing",
+    "martdsl.methods.samples",
+]
+
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
 from martdsl.backend import Backend, load_backend
@@ -16,6 +21,8 @@ from martdsl.errors import MartError, UnsupportedError
 from martdsl.language.settings import checked_setting
 from martdsl.launch import find_launch
 from martdsl.methods import NEURAL_METHODS, methods_for, needs_framework, solver_for, successor
+from martdsl.methods.martingale.sharing import Helper
+from martdsl.methods.samples import OnlineFilter, online_filter
 from martdsl.results import Listener, Outcome, Progress, Settings
 from martdsl.solution import storage
 from martdsl.solution.evaluation import Evaluator
@@ -26,9 +33,6 @@ from martdsl.solution.solution import Solution
 from martdsl.solution.source import Source, as_param
 from martdsl.symbolic.outline import Kind, Outline
 from martdsl.tables import read_text
-
-if TYPE_CHECKING:
-    from martdsl.methods.samples import OnlineFilter
 
 DEFAULT_BACKEND = "jax"
 
@@ -143,14 +147,10 @@ class Problem:
         return record, not failure, interrupted
 
     def _helper(self, framework: Backend, crew: Crew) -> object:
-        from martdsl.methods.martingale.sharing import Helper
-
         return Helper(replace(driver.build(self.source.model, framework), crew=crew))
 
     def filter(self, backend: str = DEFAULT_BACKEND, device: str | None = None, **settings: Any) -> "OnlineFilter":
         """The filter at its prior, to be given one observation at a time."""
-        from martdsl.methods.samples import online_filter
-
         if self.kind != "filter":
             raise MartError(f"a problem of kind {self.kind} is not a filter", remedy="a filter has an `observe` line")
         framework = load_backend(backend, device)
@@ -205,9 +205,12 @@ def loads(text: str, /, **params: object) -> Problem:
     return Problem(text, "<string>", Path(), params)
 
 
-def load_solution(run: str | Path, backend: str = DEFAULT_BACKEND, device: str | None = None) -> Solution:
-    """Either backend opens any run."""
-    return Solution(*storage.read_run(Path(run)), load_backend(backend, device), Path(run))
+def load_solution(run: str | Path, backend: str | None = None, device: str | None = None) -> Solution:
+    """It is evaluated on NumPy, unless a backend or a device is named. Either backend opens any run."""
+    source, record = storage.read_run(Path(run))
+    framework = load_backend(backend or DEFAULT_BACKEND, device) if backend or device else None
+    uses_framework = framework and needs_framework(record.settings.method)
+    return Solution(source, record, framework if framework and uses_framework else host_backend(), Path(run))
 
 
 def sweep(

@@ -38,6 +38,11 @@ class MartError(Exception):
             lines.append(f"  remedy: {self.remedy}")
         return "\n".join(lines)
 
+    def diagnostics(self) -> list[dict[str, str | int | None]]:
+        """For an editor."""
+        place = {key: getattr(self.span, key, None) for key in ("file", "line", "column", "length")}
+        return [{"severity": self.label, "message": self.message, "remedy": self.remedy} | place]
+
     def _render_traceback_(self) -> list[str]:
         """What a notebook shows in place of the traceback."""
         return str(self).splitlines()
@@ -59,3 +64,6 @@ class MartErrors(MartError):
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.errors))
+
+    def diagnostics(self) -> list[dict[str, str | int | None]]:
+        return [found for error in self.errors for found in error.diagnostics()]

@@ -1,19 +1,20 @@
 """The `martdsl` command."""
 
 import gc
+import json
 import os
 import signal
 import sys
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
-from io import TextIOWrapper
+from io import StringIO, TextIOWrapper
 from typing import NoReturn, cast
 
 import click
 
 from martdsl.cli import catalogue, reading, runs, solving
-from martdsl.cli.common import BAD_INPUT, OTHER_FAILURE, say
+from martdsl.cli.common import BAD_INPUT, OTHER_FAILURE, is_speaker, say
 from martdsl.errors import MartError
 
 
@@ -31,20 +32,32 @@ def app() -> None:
 
 def run(arguments: Sequence[str]) -> int:
     """Carries out one command, and returns its exit status."""
+    status = OTHER_FAILURE
     try:
-        app(list(arguments), prog_name="martdsl")
+        return int(app(list(arguments), prog_name="martdsl", standalone_mode=False) or 0)
     except SystemExit as end:
         return int(end.code or 0)
+    except click.ClickException as misuse:
+        misuse.show(shown := StringIO())
+        status, message = BAD_INPUT, shown.getvalue().rstrip()
     except MartError as error:
-        say(str(error))
-        return BAD_INPUT
+        status, message = BAD_INPUT, str(error)
+    except click.Abort:
+        message = "interrupted before there was a result"
     except OSError as failure:
-        say(f"error: {failure.filename}: {failure.strerror}" if failure.filename else f"error: {failure}")
+        message = f"error: {failure.filename}: {failure.strerror}" if failure.filename else f"error: {failure}"
     except MemoryError:
-        say("error: out of memory")
+        message = "error: out of memory"
     except Exception:
-        say(f"{traceback.format_exc()}This is a bug in martdsl. Please report it, with the file and the lines above.")
-    return OTHER_FAILURE
+        message = (
+            f"{traceback.format_exc()}This is a bug in martdsl. Please report it, with the file and the lines above."
+        )
+    say(message)
+    if "--json" in arguments:  # whatever went wrong, a script gets its one object
+        with suppress(OSError):
+            if is_speaker():
+                print(json.dumps({"status": "failed", "error": message}), flush=True)
+    return status
 
 
 def main() -> NoReturn:

@@ -1,5 +1,7 @@
 """The commands that say what is installed."""
 
+__lazy_modules__ = ["martdsl.backend"]
+
 import shutil
 from filecmp import cmp
 from pathlib import Path
@@ -7,6 +9,7 @@ from pathlib import Path
 import click
 
 import martdsl
+from martdsl.backend import backend_names, load_backend
 from martdsl.cli.common import PATH, bundled, example
 from martdsl.errors import MartError
 
@@ -41,8 +44,6 @@ def _copy(originals: list[Path], folder: Path) -> None:
 @click.command()
 def backends() -> None:
     """List the backends, with their versions and devices."""
-    from martdsl.backend import backend_names, load_backend
-
     for name in backend_names():
         try:
             backend = load_backend(name)

@@ -10,6 +10,7 @@ import click
 
 from martdsl.errors import MartError
 from martdsl.language.words import suggestion
+from martdsl.launch import find_launch
 
 OTHER_FAILURE, BAD_INPUT, UNCONVERGED = 1, 2, 3
 
@@ -22,6 +23,15 @@ set_option = click.option("--set", "assignments", multiple=True, metavar="NAME=V
 
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+def is_speaker() -> bool:
+    """Of several processes on one solve, the first alone prints."""
+    try:
+        launch = find_launch()
+    except MartError:  # each must then say what is wrong
+        return True
+    return not launch or launch.rank == 0
 
 
 def bundled() -> dict[str, Path]:

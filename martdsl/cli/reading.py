@@ -1,8 +1,10 @@
 """The commands that read a problem without solving it. None imports a framework."""
 
+import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -13,16 +15,28 @@ from martdsl.cli.common import BAD_INPUT, PATH, backend_option, locate, say, set
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=PATH)
 @set_option
-def check(files: Sequence[Path], assignments: Sequence[str]) -> None:
-    """List every error in the files."""
-    params, status = single_values(assignments), 0
+@click.option("--method", metavar="M", help="Also refuse what this method cannot solve. Default: as `solve` chooses.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, for an editor.")
+def check(files: Sequence[Path], assignments: Sequence[str], method: str | None, as_json: bool) -> None:
+    """List every error in the files, and refuse what `solve` would."""
+    params, findings = single_values(assignments), []
     for file in files:
+        found: dict[str, Any] = {"file": str(file), "kind": None, "method": None, "diagnostics": []}
+        findings.append(found)
         try:
-            print(f"{file}: ok ({martdsl.load(locate(file), **params).kind})")
+            problem = martdsl.load(locate(file), **params)
+            found["kind"] = problem.kind
+            found["method"] = problem.assess(method=method)
         except martdsl.MartError as error:
-            say(str(error))
-            status = BAD_INPUT
-    sys.exit(status)
+            found["diagnostics"] = error.diagnostics()
+            if not as_json:
+                say(str(error))
+        if not as_json and not found["diagnostics"]:
+            print(f"{file}: ok ({found['kind']})")
+    failed = any(found["diagnostics"] for found in findings)
+    if as_json:
+        print(json.dumps({"status": "failed" if failed else "ok", "files": findings}))
+    sys.exit(BAD_INPUT if failed else 0)
 
 
 @click.command()

@@ -1,12 +1,17 @@
 """The commands that open a saved run."""
 
+__lazy_modules__ = ["numpy", "martdsl.solution.csv_output", "martdsl.tables"]
+
 import sys
 from pathlib import Path
 
 import click
+import numpy as np
 
 import martdsl
-from martdsl.cli.common import PATH, device_option
+from martdsl.cli.common import PATH, device_option, say
+from martdsl.solution.csv_output import csv_text, entry_names
+from martdsl.tables import read_table
 
 backend_option = click.option("--backend", metavar="NAME", help="jax, torch, or a plug-in. Default: NumPy alone.")
 
@@ -15,23 +20,21 @@ backend_option = click.option("--backend", metavar="NAME", help="jax, torch, or 
 @click.argument("run", type=PATH)
 @click.argument("points", type=PATH)
 @click.option("--expr", metavar="EXPR", help="Such as grad(u), or `scores` for classes. Default: the unknown or label.")
-@click.option("--errors", is_flag=True, help="From samples: the errors of the unknown and of its gradient.")
+@click.option("--errors", is_flag=True, help="The errors of the unknown and of its gradient.")
 @backend_option
 @device_option
 def evaluate(run: Path, points: Path, expr: str | None, errors: bool, backend: str | None, device: str | None) -> None:
     """Evaluate a saved solution at new points.
 
-    RUN is a folder made by `solve --out`. POINTS is a CSV file with a column for each coordinate.
+    RUN is a folder made by `solve --out`. POINTS is a table with a column for each coordinate.
     """
-    import numpy as np
-
-    from martdsl.solution.csv_output import csv_text, entry_names
-    from martdsl.tables import read_table
-
     if errors and expr:
         raise martdsl.MartError("--errors and --expr exclude each other")
-    solution = _open(run, backend, device)
+    solution = martdsl.load_solution(run, backend, device)
     table = read_table(points)
+    known = solution.covers(table)
+    if known.any():  # else the field's own refusal says why
+        table = table[known]
     labelled = solution.kind in ("classify", "cluster")
     name = "label" if labelled else solution.source.model.outline.unknown or "mean"
     if errors:
@@ -43,7 +46,13 @@ def evaluate(run: Path, points: Path, expr: str | None, errors: bool, backend: s
     else:
         values = solution(table) if expr is None else solution.eval(expr, table)
         header = entry_names(expr or name, values.shape[1:])
-    sys.stdout.writelines(csv_text(header, values.reshape(len(table), -1)))
+    values = values.reshape(len(table), -1)
+    rows = np.full((len(known), values.shape[1]), "" if values.dtype.kind == "U" else np.nan, values.dtype)
+    rows[known] = values
+    sys.stdout.writelines(csv_text(header, rows))
+    if blanks := np.count_nonzero(~known):
+        where = f"outside the region where the solution is known, the first being point {np.argmin(known) + 1}"
+        say(f"warning: {blanks:,} of {len(known):,} points are left blank: {where}")
 
 
 @click.command()
@@ -54,14 +63,5 @@ def evaluate(run: Path, points: Path, expr: str | None, errors: bool, backend: s
 def plot(run: Path, output: Path | None, backend: str | None, device: str | None) -> None:
     """Draw a saved solution."""
     path = output or run / "plot.png"
-    _open(run, backend, device).plot(path)
+    martdsl.load_solution(run, backend, device).plot(path)
     print(path)
-
-
-def _open(run: Path, backend: str | None, device: str | None) -> "martdsl.Solution":
-    from martdsl.solution.host import host_backend
-    from martdsl.solution.storage import read_run
-
-    if backend or device:
-        return martdsl.load_solution(run, backend or "jax", device)
-    return martdsl.Solution(*read_run(run), host_backend(), run)

@@ -1,24 +1,34 @@
 """The `solve` command."""
 
-from __future__ import annotations
+__lazy_modules__ = [
+    "martdsl.api",
+    "martdsl.cli.progress",
+    "martdsl.crew",
+    "martdsl.results",
+    "martdsl.solution.comparison",
+    "martdsl.solution.display",
+]
 
 import json
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import martdsl
+from martdsl.api import plan_sweep
 from martdsl.cli import common
 from martdsl.cli.common import PATH, say
+from martdsl.cli.progress import live_progress
+from martdsl.crew import leave
 from martdsl.language.settings import checked_setting
-from martdsl.launch import find_launch
-
-if TYPE_CHECKING:
-    from martdsl.results import Listener
+from martdsl.results import Listener
+from martdsl.solution.comparison import as_csv as csv_table
+from martdsl.solution.comparison import as_text as text_table
+from martdsl.solution.display import as_text
 
 EXIT_STATUS = {"converged": 0, "unconverged": common.UNCONVERGED, "failed": common.OTHER_FAILURE}
 
@@ -54,19 +64,16 @@ def solve(
 
     FILE is a .mart file or the name of a bundled example. `--set d=10,20,50` makes a sweep.
     """
-    launch = find_launch()
-    speaks = not launch or launch.rank == 0
+    speaks = common.is_speaker()
     solutions: list[martdsl.Solution] = []
-    sweeping, stopped = False, False
+    sweeping = False
     try:
-        from martdsl import api
-
         if as_json and as_csv:
             raise martdsl.MartError("--json and --csv exclude each other")
         values = common.parse_assignments(assignments)
         sweeping = any(len(parts) > 1 for parts in values.values())
         settings = _solver_settings(solver) | {key: value for key, value in named.items() if value is not None}
-        for problem, run in api.plan_sweep(common.locate(file), values, out, in_subfolders=sweeping):
+        for problem, run in plan_sweep(common.locate(file), values, out, in_subfolders=sweeping):
             with _display(f"{file.stem} {_describe_params(problem.source.params)}".strip(), speaks) as listener:
                 solution = problem.solve(backend, device, out=run, resume=resume, progress=listener, **settings)
             solutions.append(solution)
@@ -75,24 +82,14 @@ def solve(
                 print(json.dumps(params | solution.summary()), flush=True)
             if solution.interrupted:
                 break
-    except KeyboardInterrupt:
-        say("interrupted before there was a result")
-        stopped = True
-    except martdsl.MartError as error:
-        if as_json and speaks:
-            print(json.dumps({"status": "failed", "error": str(error)}))
-        raise
     finally:
         if speaks:
             _report(solutions, sweeping, as_json, as_csv)
-        if launch:
-            from martdsl.crew import leave
-
-            leave()
-    if speaks and not (out or as_json or as_csv or stopped or any(one.results or one.interrupted for one in solutions)):
+        leave()
+    if speaks and not (out or as_json or as_csv or any(one.results or one.interrupted for one in solutions)):
         say("note: the answer is a function, and was not kept; add --out RUN, then use `martdsl eval` or `plot`")
     statuses = {EXIT_STATUS[solution.status] for solution in solutions}
-    if stopped or (speaks and out and not all(solution.run for solution in solutions)):
+    if speaks and out and not all(solution.run for solution in solutions):
         statuses.add(common.OTHER_FAILURE)
     sys.exit(min(statuses - {0}, default=0))
 
@@ -108,27 +105,21 @@ def _solver_settings(assignments: Sequence[str]) -> dict[str, Any]:
     return {key: checked_setting(key, parsed(text)) for key, text in texts.items()}
 
 
-def _display(title: str, wanted: bool) -> AbstractContextManager[Listener | None]:
-    if not (wanted and sys.stderr.isatty()):
-        return nullcontext()
-    from martdsl.cli.progress import live_progress
-
-    return live_progress(title)
+def _display(title: str, wanted: bool) -> "AbstractContextManager[Listener | None]":
+    return live_progress(title) if wanted and sys.stderr.isatty() else nullcontext()
 
 
 def _describe_params(params: Mapping[str, object]) -> str:
     return ", ".join(f"{name}={value}" for name, value in params.items())
 
 
-def _report(solutions: list[martdsl.Solution], sweeping: bool, as_json: bool, as_csv: bool) -> None:
+def _report(solutions: "list[martdsl.Solution]", sweeping: bool, as_json: bool, as_csv: bool) -> None:
     if not solutions:
         return
-    from martdsl.solution import comparison, display
-
     if as_csv:
-        print(comparison.as_csv(solutions), end="", flush=True)
+        print(csv_table(solutions), end="", flush=True)
     elif not as_json:
-        print(comparison.as_text(solutions) if sweeping else display.as_text(solutions[0].record), flush=True)
+        print(text_table(solutions) if sweeping else as_text(solutions[0].record), flush=True)
     for solution in solutions:
         which = f" ({_describe_params(solution.params)})" if sweeping else ""
         for warning in solution.warnings:

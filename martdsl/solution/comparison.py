@@ -1,22 +1,19 @@
 """Several solutions in one table, a row for each."""
 
-from __future__ import annotations
+__lazy_modules__ = ["pandas"]
 
+import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from martdsl.solution import display
 from martdsl.solution.csv_output import csv_line
 from martdsl.solution.solution import Solution
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
-
-def tabulate(solutions: Iterable[Solution]) -> DataFrame:
+def tabulate(solutions: Iterable[Solution]) -> "pd.DataFrame":
     """The parameters that were set, each result beside its error, the status and the time."""
-    import pandas as pd
-
     header, *rows = _table([_numbers(solution) for solution in solutions], None)
     return pd.DataFrame(rows, columns=header).infer_objects()
 
@@ -37,7 +34,8 @@ def _numbers(solution: Solution) -> Groups:
     results: dict[str, object] = {}
     for name, estimate in solution.results.items():
         for entry in display.entries(name, estimate):
-            results |= {entry.name: entry.value, f"{entry.name} error": entry.error}
+            value = entry.value if math.isfinite(entry.value) else None
+            results |= {entry.name: value, f"{entry.name} error": entry.error}
     errors: dict[str, object] = {"solution error": solution.solution_error}
     errors |= {f"exact {name}": miss for name, miss in solution.exact.items()}
     return _params(solution), results, errors, _ending(solution)

@@ -21,7 +21,7 @@ def csv_line(cells: Iterable[object]) -> str:
 
 
 def csv_text(header: Sequence[str], rows: NDArray[Any]) -> Iterator[str]:
-    """In blocks. `rows` holds numbers, or one column of labels."""
+    """In blocks. `rows` holds numbers, or one column of labels. NaN is left blank."""
     yield csv_line(header)
     if rows.dtype.kind == "U":
         names, which = np.unique(rows.ravel(), return_inverse=True)
@@ -31,7 +31,8 @@ def csv_text(header: Sequence[str], rows: NDArray[Any]) -> Iterator[str]:
     pattern, step = ",".join(["%.10g"] * len(header)) + "\n", max(1, BLOCK_CELLS // len(header))
     for start in range(0, len(rows), step):
         block = rows[start : start + step]
-        yield pattern * len(block) % tuple(block.ravel().tolist())
+        text = pattern * len(block) % tuple(block.ravel().tolist())
+        yield text.replace("nan", "" if len(header) > 1 else '""')  # readers skip an empty line
 
 
 def entry_names(name: str, shape: Sequence[int]) -> list[str]:

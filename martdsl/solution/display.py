@@ -30,7 +30,9 @@ def entries(name: str, estimate: Estimate) -> list[Entry]:
 
 def with_error(value: float, error: float | None) -> str:
     """The error to two digits, and the value to the same place."""
-    if error is None or not math.isfinite(value):
+    if not math.isfinite(value):
+        return "no value"
+    if error is None:
         return f"{value:.7g}"
     if not 0 < error < math.inf:
         return f"{value:.7g} ± {error:g}"
@@ -50,6 +52,12 @@ def result_rows(results: Mapping[str, Estimate], most: int = MOST_ENTRIES) -> It
             yield f"{name}[...]", f"{len(found) - most} more entries"
 
 
+def budget_text(estimate: Estimate) -> str:
+    """The error's terms, the largest first; of a vector, each term's largest entry."""
+    sizes = {name: float(np.max(term, initial=0.0)) for name, term in estimate.budget.items()}
+    return ", ".join(f"{name} {size:.1e}" for name, size in sorted(sizes.items(), key=lambda term: -term[1]) if size)
+
+
 def how_solved(record: Record) -> str:
     return f"{record.kind} by {record.settings.method}"
 
@@ -60,12 +68,12 @@ def headline(record: Record) -> str:
     )
 
 
-def as_text(record: Record) -> str:
-    return "\n".join([headline(record), *(f"  {line}" for line in aligned(_rows(record)))])
+def as_text(record: Record, budgets: bool = False) -> str:
+    return "\n".join([headline(record), *(f"  {line}" for line in aligned(_rows(record, budgets)))])
 
 
 def as_html(record: Record) -> str:
-    rows = [*_rows(record), *(("warning", warning) for warning in record.outcome.warnings)]
+    rows = [*_rows(record, budgets=True), *(("warning", warning) for warning in record.outcome.warnings)]
     cell = '<{0} style="text-align: left">{1}</{0}>'.format
     body = "".join(f"<tr>{cell('th', html.escape(name))}{cell('td', html.escape(text))}</tr>" for name, text in rows)
     return f'<table class="tex2jax_ignore"><caption>{html.escape(headline(record))}</caption>{body}</table>'
@@ -76,9 +84,11 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def _rows(record: Record) -> list[tuple[str, str]]:
+def _rows(record: Record, budgets: bool) -> list[tuple[str, str]]:
     outcome = record.outcome
     rows = list(result_rows(outcome.results, MODES if record.kind == "eigenvalue" else MOST_ENTRIES))
+    if budgets:
+        rows += [(f"error of {name}", text) for name, one in outcome.results.items() if (text := budget_text(one))]
     if "classes" in outcome.notes:
         rows.append(("classes", ", ".join(repr(str(name)) for name in outcome.notes["classes"])))
     if outcome.solution_error is not None:

@@ -1,10 +1,12 @@
 """Evaluates a solved field, and expressions of it, at any number of points."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
-from typing import Protocol, cast, runtime_checkable
+from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from martdsl.backend import Array, Backend
 from martdsl.codegen.driver import Model, build, build_exact, build_expression
@@ -29,9 +31,16 @@ class Policy(Protocol):
 
 @runtime_checkable
 class HasErrors(Protocol):
-    """What a field that was fitted to samples has besides."""
+    """A field that knows its own error at any point."""
 
     def errors(self, points: Floats, order: int) -> Derivatives: ...
+
+
+@runtime_checkable
+class HasLimits(Protocol):
+    """A field that is not known everywhere."""
+
+    def covers(self, points: Floats) -> NDArray[np.bool_]: ...
 
 
 class Evaluator:
@@ -54,6 +63,19 @@ class Evaluator:
     def policy(self) -> Policy:
         return cast(Policy, self.field)
 
+    def try_out(self) -> None:
+        """Fails as any evaluation would, if the record is not of this problem."""
+        if self.record.kind != self.model.outline.kind:
+            raise ValueError(f"it is of kind {self.record.kind}")
+        if self.record.kind != "filter":
+            with suppress(MartError):  # a typical point may yet be out of reach
+                self.field.at(self.field.typical_points(1, 0), 0)
+
+    def covers(self, points: Floats) -> NDArray[np.bool_]:
+        if not isinstance(field := self.field, HasLimits):
+            return np.ones(len(points), bool)
+        return _in_blocks(field.covers, points, 0)
+
     def values(self, points: Floats) -> Floats:
         """The unknown with all its modes, or the class scores."""
         return _in_blocks(lambda block: self.field.at(block, 0).value, points, 0)
@@ -62,7 +84,7 @@ class Evaluator:
         return _in_blocks(self.policy.control, points, 1)
 
     def errors(self, points: Floats, order: int) -> Floats:
-        """The statistical error of the unknown (order 0) or of its gradient (order 1)."""
+        """The error of the unknown (order 0) or of its gradient (order 1)."""
         if not isinstance(field := self.field, HasErrors):
             message = (
                 f"a {self.record.kind} problem solved by {self.record.settings.method} has no errors at new points"
@@ -114,7 +136,7 @@ class Evaluator:
         return _in_blocks(evaluate, points, max(quantity.order, len(quantity.shape)))
 
 
-def _in_blocks(function: Callable[[Floats], Floats], points: Floats, order: int) -> Floats:
+def _in_blocks(function: Callable[[Floats], NDArray[Any]], points: Floats, order: int) -> NDArray[Any]:
     """The last block overlaps the one before: all have one shape, and so are compiled once."""
     size = min(len(points), max(1, BLOCK_ENTRIES // points.shape[1] ** max(order, 1)))
     blocks = []

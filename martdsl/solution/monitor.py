@@ -32,6 +32,7 @@ class Monitor:
         self._time_before = self._history[-1].seconds if self._history else 0.0
         self._started = time.perf_counter()
         self._next_checkpoint = 0.0
+        self._has_saved = False
 
     @property
     def seconds(self) -> float:
@@ -61,7 +62,8 @@ class Monitor:
         """Returns what went wrong, if anything did: a full disk must not cost the solve."""
         try:
             if self.out:
-                write_run(self.out, self.source, record)
+                write_run(self.out, self.source, record, with_problem=not self._has_saved)
+                self._has_saved = True
         except OSError as failure:
             return f"the run could not be saved in {self.out}: {failure.strerror}"
         return None

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, NamedTuple
+from types import UnionType
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
 
-from martdsl.results import Estimate, Outcome, Settings
+from martdsl.errors import MartError
+from martdsl.language.settings import checked_setting
+from martdsl.results import Estimate, Outcome, Settings, Status
 from martdsl.symbolic.outline import Floats, Kind
 
 
@@ -42,7 +45,7 @@ class Record:
             "backend": self.backend,
             "device": self.device,
             "seconds": round(self.seconds, 2),
-            "results": {name: asdict(estimate) for name, estimate in outcome.results.items()},
+            "results": {name: describe_estimate(estimate) for name, estimate in outcome.results.items()},
             "solution_error": outcome.solution_error,
             "exact": self.exact,
             "warnings": outcome.warnings,
@@ -56,7 +59,7 @@ class Record:
             "settings": asdict(self.settings),
             "outcome": {
                 "status": outcome.status,
-                "results": {name: asdict(estimate) for name, estimate in outcome.results.items()},
+                "results": {name: describe_estimate(estimate) for name, estimate in outcome.results.items()},
                 "solution_error": outcome.solution_error,
                 "notes": dict(outcome.notes),
                 "warnings": outcome.warnings,
@@ -65,17 +68,82 @@ class Record:
 
     @classmethod
     def rebuild(cls, described: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> "Record":
-        saved = described["outcome"]
+        """Raises `KeyError`, `TypeError` or `ValueError` for what `describe` cannot have given."""
+
+        def entry(key: str, kind: Any, within: Any = described) -> Any:
+            return typed(within[key], kind, key)
+
+        saved = entry("outcome", dict)
         results = {
-            name: Estimate(_numeric(result["value"]), None if result["error"] is None else _numeric(result["error"]))
-            for name, result in saved["results"].items()
+            name: _estimate(result) for name, result in entry("results", dict[str, dict[str, Any]], saved).items()
         }
-        rebuilt = {
-            "settings": Settings(**described["settings"]),
-            "outcome": Outcome(**saved | {"results": results, "arrays": arrays, "warnings": tuple(saved["warnings"])}),
-            "history": tuple(Moment(*moment) for moment in described["history"]),
-        }
-        return cls(**{**described, **rebuilt})
+        outcome = Outcome(
+            entry("status", Status, saved),
+            results,
+            entry("solution_error", float | None, saved),
+            arrays,
+            entry("notes", dict, saved),
+            tuple(entry("warnings", list[str], saved)),
+        )
+        return cls(
+            entry("kind", Kind),
+            _settings(entry("settings", dict)),
+            entry("backend", str),
+            entry("device", str),
+            outcome,
+            entry("seconds", float),
+            tuple(_moment(*moment) for moment in entry("history", list)),
+            entry("exact", dict[str, float]),
+        )
+
+
+def describe_estimate(estimate: Estimate) -> dict[str, Any]:
+    budget = {"budget": dict(estimate.budget)} if estimate.budget else {}
+    return {"value": estimate.value, "error": estimate.error} | budget
+
+
+def typed(value: Any, kind: Any, name: str) -> Any:
+    """A value from JSON, if it is of this kind: a plain type, a `Literal`, a union, or a list or dict of those."""
+    if not _is_of(value, kind):
+        raise TypeError(f"`{name}` is of the wrong type")
+    return value
+
+
+def _is_of(value: Any, kind: Any) -> bool:
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is Literal:
+        return value in parts
+    if origin is UnionType:
+        return any(_is_of(value, part) for part in parts)
+    if origin:
+        return type(value) is origin and all(
+            _is_of(v, parts[-1]) for v in (value.values() if origin is dict else value)
+        )
+    return kind is Any or type(value) is kind or (kind is float and type(value) is int)
+
+
+def _settings(saved: Mapping[str, Any]) -> Settings:
+    def checked(entries: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: checked_setting(key, value) for key, value in entries.items()}
+
+    main = {key: saved[key] for key in ("method", "max_time", "seed", *["tol"] * (saved["tol"] is not None))}
+    try:
+        return Settings(**checked(main), options=checked(typed(saved["options"], dict, "options")))
+    except MartError as error:
+        raise ValueError(error.message) from None
+
+
+def _moment(*saved: Any) -> Moment:
+    return Moment(*(typed(v, kind, "history") for v, kind in zip(saved, Moment.__annotations__.values(), strict=True)))
+
+
+def _estimate(saved: Mapping[str, Any]) -> Estimate:
+    value = _numeric(saved["value"])
+    error = None if saved["error"] is None else _numeric(saved["error"])
+    budget = {name: _numeric(term) for name, term in typed(saved.get("budget", {}), dict, "budget").items()}
+    for part in (error, *budget.values()):
+        np.broadcast_to(np.asarray(part), np.shape(value))
+    return Estimate(value, error, budget)
 
 
 def relative_error(outcome: Outcome) -> float | None:

@@ -1,14 +1,16 @@
 """A solved problem: its results, and the function that was found."""
 
-from __future__ import annotations
+__lazy_modules__ = ["martdsl.solution.plots", "matplotlib.figure", "pandas"]
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
 from numpy.typing import ArrayLike, NDArray
 
 from martdsl.backend import Backend
@@ -16,16 +18,15 @@ from martdsl.errors import MartError
 from martdsl.results import Estimate, Status
 from martdsl.solution import display
 from martdsl.solution.evaluation import Evaluator
+from martdsl.solution.plots import draw
 from martdsl.solution.points import arrange, arrange_state, is_scalar
 from martdsl.solution.record import Record
 from martdsl.solution.source import Param, Source
-from martdsl.solution.storage import write_run
+from martdsl.solution.storage import damaged, write_run
 from martdsl.solution.track import mean_at, track_columns
 from martdsl.symbolic.outline import Floats, Kind
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-    from pandas import DataFrame
+EQUATIONS: tuple[Kind, ...] = ("eigenvalue", "boundary-value", "parabolic", "control", "poisson")
 
 
 class Paths(NamedTuple):
@@ -106,18 +107,25 @@ class Solution:
             return _shaped(self.classes[values.argmax(axis=1)], shape)
         return _shaped(values[:, 0] if outline.eigenvalue and values.ndim > 1 else values, shape)
 
+    def covers(self, points: Any = None, /, **variables: ArrayLike) -> Any:
+        """Whether the solution is known at each point. The other members refuse a point where it is not."""
+        rows, shape = arrange(self.source.model.outline, points, variables)
+        if self.kind == "filter":
+            first, last = self.record.outcome.arrays["track_t"][[0, -1]]
+            return _shaped(np.abs(rows[:, 0] - np.clip(rows[:, 0], first, last)) <= 1e-9 * (last - first), shape)
+        with self.evaluating() as evaluator:
+            return _shaped(evaluator.covers(rows), shape)
+
     def eval(self, expression: str, points: Any = None, /, **variables: ArrayLike) -> Any:
         """Any expression of the problem's names, such as `grad(u)`."""
-        self._require(
-            "unknown to use in an expression", "eigenvalue", "boundary-value", "parabolic", "control", "poisson"
-        )
+        self._require("unknown to use in an expression", *EQUATIONS)
         rows, shape = arrange(self.source.model.outline, points, variables)
         with self.evaluating() as evaluator:
             return _shaped(evaluator.expression(expression, rows), shape)
 
     def errors(self, points: Any = None, /, **variables: ArrayLike) -> PointErrors:
-        """For a function found from samples: the half-widths of 95% intervals around it and its gradient."""
-        self._require("errors at new points", "poisson", "eigenvalue")
+        """The half-widths of 95% intervals around the unknown and its gradient."""
+        self._require("errors at new points", *EQUATIONS)
         outline = self.source.model.outline
         rows, shape = arrange(outline, points, variables)
         with self.evaluating() as evaluator:
@@ -148,18 +156,14 @@ class Solution:
                 *evaluator.policy.simulate(arrange_state(self.source.model.outline, start), count, seed, steps)
             )
 
-    def track(self) -> DataFrame:
+    def track(self) -> "pd.DataFrame":
         """A filter's means and covariances, a row for each time."""
-        import pandas as pd
-
         self._require("track", "filter")
         header, rows = track_columns(self.source.model.outline, self.record.outcome.arrays)
         return pd.DataFrame(rows, columns=header)
 
-    def plot(self, path: str | Path | None = None) -> Figure:
+    def plot(self, path: str | Path | None = None) -> "Figure":
         """Pictures suited to the kind, in one figure, which is also saved if a path is given."""
-        from martdsl.solution.plots import draw
-
         with self.evaluating() as evaluator:
             return draw(evaluator, Path(self.source.file).stem, path)
 
@@ -174,14 +178,22 @@ class Solution:
 
     @cached_property
     def _evaluator(self) -> Evaluator:
-        return Evaluator(self.source.model, self.record, self.backend)
+        evaluator = Evaluator(self.source.model, self.record, self.backend)
+        if self.source.run_format:  # anyone can write a checksum, and format 1 has none
+            try:
+                evaluator.try_out()
+            except (LookupError, TypeError, ValueError, AttributeError) as fault:
+                raise damaged(self.run or Path(), f"its checkpoint does not fit its problem ({fault!r})") from fault
+        return evaluator
 
     def _require(self, what: str, *kinds: Kind) -> None:
         if self.kind not in kinds:
             raise MartError(f"a problem of kind {self.kind} has no {what}")
 
     def __repr__(self) -> str:
-        return "\n".join([display.as_text(self.record), *(f"warning: {warning}" for warning in self.warnings)])
+        return "\n".join(
+            [display.as_text(self.record, budgets=True), *(f"warning: {warning}" for warning in self.warnings)]
+        )
 
     def _repr_html_(self) -> str:
         return display.as_html(self.record)

@@ -3,7 +3,8 @@
 import hashlib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from martdsl.codegen.driver import Model, analyse
 from martdsl.errors import MartError
+from martdsl.tables import as_in_format_1
 
 Param = str | NDArray[Any]  # a constant expression, or an array
 STRING_OR_COMMENT = re.compile(r"""("[^"\n]*"|'[^'\n]*')|#.*""")
@@ -22,11 +24,9 @@ STRING_OR_COMMENT = re.compile(r"""("[^"\n]*"|'[^'\n]*')|#.*""")
 class Source:
     text: str
     file: str
-    folder: Path
+    folder: Path | Mapping[str, Path]  # a run has its own copy of each data file, and may read no other
     params: Mapping[str, Param]
-    copies: Mapping[str, str] = field(
-        default_factory=dict
-    )  # in a run: where each data file that the text names is kept
+    run_format: int | None = None  # of the run that it was read from
 
     @property
     def model(self) -> Model:
@@ -34,23 +34,19 @@ class Source:
 
     @cached_property
     def _analysed(self) -> tuple[Model, dict[Path, tuple[int, int] | None]]:
-        params = {
-            name: self._redirect(value) if isinstance(value, str) else value for name, value in self.params.items()
-        }
-        model = analyse(self._redirect(self.text), self.file, self.folder, params)
+        with as_in_format_1() if self.run_format == 1 else nullcontext():
+            model = analyse(self.text, self.file, self.folder, self.params)
         return model, {path: _stamp(path) for path in model.files.values()}
-
-    def _redirect(self, text: str) -> str:
-        quoted = {f"{mark}{name}{mark}": f'"{copy}"' for name, copy in self.copies.items() for mark in "\"'"}
-        return STRING_OR_COMMENT.sub(lambda match: quoted.get(match[0], match[0]), text)
 
     def data_files(self) -> dict[str, Path]:
         """By their names in the text. They must still be the ones that the model was made from."""
+        if not isinstance(self.folder, Path):
+            return dict(self.folder)
         model, stamps = self._analysed
         for path, stamp in stamps.items():
             if _stamp(path) != stamp:
                 raise MartError(f"{path} has changed since the problem was loaded", remedy="load the problem again")
-        return {name: self.folder / copy for name, copy in self.copies.items()} or dict(model.files)
+        return dict(model.files)
 
     @cached_property
     def fingerprint(self) -> str:

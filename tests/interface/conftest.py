@@ -51,6 +51,11 @@ class ScriptedSolver:
 
     def __init__(self):
         self.calls, self.status, self.before, self.after = [], "converged", None, None
+        self.refusal = None
+
+    def assess(self, program):
+        if self.refusal:
+            raise self.refusal
 
     def solve(self, program, settings, listener, resume=None):
         self.calls.append(SimpleNamespace(settings=settings, resume=resume))
@@ -63,7 +68,10 @@ class ScriptedSolver:
         return self._outcome(rounds + 2, self.status)
 
     def _outcome(self, rounds, status):
-        results = {"mid": Estimate(float(rounds), 0.25), "pair": Estimate(np.array([1.0, np.nan]), None)}
+        results = {
+            "mid": Estimate(float(rounds), 0.25, {"sampling": 0.05, "time step": 0.2}),
+            "pair": Estimate(np.array([1.0, np.nan]), None),
+        }
         return Outcome(status, results, 0.01, {"weights": np.arange(6.0).reshape(2, 3).T * rounds}, {"rounds": rounds})
 
 

@@ -29,7 +29,10 @@ def test_json_is_one_strict_object_and_nothing_else_is_printed(command, rod, sol
         "method": "martingale",
         "backend": "jax",
         "device": martdsl.backend.load_backend("jax").device,
-        "results": {"mid": {"value": 2.0, "error": 0.25}, "pair": {"value": [1.0, None], "error": None}},
+        "results": {
+            "mid": {"value": 2.0, "error": 0.25, "budget": {"sampling": 0.05, "time step": 0.2}},
+            "pair": {"value": [1.0, None], "error": None},
+        },
         "solution_error": 0.01,
         "exact": {},
         "warnings": [],
@@ -91,6 +94,41 @@ def test_a_bug_is_not_taken_for_bad_input(command, rod, solver):
     done = command("solve", rod)
     assert done.status == 1
     assert "ZeroDivisionError" in done.err
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (ZeroDivisionError, "a bug"),
+        (MemoryError, "memory"),
+        (KeyboardInterrupt, "interrupted"),
+        (OSError("lost"), "lost"),
+    ],
+)
+def test_whatever_goes_wrong_json_is_one_object(command, rod, solver, fault, cause):
+    def fail():
+        raise fault
+
+    solver.before = fail
+    done = command("solve", rod, "--json")
+    summary = json.loads(done.out)
+    assert (done.status, summary["status"]) == (1, "failed")
+    assert cause in summary["error"]
+
+
+def test_a_misused_option_is_also_reported_as_json(command, rod):
+    done = command("solve", rod, "--json", "--tol", "small")
+    assert done.status == 2
+    assert "--tol" in json.loads(done.out)["error"]
+
+
+def test_a_solution_shows_the_terms_of_its_errors_and_no_value_that_ran_away(rod, solver):
+    martdsl.load(rod).solve(out="run")
+    solution = martdsl.load_solution("run")
+    assert solution.results["mid"].budget == {"sampling": 0.05, "time step": 0.2}
+    for shown in (repr(solution), solution._repr_html_()):
+        assert "time step 2.0e-01, sampling 5.0e-02" in shown
+        assert "no value" in shown and "nan" not in shown
 
 
 def test_commas_in_brackets_and_quotes_do_not_make_a_sweep():
@@ -158,25 +196,45 @@ def test_check_goes_through_every_file(command, rod):
     assert done.err.startswith("bad.mart:5:11:")
 
 
+def test_check_refuses_what_solve_would(command, rod, solver):
+    solver.refusal = martdsl.UnsupportedError("too stiff", remedy="relax")
+    done = command("check", rod)
+    assert (done.status, done.out, done.err) == (2, "", "unsupported: too stiff\n  remedy: relax\n")
+
+
+def test_check_gives_editors_every_diagnostic(command, rod):
+    Path("bad.mart").write_text(rod.read_text().replace("laplacian", "laplacain").replace("= u at", "= v at"))
+    done = command("check", "bad.mart", rod, "absent.mart", "--json")
+    bad, good, absent = json.loads(done.out)["files"]
+    assert (done.status, done.err, json.loads(done.out)["status"]) == (2, "", "failed")
+    places = [[found[key] for key in ("severity", "line", "column", "length")] for found in bad["diagnostics"]]
+    assert places == [["error", 5, 11, 9], ["error", 7, 14, 1]]
+    assert "laplacian" in bad["diagnostics"][0]["remedy"]
+    assert (good["kind"], good["diagnostics"], absent["diagnostics"][0]["line"]) == ("boundary-value", [], None)
+
+
 def test_reading_a_problem_imports_no_framework_and_no_slow_library(rod):
     script = """
 import sys
 from martdsl.cli import run
-for words in ("check", "inspect", "compile --backend jax", "compile --backend torch"):
+for words in ("inspect", "compile --backend jax", "compile --backend torch", "check"):
+    assert "scipy" not in sys.modules
     assert run([*words.split(), "rod.mart"]) == 0
-sys.exit(" ".join({"jax", "torch", "pandas", "scipy", "sklearn", "matplotlib"} & set(sys.modules)) or 0)
+sys.exit(" ".join({"jax", "torch", "pandas", "sklearn", "matplotlib"} & set(sys.modules)) or 0)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def test_eval_imports_no_framework_and_no_pandas(runs):
+def test_opening_a_run_imports_no_framework(runs):
     Path("points.csv").write_text("x1,x2\n0,0.5\n")
     script = f"""
 import sys
 from martdsl.cli import run
 assert run(["eval", {str(runs / "boundary-value")!r}, "points.csv", "--expr", "grad(u)"]) == 0
-sys.exit(" ".join({{"jax", "torch", "pandas"}} & set(sys.modules)) or 0)
+import martdsl
+assert martdsl.load_solution({str(runs / "control")!r}).policy(x=1, t=0) < 0
+sys.exit(" ".join({{"jax", "torch"}} & set(sys.modules)) or 0)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
@@ -218,6 +276,15 @@ def test_eval_gives_errors_that_cover_a_gaussians_gain(command, runs):
     assert command("eval", runs / "eigenvalue", "points.csv", "--errors").status == 2
 
 
+def test_eval_leaves_a_blank_where_the_solution_is_not_known(command, runs):
+    Path("points.csv").write_text("x1,x2,t\n0,0,0.5\n3,0,2\n0,0.5,1\n")
+    for run, words in (("boundary-value", []), ("boundary-value", ["--expr", "grad(u)"]), ("filter", [])):
+        done = command("eval", runs / run, "points.csv", *words)
+        assert pd.read_csv(io.StringIO(done.out)).iloc[:, -1].isna().tolist() == [False, True, False]
+        assert done.status == 0
+        assert "1 of 3 points are left blank" in done.err
+
+
 def test_eval_keeps_labels_inert(command, runs):
     Path("points.csv").write_text("width,length\n0,-3\n0,3\n")
     assert command("eval", runs / "classify", "points.csv").out == "label\n'=left()\n$\\right$\n"
@@ -227,7 +294,7 @@ def test_eval_keeps_labels_inert(command, runs):
 
 @pytest.mark.parametrize(
     ("points", "expression", "cause"),
-    [("x1\n0\n", "u", "no column 'x2'"), ("x1,x2\n0,0\n", "gard(u)", "grad"), ("x1,x2\n0,0\n3,0\n", "u", "outside")],
+    [("x1\n0\n", "u", "no column 'x2'"), ("x1,x2\n0,0\n", "gard(u)", "grad"), ("x1,x2\n3,0\n", "u", "outside")],
 )
 def test_eval_names_what_is_wrong(command, runs, points, expression, cause):
     Path("points.csv").write_text(points)

@@ -121,7 +121,7 @@ def test_what_a_kill_leaves_during_the_first_write_is_cleared_away(rod, solver):
     ("file", "damage", "cause"),
     [
         ("state.safetensors", lambda content: content[:-9], "damaged"),
-        ("run.json", lambda content: content.replace(b'"martdsl_format": 1', b'"martdsl_format": 2'), "format 2"),
+        ("run.json", lambda content: content.replace(b'"martdsl_format": 2', b'"martdsl_format": 3'), "format 3"),
         ("run.json", lambda content: b"[]", "not a run"),
     ],
 )

@@ -13,16 +13,10 @@ import pytest
 import martdsl
 from martdsl import MartError
 from martdsl.solution import evaluation
-from martdsl.solution.host import host_backend
 from martdsl.solution.plots.panel import colours
-from martdsl.solution.storage import read_run
 from martdsl.symbolic.outline import Kind
 
 KINDS = get_args(Kind)
-
-
-def on_host(run):
-    return martdsl.Solution(*read_run(run), host_backend())
 
 
 @pytest.mark.parametrize("backend", ["jax", "torch", None])
@@ -30,7 +24,7 @@ def on_host(run):
     ("name", "kind"), [*zip(KINDS, KINDS, strict=True), ("bound-state", "eigenvalue"), ("products", "eigenvalue")]
 )
 def test_any_backend_gives_the_values_noted_when_the_run_was_made(runs, name, kind, backend):
-    solution = martdsl.load_solution(runs / name, backend) if backend else on_host(runs / name)
+    solution = martdsl.load_solution(runs / name, backend)
     noted = json.loads((runs / f"{name}.json").read_text())
     assert solution.summary() == json.loads((runs / name / "results.json").read_text())
     assert solution.kind == kind
@@ -40,7 +34,7 @@ def test_any_backend_gives_the_values_noted_when_the_run_was_made(runs, name, ki
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_has_a_picture(runs, kind):
-    figure = on_host(runs / kind).plot("picture.png")
+    figure = martdsl.load_solution(runs / kind).plot("picture.png")
     assert figure.axes and all(axes.has_data() for axes in figure.axes)
     assert Path("picture.png").read_bytes().startswith(b"\x89PNG")
 

@@ -11,6 +11,7 @@ from martdsl.solution.display import how_solved
 from martdsl.solution.evaluation import Evaluator
 from martdsl.solution.plots import control, curves, samples, slices
 from martdsl.solution.plots.panel import Panel, literal
+from martdsl.solution.storage import write_file
 
 FORMATS = (".png", ".pdf", ".svg")
 PANEL_WIDTH, PANEL_HEIGHT = 4.6, 3.5  # inches
@@ -37,7 +38,9 @@ def draw(evaluator: Evaluator, title: str, path: str | Path | None) -> Figure:
     for place, panel in enumerate(panels, 1):
         panel(figure.add_subplot(rows, columns, place))
     if path is not None:
-        figure.savefig(path, dpi=120)
+        image = io.BytesIO()
+        figure.savefig(image, format=Path(path).suffix[1:].lower(), dpi=120)
+        write_file(Path(path), image.getvalue())
     return figure
 
 
