@@ -57,7 +57,7 @@ def parse_assignments(assignments: Sequence[str], option: str = "--set") -> dict
     values: dict[str, list[str]] = {}
     for assignment in assignments:
         name, _, text = map(str.strip, assignment.partition("="))
-        parts = _split_at_commas(text)
+        parts = split_at_commas(text)
         if not name.isidentifier() or not all(parts):
             raise MartError(f"{option} {assignment} is not of the form NAME=VALUE")
         if re.fullmatch(r"[-\d.e]+((\.\.|[:;])[-\d.e]+)+", text):
@@ -75,7 +75,7 @@ def single_values(assignments: Sequence[str], option: str = "--set") -> dict[str
     return {name: parts[0] for name, parts in values.items()}
 
 
-def _split_at_commas(text: str) -> list[str]:
+def split_at_commas(text: str) -> list[str]:
     parts, depth, quote = [""], 0, ""
     for character in text:
         if quote:

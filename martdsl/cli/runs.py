@@ -3,13 +3,14 @@
 __lazy_modules__ = ["numpy", "martdsl.solution.csv_output", "martdsl.tables"]
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 import numpy as np
 
 import martdsl
-from martdsl.cli.common import PATH, device_option, say
+from martdsl.cli.common import PATH, device_option, say, split_at_commas
 from martdsl.solution.csv_output import csv_text, entry_names
 from martdsl.tables import read_table
 
@@ -58,10 +59,31 @@ def evaluate(run: Path, points: Path, expr: str | None, errors: bool, backend: s
 @click.command()
 @click.argument("run", type=PATH)
 @click.option("--output", "-o", type=PATH, metavar="FILE", help="A .png, .pdf or .svg file. Default: RUN/plot.png.")
+@click.option("--expr", metavar="EXPR", help="What to draw. Default: the unknown.")
+@click.option("--along", metavar="X[,Y]", help="One or two coordinates to cut along, or an expression to draw against.")
+@click.option("--at", multiple=True, metavar="NAME=VALUE", help="A variable or coordinate of the point to cut through.")
 @backend_option
 @device_option
-def plot(run: Path, output: Path | None, backend: str | None, device: str | None) -> None:
+def plot(
+    run: Path,
+    output: Path | None,
+    expr: str | None,
+    along: str | None,
+    at: Sequence[str],
+    backend: str | None,
+    device: str | None,
+) -> None:
     """Draw a saved solution."""
     path = output or run / "plot.png"
-    martdsl.load_solution(run, backend, device).plot(path)
+    martdsl.load_solution(run, backend, device).plot(
+        path, expr=expr, along=split_at_commas(along) if along else (), at=_point(at)
+    )
     print(path)
+
+
+def _point(options: Sequence[str]) -> dict[str, str]:
+    """As in a report, one option may give several: `x = [1, 2], t = 0`."""
+    pairs = [part.partition("=") for option in options for part in split_at_commas(option)]
+    if not all(name.strip() and value.strip() for name, _, value in pairs):
+        raise martdsl.MartError(f"--at {' '.join(options)} is not of the form NAME=VALUE")
+    return {name.strip(): value for name, _, value in pairs}

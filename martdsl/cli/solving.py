@@ -43,6 +43,7 @@ EXIT_STATUS = {"converged": 0, "unconverged": common.UNCONVERGED, "failed": comm
 @click.option("--max-time", type=float, metavar="S", help="In seconds. Default: 300.")
 @click.option("--seed", type=int, metavar="N", help="Default: 0.")
 @click.option("--precision", metavar="float32|float64", help="Of the training.")
+@click.option("--special-cases", metavar="on|off", help="`off` solves without built-in guesses and symmetries.")
 @click.option("--solver", multiple=True, metavar="KEY=VALUE", help="Any other setting.")
 @click.option("--out", type=PATH, metavar="RUN", help="Save the run in this folder as it goes.")
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint in --out.")

@@ -91,6 +91,8 @@ def _rows(record: Record, budgets: bool) -> list[tuple[str, str]]:
         rows += [(f"error of {name}", text) for name, one in outcome.results.items() if (text := budget_text(one))]
     if "classes" in outcome.notes:
         rows.append(("classes", ", ".join(repr(str(name)) for name in outcome.notes["classes"])))
+    if record.special_cases:
+        rows.append(("special cases", ", ".join(record.special_cases)))
     if outcome.solution_error is not None:
         rows.append(("solution error", f"{outcome.solution_error:.1e} (relative L2, estimated)"))
     return rows + [(f"exact {name}", f"{miss:.1e} (relative L2, measured)") for name, miss in record.exact.items()]

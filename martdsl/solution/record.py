@@ -35,6 +35,11 @@ class Record:
     history: tuple[Moment, ...] = ()
     exact: Mapping[str, float] = field(default_factory=dict)
 
+    @property
+    def special_cases(self) -> list[str] | None:
+        """The built-in guesses and symmetries that the answer rests on. None for a method that has none to use."""
+        return self.outcome.notes.get("special_cases")
+
     def summary(self) -> dict[str, Any]:
         """The object that `martdsl solve --json` prints."""
         outcome = self.outcome
@@ -50,6 +55,8 @@ class Record:
             "exact": self.exact,
             "warnings": outcome.warnings,
         }
+        if self.special_cases is not None:
+            summary["special_cases"] = self.special_cases
         return {key: strict_json(value) for key, value in summary.items()}
 
     def describe(self) -> dict[str, Any]:
@@ -85,6 +92,8 @@ class Record:
             entry("notes", dict, saved),
             tuple(entry("warnings", list[str], saved)),
         )
+        for key in ("special_cases", "classes"):  # the notes that are shown; the others are the method's own
+            typed(outcome.notes.get(key, []), list[str], key)
         return cls(
             entry("kind", Kind),
             _settings(entry("settings", dict)),

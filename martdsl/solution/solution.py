@@ -1,8 +1,8 @@
 """A solved problem: its results, and the function that was found."""
 
-__lazy_modules__ = ["martdsl.solution.plots", "matplotlib.figure", "pandas"]
+__lazy_modules__ = ["martdsl.solution.plots", "martdsl.solution.plots.cuts", "matplotlib.figure", "pandas"]
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ from martdsl.results import Estimate, Status
 from martdsl.solution import display
 from martdsl.solution.evaluation import Evaluator
 from martdsl.solution.plots import draw
+from martdsl.solution.plots.cuts import View
 from martdsl.solution.points import arrange, arrange_state, is_scalar
 from martdsl.solution.record import Record
 from martdsl.solution.source import Param, Source
@@ -162,10 +163,24 @@ class Solution:
         header, rows = track_columns(self.source.model.outline, self.record.outcome.arrays)
         return pd.DataFrame(rows, columns=header)
 
-    def plot(self, path: str | Path | None = None) -> "Figure":
-        """Pictures suited to the kind, in one figure, which is also saved if a path is given."""
+    def plot(
+        self,
+        path: str | Path | None = None,
+        *,
+        expr: str | None = None,
+        along: str | Sequence[str] = (),
+        at: Mapping[str, ArrayLike | str] | None = None,
+    ) -> "Figure":
+        """Pictures suited to the kind, in one figure, which is also saved if a path is given.
+
+        `expr` is drawn in place of the unknown. `along` names one or two coordinates to cut along, or one expression
+        to draw against. `at` gives the point to cut through, by variables or by single coordinates.
+        """
+        view = View(expr, (along,) if isinstance(along, str) else tuple(along), at or {})
+        if view != View():
+            self._require("cuts or expressions to draw", *EQUATIONS)
         with self.evaluating() as evaluator:
-            return draw(evaluator, Path(self.source.file).stem, path)
+            return draw(evaluator, Path(self.source.file).stem, path, view)
 
     def save(self, run: str | Path) -> None:
         write_run(Path(run), self.source, self.record)

@@ -1,16 +1,25 @@
-"""Pictures of a solution: one figure, with panels suited to the kind."""
+"""Pictures of a solution: one figure, with panels suited to the kind.
+
+cuts.py     where to cut a solution in many dimensions
+slices.py   curves, heat maps and dots of a function on such a cut
+control.py, samples.py, curves.py   what other kinds have besides
+"""
 
 import io
+import math
+from functools import partial
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from martdsl.errors import MartError
-from martdsl.methods import NEURAL_METHODS
+from martdsl.solution.csv_output import entry_names
 from martdsl.solution.display import how_solved
 from martdsl.solution.evaluation import Evaluator
-from martdsl.solution.plots import control, curves, samples, slices
-from martdsl.solution.plots.panel import Panel, literal
+from martdsl.solution.plots import control, curves, samples
+from martdsl.solution.plots.cuts import Cutter, View
+from martdsl.solution.plots.panel import MOST_PANELS, Panel, component_names, literal
+from martdsl.solution.plots.slices import Slicer
 from martdsl.solution.storage import write_file
 
 FORMATS = (".png", ".pdf", ".svg")
@@ -26,10 +35,12 @@ class Picture(Figure):
         return image.getvalue()
 
 
-def draw(evaluator: Evaluator, title: str, path: str | Path | None) -> Figure:
+def draw(evaluator: Evaluator, title: str, path: str | Path | None, view: View) -> Figure:
     if path is not None and Path(path).suffix.lower() not in FORMATS:
         raise MartError(f"{path} is not the name of a picture", remedy=f"end the name in one of: {', '.join(FORMATS)}")
-    panels = [*_panels(evaluator), *curves.history(evaluator.record)]
+    panels = _panels(evaluator, view)
+    if view == View() and len(panels) != MOST_PANELS:
+        panels += curves.history(evaluator.record)
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     rows = -(-len(panels) // columns)
     figure = Picture(figsize=(max(PANEL_WIDTH * columns, 7), PANEL_HEIGHT * rows + 0.6), layout="constrained")
@@ -44,17 +55,19 @@ def draw(evaluator: Evaluator, title: str, path: str | Path | None) -> Figure:
     return figure
 
 
-def _panels(evaluator: Evaluator) -> list[Panel]:
-    match evaluator.record.kind:
-        case "filter":
-            return curves.track(evaluator.model.outline, evaluator.record.outcome.arrays)
-        case "classify" | "cluster":
+def _panels(evaluator: Evaluator, view: View) -> list[Panel]:
+    record = evaluator.record
+    if view == View():
+        if record.kind == "filter":
+            return curves.track(evaluator.model.outline, record.outcome.arrays)
+        if record.kind in ("classify", "cluster"):
             return samples.labelled_points(evaluator)
-        case "poisson":
+        if record.kind == "poisson":
             return samples.gain(evaluator)
-        case "control":
-            return control.panels(evaluator)
-        case _ if evaluator.record.settings.method not in NEURAL_METHODS:
+        if record.settings.method == "graph":
             return samples.modes(evaluator)
-        case _:
-            return slices.Slicer(evaluator).panels()
+    cutter = Cutter(evaluator, view)
+    if text := view.expression:
+        return Slicer(cutter, partial(evaluator.expression, text), partial(entry_names, text)).panels(view.along)
+    unknown = Slicer(cutter, evaluator.values, lambda shape: component_names(evaluator, math.prod(shape)))
+    return control.panels(unknown) if record.kind == "control" and not view.along else unknown.panels(view.along)

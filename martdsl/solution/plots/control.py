@@ -6,38 +6,46 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from martdsl.solution.evaluation import Evaluator
+from martdsl.solution.plots.cuts import Cutter
 from martdsl.solution.plots.panel import Panel, label, widened
 from martdsl.solution.plots.slices import Slicer
 from martdsl.solution.points import control_labels
 from martdsl.symbolic.outline import Floats
 
-PATHS, STEPS, MOST_CONTROLS = 20, 200, 4
+PATHS, STEPS, MOST_CONTROLS = 4, 200, 2
 LEAST_RANGE = 0.1  # of a control's axis, as a share of its size
 
 
-def panels(evaluator: Evaluator) -> list[Panel]:
-    slicer = Slicer(evaluator)
-    times, states, controls = _paths(evaluator, slicer.start(), STEPS)
+def panels(value: Slicer) -> list[Panel]:
+    cutter = value.cutter
+    policy = Slicer(
+        cutter, cutter.evaluator.controls, lambda _: [f"policy {n}" for n in control_labels(cutter.outline)]
+    )
+    shown = [(value, 0), *((policy, place) for place in range(len(policy.names))[:MOST_CONTROLS])]
+    in_plane = len(cutter.free) == 2
+    return [*(one.plane_panel(place) if in_plane else one.profile(place) for one, place in shown), *_paths(cutter)]
+
+
+def _paths(cutter: Cutter) -> list[Panel]:
+    """A path has one colour in every panel."""
+    times, states, controls = _simulated(cutter.evaluator, cutter.start(), STEPS)
     if len(times) < STEPS // 2:  # all have left the domain early
-        times, states, controls = _paths(evaluator, slicer.start(), STEPS * min(STEPS // len(times), 10))
-    names = control_labels(slicer.outline)[:MOST_CONTROLS]
+        times, states, controls = _simulated(cutter.evaluator, cutter.start(), STEPS * min(STEPS // len(times), 10))
+    clock = cutter.names[-1] if cutter.outline.time else "time"
 
-    least_range = LEAST_RANGE * float(np.nanmax(np.abs(controls[:, :, 0])))
+    def draw(values: Floats, name: str, least_share: float, axes: Axes) -> None:
+        axes.plot(times[: values.shape[1]], values.T, linewidth=1)
+        axes.set_ylim(widened(*axes.get_ylim(), least_share * float(np.nanmax(np.abs(values), initial=0))))
+        label(axes, clock, name, f"{PATHS} paths under the policy")
 
-    def paths(values: Floats, name: str, least_range: float, axes: Axes) -> None:
-        axes.plot(times[: values.shape[1]], values.T, linewidth=0.7, alpha=0.7)
-        axes.set_ylim(widened(*axes.get_ylim(), least_range))
-        label(axes, slicer.names[-1], name, "paths under the policy")
-
+    columns = cutter.free if len(cutter.free) == 2 else cutter.free[:1]
     return [
-        partial(slicer.line, evaluator.values, slicer.components, slicer.least_range(0), "value"),
-        partial(slicer.line, evaluator.controls, names, least_range, "policy"),
-        partial(paths, states[:, :, 0], slicer.names[0], 0),
-        partial(paths, controls[:, :, 0], names[0], least_range),
+        *(partial(draw, states[:, :, column], cutter.names[column], 0) for column in columns),
+        partial(draw, controls[:, :, 0], control_labels(cutter.outline)[0], LEAST_RANGE),
     ]
 
 
-def _paths(evaluator: Evaluator, start: Floats, steps: int) -> tuple[Floats, Floats, Floats]:
+def _simulated(evaluator: Evaluator, start: Floats, steps: int) -> tuple[Floats, Floats, Floats]:
     """Times, states and controls. A path that leaves the domain stays where it left, and is not drawn after that."""
     times, states, controls, _ = evaluator.policy.simulate(start, PATHS, 0, steps)
     arrival = np.argmax((states == states[:, -1:]).all(axis=2), axis=1)

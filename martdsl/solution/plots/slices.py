@@ -1,153 +1,130 @@
-"""Lines and planes through a solution, kept to where it is known."""
+"""Panels of a function of the solution: curves along a line, a heat map of a plane, dots against a weighted sum."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from martdsl.errors import MartError
-from martdsl.problem.domain import Domain
-from martdsl.problem.place import on_host
-from martdsl.solution.evaluation import Evaluator
 from martdsl.solution.plots import panel
-from martdsl.solution.plots.panel import Panel, as_columns, label, legend
-from martdsl.solution.points import coordinate_labels, time_name
+from martdsl.solution.plots.cuts import Cutter, Function
+from martdsl.solution.plots.panel import MOST_PANELS, Panel, as_columns, label, legend
+from martdsl.solution.points import space_variables
 from martdsl.symbolic.outline import Floats
 
-Function = Callable[[Floats], Floats]
-CLOUD, SLAB = 4000, 400  # typical points: in all, and nearest to one time
-LINE_POINTS, PLANE_SIDE, MOST_LINES = 241, 161, 8
-
-
-class Window(NamedTuple):
-    """A point to slice through, and how far each column of a point may range."""
-
-    anchor: Floats
-    lower: Floats
-    upper: Floats
+LINE_POINTS, PLANE_SIDE, MOST_LINES = 401, 161, 8
+PLANE_ENTRIES = 2_000_000  # coordinates in all of a plane's points, which bounds the time in many dimensions
+EVEN = 0.25  # weights whose spread is below this share of their mean are drawn as a plain mean
+MOST_TERMS = 3  # of a weighted sum, in an axis's label
 
 
 class Slicer:
-    def __init__(self, evaluator: Evaluator) -> None:
-        self.evaluator, self.outline = evaluator, evaluator.model.outline
-        self.domain = Domain(on_host(evaluator.program))
-        self.cloud = evaluator.field.typical_points(CLOUD, 0)
-        self.names = [*coordinate_labels(self.outline), time_name(self.outline)]
-        self.bounded = bool(self.domain.finite.all())
-        self.values = as_columns(evaluator.values(self.cloud))
-        self.components = panel.component_names(evaluator, self.values.shape[1])
+    """Draws one function, whose components have these names."""
 
-    def panels(self) -> list[Panel]:
-        along_line = partial(self.line, self.evaluator.values, self.components, self.least_range(0), "")
-        if self.outline.time and not self.bounded:
-            return [along_line, self.under_paths]
-        if self.outline.dimension == 1 and not self.outline.time:
-            return [along_line]
-        planes: list[Panel] = [partial(self.plane, mode) for mode in range(len(self.components))]
-        return planes[: panel.MOST_PANELS] if len(planes) > 1 else [along_line, *planes]
+    def __init__(self, cutter: Cutter, function: Function, names: Callable[[tuple[int, ...]], list[str]]) -> None:
+        self.cutter, self.function = cutter, function
+        typical = function(cutter.cloud)
+        self.names, self.typical = names(typical.shape[1:]), as_columns(typical)
+
+    def panels(self, along: Sequence[str] = ()) -> list[Panel]:
+        if along:
+            return self._asked(along)
+        cutter, time = self.cutter, len(self.cutter.instants) > 1
+        if len(cutter.free) == 1 and not time:
+            return [partial(self.line, cutter.free[0], None)]
+        if len(self.names) > 1:
+            return [self.plane_panel(component) for component in range(len(self.names))[:MOST_PANELS]]
+        return [self.profile(0), self.plane_panel(0)]
+
+    def profile(self, component: int) -> Panel:
+        """Against the one sum or the one coordinate that matters most."""
+        if (weights := self.cutter.ridge) is None or self.cutter.given.keys() - {self.cutter.dimension}:
+            return partial(self.line, self.cutter.liveliest(self.function, component, 1)[0], component)
+        if weights.std() < EVEN * weights.mean():
+            weights, variables = np.full_like(weights, 1 / len(weights)), space_variables(self.cutter.outline)
+            name = f"mean of {', '.join(variable.name for variable in variables)}"
+        else:
+            largest = np.argsort(-np.abs(weights))[:MOST_TERMS]
+            name = " ".join(f"{weights[column]:+.2g} {self.cutter.names[column]}" for column in largest).lstrip("+")
+            name += " + ..." * (len(weights) > MOST_TERMS)
+        return partial(self.dots, lambda points: points[:, : len(weights)] @ weights, name, component)
+
+    def plane_panel(self, component: int) -> Panel:
+        """Over the two coordinates that matter most, or the only one and time."""
+        columns = self.cutter.liveliest(self.function, component, 2)
+        return partial(self.plane, [*columns, self.cutter.dimension][:2], component)
+
+    def line(self, column: int, component: int | None, axes: Axes) -> None:
+        """Every component or, with time, one at several times."""
+        cutter, curves, anchors = self.cutter, {}, []
+        instants = cutter.instants[:1] if column == cutter.dimension else sorted(cutter.instants)  # type: ignore[type-var]
+        for instant in instants:
+            window = cutter.window(instant)
+            points = cutter.grid(window, [column], LINE_POINTS)
+            values = cutter.values(self.function, points)
+            anchors.append(window.anchor)
+            if len(instants) > 1:
+                curves[f"{cutter.names[-1]} = {instant:.3g}"] = values[:, component or 0]
+            else:
+                shown = range(len(self.names))[:MOST_LINES] if component is None else [component]
+                curves = {self.names[place]: values[:, place] for place in shown}
+        _require_some(np.array(list(curves.values())))
+        legend(axes, [axes.plot(points[:, column], curve)[0] for curve in curves.values()], list(curves))
+        axes.set_ylim(panel.widened(*axes.get_ylim(), self.least_range(component or 0)))
+        varied = [column, *([cutter.dimension] if len(instants) > 1 else [])]
+        name = "" if component is None and len(self.names) > 1 else self.names[component or 0]
+        label(axes, cutter.names[column], name.partition(":")[0], cutter.caption(anchors, varied))
+
+    def plane(self, pair: list[int], component: int, axes: Axes) -> None:
+        cutter = self.cutter
+        window = cutter.window(cutter.instants[0])
+        side = min(PLANE_SIDE, int(np.sqrt(PLANE_ENTRIES / len(cutter.names))))
+        points = cutter.grid(window, pair, side)
+        values = _require_some(cutter.values(self.function, points)[:, component])
+        across, up, height = (part.reshape(side, side) for part in (*points[:, pair].T, values))
+        colours = panel.colours(height, self.least_range(component))
+        panel.colour_bar(axes, axes.pcolormesh(across, up, height, shading="gouraud", rasterized=True, **colours))
+        if cutter.dimension not in pair and 1 / 3 < np.ptp(across) / np.ptp(up) < 3:
+            axes.set_aspect("equal")
+        title = f"{self.names[component]}\n{cutter.caption([window.anchor], pair)}".strip()
+        label(axes, cutter.names[pair[0]], cutter.names[pair[1]], title)
+
+    def dots(self, abscissa: Function, name: str, component: int, axes: Axes) -> None:
+        """At typical points, so that their scatter shows how much else matters."""
+        cutter, drawn = self.cutter, {}
+        for instant in sorted(cutter.instants):  # type: ignore[type-var]
+            points = cutter.near(instant)
+            across, up = (cutter.values(function, points) for function in (abscissa, self.function))
+            if across.shape[1] > 1:
+                raise MartError(f"{name} is not one number at each point", remedy="name an entry, a sum or a norm")
+            when = "" if instant is None else f"{cutter.names[-1]} = {instant:.3g}"
+            drawn[when] = axes.plot(across, up[:, component], ".", markersize=3, rasterized=True)[0]
+        legend(axes, list(drawn.values()), list(drawn))
+        title = ", ".join(["at typical points", *filter(None, drawn if len(drawn) == 1 else ())])
+        label(axes, name, self.names[component].partition(":")[0], title)
 
     def least_range(self, component: int) -> float:
         """Of an axis or a colour scale: well above the solution's error."""
-        share = np.clip(20 * (self.evaluator.record.outcome.solution_error or 0), 1e-3, 0.05)
-        return float(share * np.max(np.abs(self.values[:, component])))
+        share = np.clip(20 * (self.cutter.evaluator.record.outcome.solution_error or 0), 1e-3, 0.05)
+        return float(share * np.nanmax(np.abs(self.typical[:, component])))
 
-    def line(self, function: Function, names: Sequence[str], least_range: float, title: str, axes: Axes) -> None:
-        """Along the first coordinate: every component, or with time the first at several times."""
-        curves = {}
-        for instant in self._instants():
-            points, values = self._slice(function, self._window(instant), [0], LINE_POINTS)
-            if instant is None:
-                curves = {
-                    name: (points[:, 0], column) for name, column in zip(names[:MOST_LINES], values.T, strict=False)
-                }
-            else:
-                curves[f"{self.names[-1]} = {instant:.3g}"] = points[:, 0], values[:, 0]
-        legend(axes, [axes.plot(*curve)[0] for curve in curves.values()], list(curves))
-        name = names[0] if len(names) == 1 or self.outline.time else ""
-        axes.set_ylim(panel.widened(*axes.get_ylim(), least_range))
-        label(axes, self.names[0], name.partition(":")[0], f"{title}\n{self._through([0])}".strip())
+    def _asked(self, along: Sequence[str]) -> list[Panel]:
+        components = range(len(self.names))[:MOST_PANELS]
+        columns = [column for name in along if (column := self.cutter.column(name)) is not None]
+        if len(along) == 1 and not columns:
+            abscissa = partial(self.cutter.evaluator.expression, along[0])
+            return [partial(self.dots, abscissa, along[0], component) for component in components]
+        if len(along) == 1:
+            together = len(self.cutter.instants) == 1 or columns[0] == self.cutter.dimension
+            return [partial(self.line, columns[0], component) for component in ([None] if together else components)]
+        if len(along) == len(set(columns)) == 2:
+            return [partial(self.plane, columns, component) for component in components]
+        remedy = f"name one or two coordinates, such as {self.cutter.names[0]}, or one expression"
+        raise MartError(f"there is no cut along {', '.join(along)}", remedy=remedy)
 
-    def plane(self, component: int, axes: Axes) -> None:
-        """Over two coordinates, or the only one and time."""
-        time, title = self.outline.time, self.components[component]
-        instant = None if time is None else time.start if time.data_at_end else time.end
-        if instant is not None and self.outline.dimension > 1:
-            title += f" at {self.names[-1]} = {instant:.3g}"
-        pair = self._liveliest_pair(component) if len(self.components) > 1 else [0, 1]
-        points, values = self._slice(self.evaluator.values, self._window(instant), pair, PLANE_SIDE)
-        across, up, height = (a.reshape(PLANE_SIDE, -1) for a in (*points[:, pair].T, values[:, component]))
-        if np.isfinite(height).any():
-            colours = panel.colours(height, self.least_range(component))
-            panel.colour_bar(axes, axes.pcolormesh(across, up, height, shading="gouraud", rasterized=True, **colours))
-        if self.outline.dimension > 1 and 1 / 3 < np.ptp(across) / np.ptp(up) < 3:
-            axes.set_aspect("equal")
-        label(axes, self.names[pair[0]], self.names[pair[1]], f"{title}\n{self._through(pair)}".strip())
 
-    def under_paths(self, axes: Axes) -> None:
-        panel.coloured_dots(axes, self.cloud[:, -1], self.cloud[:, 0], self.values[:, 0])
-        label(axes, self.names[-1], self.names[0], f"{self.components[0]} where the paths go")
-
-    def start(self) -> Floats:
-        """Where paths begin, without the time."""
-        if self.outline.start:
-            law = self.outline.start.components[0]
-            return np.asarray(law.mean if hasattr(law, "mean") else (law.lower + law.upper) / 2)
-        point = self._report_point()
-        return (self._window(self._instants()[0]).anchor if point is None else point)[: self.outline.dimension]
-
-    def _instants(self) -> list[float | None]:
-        time = self.outline.time
-        return [None] if time is None else [*np.linspace(time.start, time.end, 5)]
-
-    def _report_point(self) -> Floats | None:
-        return next((report.point for report in self.outline.reports if report.point is not None), None)
-
-    def _liveliest_pair(self, mode: int) -> list[int]:
-        """The two coordinates that a mode changes most along; of equals, the first."""
-        slopes = np.asarray(self.evaluator.field.at(self.cloud[:SLAB], 1).gradient)[:, mode]
-        change = np.sqrt(np.mean(slopes**2, axis=0)) * self.cloud.std(axis=0)
-        lively = change > max(change.max() / 2, self.least_range(mode))
-        return sorted(np.argsort(~lively, kind="stable")[:2].tolist())
-
-    def _through(self, varied: list[int]) -> str:
-        held = [column for column in range(self.outline.dimension) if column not in varied]
-        if not held:
-            return ""
-        if not self.bounded:
-            return "other coordinates at " + ("each time's central point" if self.outline.time else "a central point")
-        anchor = self._window(self._instants()[0]).anchor[held]
-        if np.ptp(anchor) == 0:
-            return f"{self.names[held[0]] if len(anchor) == 1 else 'other coordinates'} = {anchor[0]:.3g}"
-        return "other coordinates at an inner point"
-
-    def _window(self, instant: float | None) -> Window:
-        dimension, domain, time = self.outline.dimension, self.domain, self.outline.time
-        near = self.cloud if instant is None else self.cloud[np.argsort(np.abs(self.cloud[:, -1] - instant))[:SLAB]]
-        lower, middle, upper = np.quantile(near, [0.002, 0.5, 0.998], axis=0)
-        # In many dimensions the middle of an unbounded cloud is far from all of its points, so take one of them.
-        anchor = near[np.argmin(np.sum((near - middle)[:, :dimension] ** 2, axis=1))].copy()
-        lower[:dimension] = np.where(domain.finite, domain.lower, lower[:dimension])
-        upper[:dimension] = np.where(domain.finite, domain.upper, upper[:dimension])
-        if time and instant is not None:
-            anchor[-1], lower[-1], upper[-1] = instant, time.start, time.end
-        if self.bounded:
-            centre = np.concatenate([(domain.lower + domain.upper) / 2, anchor[dimension:]])
-            anchor = centre if domain.clearance(centre[None])[0] > 0 else anchor
-        return Window(anchor, lower, upper)
-
-    def _slice(self, function: Function, window: Window, columns: list[int], side: int) -> tuple[Floats, Floats]:
-        """A grid and the function on it, NaN outside the domain. The grid shrinks until the solution is known on it."""
-        anchor = window.anchor
-        for share in 0.7 ** np.arange(8):
-            lower, upper = (anchor + share * (end - anchor) for end in (window.lower, window.upper))
-            marks = np.linspace(lower, upper, side).T[columns]
-            points = np.tile(anchor, (side ** len(columns), 1))
-            points[:, columns] = np.stack(np.meshgrid(*marks), axis=-1).reshape(len(points), -1)
-            inside = self.domain.clearance(points)[:, None] >= -1e-12 * np.ptp(marks[0])
-            try:
-                return points, np.where(inside, as_columns(function(np.where(inside, points, self.cloud[0]))), np.nan)
-            except MartError:
-                continue
-        return points, np.full((len(points), len(self.components)), np.nan)
+def _require_some(values: Floats) -> Floats:
+    if np.isnan(values).all():
+        raise MartError("the solution is known nowhere on this cut", remedy="choose another point with --at")
+    return values
