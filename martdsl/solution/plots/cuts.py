@@ -120,7 +120,7 @@ class Cutter:
 
     @cached_property
     def ridge(self) -> Floats | None:
-        """The weights of one sum of many coordinates that the solution mostly depends on, as an option on its basket."""
+        """The weights of one sum of many coordinates that the solution mostly depends on, such as a basket."""
         if len(self.free) < 3 or not self._slopes.any():
             return None
         _, sizes, directions = np.linalg.svd(self._slopes, full_matrices=False)
@@ -150,7 +150,7 @@ class Cutter:
         return anchor
 
     def _give(self, name: str, value: ArrayLike | str) -> list[int]:
-        """Notes the value, and returns the column that it holds. A whole vector holds none: it is a point to cut through."""
+        """Notes the value, and returns the column that it holds. A whole vector holds none: it is cut through."""
         variables = space_variables(self.outline)
         ends = np.cumsum([variable.size for variable in variables])
         whole = {v.name: list(range(end - v.size, end)) for v, end in zip(variables, ends, strict=True)}
