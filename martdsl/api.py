@@ -15,6 +15,7 @@ from urllib.parse import quote
 
 from martdsl.backend import Backend, load_backend
 from martdsl.codegen import driver
+from martdsl.codegen.host import host_backend
 from martdsl.codegen.program import Program
 from martdsl.crew import Crew, join
 from martdsl.errors import MartError, UnsupportedError
@@ -26,7 +27,6 @@ from martdsl.methods.samples import OnlineFilter, online_filter
 from martdsl.results import Listener, Outcome, Progress, Settings
 from martdsl.solution import storage
 from martdsl.solution.evaluation import Evaluator
-from martdsl.solution.host import host_backend
 from martdsl.solution.monitor import Monitor, unfinished, with_warning
 from martdsl.solution.record import Record
 from martdsl.solution.solution import Solution

@@ -39,6 +39,37 @@ def test_every_kind_has_a_picture(runs, kind):
     assert Path("picture.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_cut_goes_where_it_is_told_and_says_so(command, runs):
+    disc = martdsl.load_solution(runs / "boundary-value")  # 1 - |x|^2
+    (axes,) = disc.plot(expr="u + x[2]", along="x[2]", at={"x1": 0.6}).axes
+    y, height = axes.lines[0].get_data()
+    np.testing.assert_allclose(height, np.where(abs(y) < 0.801, 0.64 - y**2 + y, np.nan), atol=5e-3)
+    assert (axes.get_xlabel(), axes.get_ylabel(), axes.get_title()) == ("x[2]", "u + x[2]", "x[1] = 0.6")
+    radius, height = disc.plot(along="norm(x)").axes[0].lines[0].get_xydata().T
+    np.testing.assert_allclose(height, 1 - radius**2, atol=5e-3)
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        assert command("plot", runs / "parabolic", "--along", "t", "--at", "x=pi/2", "-o", "cut.svg").status == 0
+    assert "x = 1.57" in ElementTree.parse("cut.svg").getroot().itertext()
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--at", "y=1"], "not a variable"),
+        (["--at", "x"], "NAME=VALUE"),
+        (["--at", "x=[1,2,3]"], "takes 2"),
+        (["--at", "x[1]=5"], "known nowhere"),
+        (["--along", "x1,x1"], "no cut along"),
+        (["--along", "2*x"], "not one number"),
+        (["--expr", "gard(u)"], "grad"),
+    ],
+)
+def test_a_cut_that_cannot_be_made_says_why(command, runs, words, cause):
+    done = command("plot", runs / "boundary-value", "-o", "cut.png", *words)
+    assert (done.status, Path("cut.png").exists()) == (2, False)
+    assert cause in done.err
+
+
 def test_rounding_noise_is_not_drawn_as_a_shape():
     scale = colours(1 + 1e-14 * np.arange(4), least_range=0.1)
     assert (scale["vmin"], scale["vmax"]) == pytest.approx((0.95, 1.05))

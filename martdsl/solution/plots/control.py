@@ -12,7 +12,8 @@ from martdsl.solution.plots.slices import Slicer
 from martdsl.solution.points import control_labels
 from martdsl.symbolic.outline import Floats
 
-PATHS, STEPS, MOST_CONTROLS = 4, 200, 2
+PATHS, STEPS, MOST_CONTROLS = 3, 200, 2
+SETTLING = 0.4  # the share of an endless horizon's simulation that is drawn; the rest is more of the same noise
 LEAST_RANGE = 0.1  # of a control's axis, as a share of its size
 
 
@@ -31,6 +32,8 @@ def _paths(cutter: Cutter) -> list[Panel]:
     times, states, controls = _simulated(cutter.evaluator, cutter.start(), STEPS)
     if len(times) < STEPS // 2:  # all have left the domain early
         times, states, controls = _simulated(cutter.evaluator, cutter.start(), STEPS * min(STEPS // len(times), 10))
+    if not cutter.outline.time and len(times) > STEPS:
+        times, states, controls = times[: (end := int(SETTLING * len(times)))], states[:, :end], controls[:, :end]
     clock = cutter.names[-1] if cutter.outline.time else "time"
 
     def draw(values: Floats, name: str, least_share: float, axes: Axes) -> None:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from martdsl.errors import MartError
 from martdsl.solution.evaluation import Evaluator
@@ -82,12 +82,22 @@ class Cutter:
 
     def window(self, instant: float | None) -> Window:
         near = self.near(instant)
-        lower, upper = self._ranges(self.cloud)
+        lower, upper = self._ranges(near)
         anchors = np.array([*self._centres, self._most_central(near)])
         anchors[:, list(self.given)] = list(self.given.values())
         if instant is not None:
             anchors[:, -1] = instant
         return Window(anchors[np.argmax(self.evaluator.covers(anchors))], lower, upper)
+
+    def over_time(self) -> Window:
+        return Window(self.window(self.instants[0]).anchor, *self._ranges(self.cloud))
+
+    def within_spread(self, points: Floats, column: int) -> NDArray[np.bool_]:
+        """Whether a coordinate is within its range at the point's own time. A solution is rough where no path goes."""
+        times = np.linspace(*self._bounds[:, -1], 2 * INSTANTS)
+        ranges = np.array([self._ranges(self.near(instant)) for instant in times])[:, :, column]
+        lower, upper = (np.interp(points[:, -1], times, side) for side in ranges.T)
+        return np.asarray((lower <= points[:, column]) & (points[:, column] <= upper))
 
     def values(self, function: Function, points: Floats) -> Floats:
         """A column for each component, and NaN where the solution is not known."""
@@ -139,7 +149,7 @@ class Cutter:
             parts[: len(space)] = [f"other coordinates = {anchor[space[0]]:z.3g}"]
         elif len(space) > MOST_NAMED:
             parts[MOST_NAMED - 1 : len(space)] = ["..."]
-        return "at " + ", ".join(parts) if parts else ""
+        return ", ".join(parts)
 
     def start(self) -> Floats:
         """Where paths begin, without the time."""

@@ -16,7 +16,7 @@ from martdsl.symbolic.outline import Floats
 LINE_POINTS, PLANE_SIDE, MOST_LINES = 401, 161, 8
 PLANE_ENTRIES = 2_000_000  # coordinates in all of a plane's points, which bounds the time in many dimensions
 EVEN = 0.25  # weights whose spread is below this share of their mean are drawn as a plain mean
-MOST_TERMS = 3  # of a weighted sum, in an axis's label
+MOST_TERMS, SLIGHT = 3, 0.05  # an axis names so many terms of a sum, and none below this share of the mean weight
 
 
 class Slicer:
@@ -35,7 +35,7 @@ class Slicer:
             return [partial(self.line, cutter.free[0], None)]
         if len(self.names) > 1:
             return [self.plane_panel(component) for component in range(len(self.names))[:MOST_PANELS]]
-        return [self.profile(0), self.plane_panel(0)]
+        return [self.profile(0)] + [self.plane_panel(0)] * (cutter.ridge is None or bool(cutter.given))
 
     def profile(self, component: int) -> Panel:
         """Against the one sum or the one coordinate that matters most."""
@@ -45,9 +45,10 @@ class Slicer:
             weights, variables = np.full_like(weights, 1 / len(weights)), space_variables(self.cutter.outline)
             name = f"mean of {', '.join(variable.name for variable in variables)}"
         else:
-            largest = np.argsort(-np.abs(weights))[:MOST_TERMS]
+            order = np.argsort(-np.abs(weights))[: np.count_nonzero(np.abs(weights) > SLIGHT / len(weights))]
+            largest = order[:MOST_TERMS]
             name = " ".join(f"{weights[column]:+.2g} {self.cutter.names[column]}" for column in largest).lstrip("+")
-            name += " + ..." * (len(weights) > MOST_TERMS)
+            name += " + ..." * (len(order) > MOST_TERMS)
         return partial(self.dots, lambda points: points[:, : len(weights)] @ weights, name, component)
 
     def plane_panel(self, component: int) -> Panel:
@@ -60,17 +61,17 @@ class Slicer:
         cutter, curves, anchors = self.cutter, {}, []
         instants = cutter.instants[:1] if column == cutter.dimension else sorted(cutter.instants)  # type: ignore[type-var]
         for instant in instants:
-            window = cutter.window(instant)
+            window = cutter.over_time() if column == cutter.dimension else cutter.window(instant)
             points = cutter.grid(window, [column], LINE_POINTS)
             values = cutter.values(self.function, points)
             anchors.append(window.anchor)
             if len(instants) > 1:
-                curves[f"{cutter.names[-1]} = {instant:.3g}"] = values[:, component or 0]
+                curves[f"{cutter.names[-1]} = {instant:.3g}"] = points[:, column], values[:, component or 0]
             else:
                 shown = range(len(self.names))[:MOST_LINES] if component is None else [component]
-                curves = {self.names[place]: values[:, place] for place in shown}
-        _require_some(np.array(list(curves.values())))
-        legend(axes, [axes.plot(points[:, column], curve)[0] for curve in curves.values()], list(curves))
+                curves = {self.names[place]: (points[:, column], values[:, place]) for place in shown}
+        _require_some(np.array([curve[1] for curve in curves.values()]))
+        legend(axes, [axes.plot(*curve)[0] for curve in curves.values()], list(curves))
         axes.set_ylim(panel.widened(*axes.get_ylim(), self.least_range(component or 0)))
         varied = [column, *([cutter.dimension] if len(instants) > 1 else [])]
         name = "" if component is None and len(self.names) > 1 else self.names[component or 0]
@@ -78,10 +79,12 @@ class Slicer:
 
     def plane(self, pair: list[int], component: int, axes: Axes) -> None:
         cutter = self.cutter
-        window = cutter.window(cutter.instants[0])
+        window = cutter.over_time() if cutter.dimension in pair else cutter.window(cutter.instants[0])
         side = min(PLANE_SIDE, int(np.sqrt(PLANE_ENTRIES / len(cutter.names))))
         points = cutter.grid(window, pair, side)
         values = _require_some(cutter.values(self.function, points)[:, component])
+        if cutter.dimension in pair:
+            values[~cutter.within_spread(points, min(pair))] = np.nan
         across, up, height = (part.reshape(side, side) for part in (*points[:, pair].T, values))
         colours = panel.colours(height, self.least_range(component))
         panel.colour_bar(axes, axes.pcolormesh(across, up, height, shading="gouraud", rasterized=True, **colours))
