@@ -18,10 +18,12 @@ type Function = Callable[[Floats], Floats]
 
 CLOUD, SLAB = 4000, 400  # typical points: in all, and nearest to one time
 INSTANTS = 5
+OPEN = np.array([[-np.inf], [np.inf]])
 TAIL, MARGIN = 0.002, 0.05  # an open side is drawn to this quantile of the cloud, and this share of the span beyond
 CANDIDATES, PROBE_LINES, PROBE_POINTS = 12, 8, 33  # the search for the coordinates that show the most
 CLEARLY_MORE = 1.1  # a later coordinate must show this much more than an earlier one, so that noise does not choose
 RIDGE = 0.9  # the share of the squared gradient from which a function counts as one of a single weighted sum
+ONE_COORDINATE = 0.98  # and from which that sum is just one coordinate
 MOST_NAMED = 4  # held coordinates in a caption
 
 
@@ -46,6 +48,7 @@ class Cutter:
     def __init__(self, evaluator: Evaluator, view: View) -> None:
         self.evaluator, self.outline = evaluator, evaluator.model.outline
         cloud = evaluator.field.typical_points(CLOUD, 0)
+        cloud = cloud[np.sort(np.unique(cloud, axis=0, return_index=True)[1])]  # a run may keep fewer, and repeat them
         self.cloud = cloud[evaluator.covers(cloud)]
         self.names = [*coordinate_labels(self.outline), *([time_name(self.outline)] if self.outline.time else [])]
         self.dimension = len(self.names) - bool(self.outline.time)
@@ -135,7 +138,7 @@ class Cutter:
             return None
         _, sizes, directions = np.linalg.svd(self._slopes, full_matrices=False)
         weights = directions[0] / np.copysign(np.abs(directions[0]).sum(), directions[0].sum())
-        is_ridge = sizes[0] ** 2 > RIDGE * np.sum(sizes**2) and np.max(directions[0] ** 2) < RIDGE
+        is_ridge = sizes[0] ** 2 > RIDGE * np.sum(sizes**2) and np.max(directions[0] ** 2) < ONE_COORDINATE
         return weights if is_ridge else None
 
     def caption(self, anchors: Sequence[Floats], varied: Sequence[int]) -> str:
@@ -199,8 +202,8 @@ class Cutter:
 
     @cached_property
     def _bounds(self) -> Floats:
-        sides = [np.array([factor.lower, factor.upper]) for factor in self.outline.factors]
-        sides = sides or [np.tile([[-np.inf], [np.inf]], self.dimension)]
+        sides = [np.where(f.roomy, OPEN, [f.lower, f.upper]) for f in self.outline.factors]
+        sides = sides or [np.tile(OPEN, self.dimension)]
         time = self.outline.time
         return np.hstack([*sides, *([np.array([[time.start], [time.end]])] if time else [])])
 
