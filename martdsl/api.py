@@ -29,12 +29,10 @@ from martdsl.solution import storage
 from martdsl.solution.evaluation import Evaluator
 from martdsl.solution.monitor import Monitor, unfinished, with_warning
 from martdsl.solution.record import Record
-from martdsl.solution.solution import Solution
+from martdsl.solution.solution import DEFAULT_BACKEND, Solution
 from martdsl.solution.source import Source, as_param
 from martdsl.symbolic.outline import Kind, Outline
 from martdsl.tables import read_text
-
-DEFAULT_BACKEND = "jax"
 
 
 class Problem:
@@ -94,6 +92,8 @@ class Problem:
     ) -> Solution:
         """`settings` win over those of the `solver` statement: `method`, `tol`, `max_time`, `seed`, ..."""
         run, framework, launch = None if out is None else Path(out), load_backend(backend, device), find_launch()
+        if device not in (None, "cpu"):
+            _ = framework.device  # refuses one that is not there, though the method may need no framework
         crew = join(framework, launch) if launch else None
         if launch and launch.rank and not crew:  # each solves alone, and the first keeps the run
             run, resume = None, False

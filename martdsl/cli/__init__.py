@@ -21,7 +21,7 @@ from martdsl.errors import MartError
 @click.group(
     commands=[
         *(solving.solve, reading.check, reading.inspect, reading.compile_module),
-        *(runs.evaluate, runs.plot, catalogue.examples, catalogue.backends),
+        *(runs.evaluate, runs.plot, runs.export, catalogue.examples, catalogue.backends),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -1,7 +1,14 @@
 """The commands that open a saved run."""
 
-__lazy_modules__ = ["numpy", "martdsl.solution.csv_output", "martdsl.tables"]
+__lazy_modules__ = [
+    "numpy",
+    "martdsl.solution.csv_output",
+    "martdsl.solution.display",
+    "martdsl.solution.record",
+    "martdsl.tables",
+]
 
+import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +19,8 @@ import numpy as np
 import martdsl
 from martdsl.cli.common import PATH, device_option, say, split_at_commas
 from martdsl.solution.csv_output import csv_text, entry_names
+from martdsl.solution.display import aligned, result_rows
+from martdsl.solution.record import describe_estimate, strict_json
 from martdsl.tables import read_table
 
 backend_option = click.option("--backend", metavar="NAME", help="jax, torch, or a plug-in. Default: NumPy alone.")
@@ -19,19 +28,52 @@ backend_option = click.option("--backend", metavar="NAME", help="jax, torch, or 
 
 @click.command("eval")
 @click.argument("run", type=PATH)
-@click.argument("points", type=PATH)
+@click.argument("points", type=PATH, required=False)
 @click.option("--expr", metavar="EXPR", help="Such as grad(u), or `scores` for classes. Default: the unknown or label.")
 @click.option("--errors", is_flag=True, help="The errors of the unknown and of its gradient.")
+@click.option(
+    "--report", "reports", multiple=True, metavar="LINE", help='Such as "mid = u at x = 0.5", with its error.'
+)
+@click.option("--tol", type=float, metavar="T", help="Of a report. Default: the run's.")
+@click.option("--max-time", type=float, metavar="S", help="Of a report. Default: the run's.")
+@click.option("--json", "as_json", is_flag=True, help="Print the reports as one JSON object.")
 @backend_option
 @device_option
-def evaluate(run: Path, points: Path, expr: str | None, errors: bool, backend: str | None, device: str | None) -> None:
-    """Evaluate a saved solution at new points.
+def evaluate(
+    run: Path,
+    points: Path | None,
+    expr: str | None,
+    errors: bool,
+    reports: Sequence[str],
+    as_json: bool,
+    backend: str | None,
+    device: str | None,
+    **limits: float | None,
+) -> None:
+    """Evaluate a saved solution at new points, or make further reports from it.
 
     RUN is a folder made by `solve --out`. POINTS is a table with a column for each coordinate.
     """
-    if errors and expr:
-        raise martdsl.MartError("--errors and --expr exclude each other")
+    if bool(points) == bool(reports):
+        raise martdsl.MartError("give either a table of points or --report")
+    if points and (as_json or any(limit is not None for limit in limits.values())):
+        raise martdsl.MartError("--json, --tol and --max-time go with --report, not with points")
+    if errors + bool(expr) + bool(reports) > 1:
+        raise martdsl.MartError("--errors, --expr and --report exclude each other")
     solution = martdsl.load_solution(run, backend, device)
+    if solution.status != "converged":
+        say(f"warning: the solve in {run} ended {solution.status}")
+    if points:
+        _print_values(solution, points, expr, errors)
+        return
+    results = solution.report(*reports, **limits)
+    if as_json:
+        print(json.dumps({"results": strict_json({name: describe_estimate(one) for name, one in results.items()})}))
+    else:
+        print("\n".join(aligned(list(result_rows(results, sys.maxsize)))))
+
+
+def _print_values(solution: "martdsl.Solution", points: Path, expr: str | None, errors: bool) -> None:
     table = read_table(points)
     known = solution.covers(table)
     if known.any():  # else the field's own refusal says why
@@ -79,6 +121,15 @@ def plot(
         path, expr=expr, along=split_at_commas(along) if along else (), at=_point(at)
     )
     print(path)
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.option("--output", "-o", type=PATH, metavar="FILE.py", help="Default: stdout.")
+def export(run: Path, output: Path | None) -> None:
+    """Write a saved solution as one NumPy module that runs without martdsl."""
+    text = martdsl.load_solution(run).export(output)
+    print(output or text.rstrip("\n"))
 
 
 def _point(options: Sequence[str]) -> dict[str, str]:

@@ -57,7 +57,7 @@ class Evaluator:
     @cached_property
     def field(self) -> Field:
         settings = self.record.settings
-        return solver_for(settings.method).restore(self.program, settings, self.record.outcome)
+        return solver_for(settings.method).restore(self.program, settings, self.record.as_solved)
 
     @property
     def policy(self) -> Policy:

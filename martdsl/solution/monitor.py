@@ -2,11 +2,15 @@
 
 import time
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from types import ModuleType
 
 from martdsl.backend import Backend
+from martdsl.codegen.driver import build_host
+from martdsl.gathering import gather
 from martdsl.results import Listener, Outcome, Progress, Settings
-from martdsl.solution.record import Moment, Record, relative_error
+from martdsl.solution.record import Moment, Record, relative_error, tolerance
 from martdsl.solution.source import Source
 from martdsl.solution.storage import write_run
 
@@ -27,7 +31,7 @@ class Monitor:
         listener: Listener | None,
     ) -> None:
         self.source, self.settings, self.backend, self.out, self.listener = source, settings, backend, out, listener
-        self.latest = earlier.outcome if earlier else None
+        self.latest = earlier.as_solved if earlier else None
         self._history = list(earlier.history) if earlier else []
         self._time_before = self._history[-1].seconds if self._history else 0.0
         self._started = time.perf_counter()
@@ -44,7 +48,7 @@ class Monitor:
             self.save(self.record(unfinished(progress.outcome, "this is a checkpoint of an unfinished solve")))
             self._next_checkpoint = self.seconds + CHECKPOINT_GAP
         if self.listener:
-            self.listener(progress)
+            self.listener(replace(progress, outcome=progress.outcome and self._gathered(progress.outcome)))
 
     def note(self, progress: Progress) -> None:
         self.latest = progress.outcome or self.latest
@@ -56,7 +60,20 @@ class Monitor:
 
     def record(self, outcome: Outcome) -> Record:
         kind, backend = self.source.model.outline.kind, self.backend
-        return Record(kind, self.settings, backend.name, backend.device, outcome, self.seconds, tuple(self._history))
+        shown = self._gathered(outcome)
+        parts = {name: result for name, result in outcome.results.items() if name not in shown.results}
+        history = tuple(self._history)
+        return Record(kind, self.settings, backend.name, backend.device, shown, self.seconds, history, parts=parts)
+
+    def _gathered(self, outcome: Outcome) -> Outcome:
+        outline = self.source.model.outline
+        if not outline.combinations:
+            return outcome
+        return gather(outline, self._host, outcome, tolerance(self.settings))
+
+    @cached_property
+    def _host(self) -> ModuleType:
+        return build_host(self.source.model)
 
     def save(self, record: Record) -> str | None:
         """Returns what went wrong, if anything did: a full disk must not cost the solve."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from martdsl import tables
 from martdsl.errors import MartError
@@ -53,7 +53,7 @@ def control_labels(outline: Outline) -> list[str]:
 
 def arrange(outline: Outline, points: Any, named: Mapping[str, ArrayLike]) -> Points:
     """`points` is a table with named columns, or an array of all the coordinates not given by name, or None."""
-    variables = _variables(outline)
+    variables = point_variables(outline)
     names = [variable.name for variable in variables]
     if strangers := [name for name in named if name not in names]:
         raise MartError(f"{strangers[0]} is not a variable of this problem", remedy=f"give {', '.join(names)}")
@@ -82,6 +82,16 @@ def arrange(outline: Outline, points: Any, named: Mapping[str, ArrayLike]) -> Po
     return Points(rows.reshape(-1, rows.shape[-1]), shape)
 
 
+def shaped(values: NDArray[Any], batch_shape: tuple[int, ...]) -> Any:
+    """From a row for each point back to the shape in which the points were given."""
+    return values.reshape((*batch_shape, *values.shape[1:]))[()]
+
+
+def in_space(outline: Outline, gradient: Floats) -> Floats:
+    """A field's gradient as `grad` gives it: without time, and with no axis for a lone scalar variable."""
+    return gradient[..., 0] if is_scalar(outline) else gradient[..., : -1 if outline.time else None]
+
+
 def arrange_state(outline: Outline, state: ArrayLike) -> Floats:
     """One point of the domain, without a time."""
     variables = space_variables(outline)
@@ -95,7 +105,7 @@ def _declared(factors: Sequence[Factor]) -> list[Variable]:
     return [Variable(factor.name, len(factor.lower), factor.scalar) for factor in factors]
 
 
-def _variables(outline: Outline) -> list[Variable]:
+def point_variables(outline: Outline) -> list[Variable]:
     time = [Variable(time_name(outline), 1, True)]
     return time if outline.kind == "filter" else space_variables(outline) + (time if outline.time else [])
 

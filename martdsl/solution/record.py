@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from types import UnionType
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from martdsl.errors import MartError
 from martdsl.language.settings import checked_setting
-from martdsl.results import Estimate, Outcome, Settings, Status
+from martdsl.methods import NEURAL_METHODS
+from martdsl.results import DEFAULT_TOLERANCE, Estimate, Outcome, Settings, Status
 from martdsl.symbolic.outline import Floats, Kind
 
 
@@ -34,6 +35,12 @@ class Record:
     seconds: float
     history: tuple[Moment, ...] = ()
     exact: Mapping[str, float] = field(default_factory=dict)
+    parts: Mapping[str, Estimate] = field(default_factory=dict)  # results that were gathered into others
+
+    @property
+    def as_solved(self) -> Outcome:
+        """What the method gave, to restore or to resume."""
+        return replace(self.outcome, results={**self.parts, **self.outcome.results})
 
     @property
     def special_cases(self) -> list[str] | None:
@@ -64,6 +71,7 @@ class Record:
         outcome = self.outcome
         return {entry.name: getattr(self, entry.name) for entry in fields(self)} | {
             "settings": asdict(self.settings),
+            "parts": {name: describe_estimate(estimate) for name, estimate in self.parts.items()},
             "outcome": {
                 "status": outcome.status,
                 "results": {name: describe_estimate(estimate) for name, estimate in outcome.results.items()},
@@ -81,12 +89,9 @@ class Record:
             return typed(within[key], kind, key)
 
         saved = entry("outcome", dict)
-        results = {
-            name: _estimate(result) for name, result in entry("results", dict[str, dict[str, Any]], saved).items()
-        }
         outcome = Outcome(
             entry("status", Status, saved),
-            results,
+            _estimates(saved["results"]),
             entry("solution_error", float | None, saved),
             arrays,
             entry("notes", dict, saved),
@@ -103,6 +108,7 @@ class Record:
             entry("seconds", float),
             tuple(_moment(*moment) for moment in entry("history", list)),
             entry("exact", dict[str, float]),
+            _estimates(described.get("parts", {})),
         )
 
 
@@ -146,6 +152,10 @@ def _moment(*saved: Any) -> Moment:
     return Moment(*(typed(v, kind, "history") for v, kind in zip(saved, Moment.__annotations__.values(), strict=True)))
 
 
+def _estimates(saved: Any) -> dict[str, Estimate]:
+    return {name: _estimate(result) for name, result in typed(saved, dict[str, dict[str, Any]], "results").items()}
+
+
 def _estimate(saved: Mapping[str, Any]) -> Estimate:
     value = _numeric(saved["value"])
     error = None if saved["error"] is None else _numeric(saved["error"])
@@ -153,6 +163,11 @@ def _estimate(saved: Mapping[str, Any]) -> Estimate:
     for part in (error, *budget.values()):
         np.broadcast_to(np.asarray(part), np.shape(value))
     return Estimate(value, error, budget)
+
+
+def tolerance(settings: Settings) -> float | None:
+    """Where given samples or particles limit the accuracy, there is one only if it was asked for."""
+    return settings.tol or (DEFAULT_TOLERANCE if settings.method in ("elements", *NEURAL_METHODS) else None)
 
 
 def relative_error(outcome: Outcome) -> float | None:

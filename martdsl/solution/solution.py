@@ -1,9 +1,17 @@
 """A solved problem: its results, and the function that was found."""
 
-__lazy_modules__ = ["martdsl.solution.plots", "martdsl.solution.plots.cuts", "matplotlib.figure", "pandas"]
+__lazy_modules__ = [
+    "martdsl.solution.export",
+    "martdsl.solution.plots",
+    "martdsl.solution.reporting",
+    "martdsl.solution.plots.cuts",
+    "matplotlib.figure",
+    "pandas",
+]
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,20 +21,26 @@ import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike, NDArray
 
-from martdsl.backend import Backend
+from martdsl.backend import Backend, load_backend
+from martdsl.codegen.host import HOST, host_backend
 from martdsl.errors import MartError
+from martdsl.language.settings import checked_setting
+from martdsl.methods import needs_framework
 from martdsl.results import Estimate, Status
 from martdsl.solution import display
 from martdsl.solution.evaluation import Evaluator
+from martdsl.solution.export import export
 from martdsl.solution.plots import draw
 from martdsl.solution.plots.cuts import View
-from martdsl.solution.points import arrange, arrange_state, is_scalar
+from martdsl.solution.points import arrange, arrange_state, in_space, shaped
 from martdsl.solution.record import Record
+from martdsl.solution.reporting import further_reports
 from martdsl.solution.source import Param, Source
-from martdsl.solution.storage import damaged, write_run
+from martdsl.solution.storage import damaged, write_file, write_run
 from martdsl.solution.track import mean_at, track_columns
 from martdsl.symbolic.outline import Floats, Kind
 
+DEFAULT_BACKEND = "jax"
 EQUATIONS: tuple[Kind, ...] = ("eigenvalue", "boundary-value", "parabolic", "control", "poisson")
 
 
@@ -101,28 +115,28 @@ class Solution:
         outline = self.source.model.outline
         rows, shape = arrange(outline, points, variables)
         if self.kind == "filter":
-            return _shaped(mean_at(outline, self.record.outcome.arrays, rows[:, 0]), shape)
+            return shaped(mean_at(outline, self.record.outcome.arrays, rows[:, 0]), shape)
         with self.evaluating() as evaluator:
             values = evaluator.values(rows)
         if self.kind in ("classify", "cluster"):
-            return _shaped(self.classes[values.argmax(axis=1)], shape)
-        return _shaped(values[:, 0] if outline.eigenvalue and values.ndim > 1 else values, shape)
+            return shaped(self.classes[values.argmax(axis=1)], shape)
+        return shaped(values[:, 0] if outline.eigenvalue and values.ndim > 1 else values, shape)
 
     def covers(self, points: Any = None, /, **variables: ArrayLike) -> Any:
         """Whether the solution is known at each point. The other members refuse a point where it is not."""
         rows, shape = arrange(self.source.model.outline, points, variables)
         if self.kind == "filter":
             first, last = self.record.outcome.arrays["track_t"][[0, -1]]
-            return _shaped(np.abs(rows[:, 0] - np.clip(rows[:, 0], first, last)) <= 1e-9 * (last - first), shape)
+            return shaped(np.abs(rows[:, 0] - np.clip(rows[:, 0], first, last)) <= 1e-9 * (last - first), shape)
         with self.evaluating() as evaluator:
-            return _shaped(evaluator.covers(rows), shape)
+            return shaped(evaluator.covers(rows), shape)
 
     def eval(self, expression: str, points: Any = None, /, **variables: ArrayLike) -> Any:
         """Any expression of the problem's names, such as `grad(u)`."""
         self._require("unknown to use in an expression", *EQUATIONS)
         rows, shape = arrange(self.source.model.outline, points, variables)
         with self.evaluating() as evaluator:
-            return _shaped(evaluator.expression(expression, rows), shape)
+            return shaped(evaluator.expression(expression, rows), shape)
 
     def errors(self, points: Any = None, /, **variables: ArrayLike) -> PointErrors:
         """The half-widths of 95% intervals around the unknown and its gradient."""
@@ -131,21 +145,30 @@ class Solution:
         rows, shape = arrange(outline, points, variables)
         with self.evaluating() as evaluator:
             value, gradient = (evaluator.errors(rows, order) for order in (0, 1))
-        return PointErrors(_shaped(value, shape), _shaped(gradient[..., 0] if is_scalar(outline) else gradient, shape))
+        return PointErrors(shaped(value, shape), shaped(in_space(outline, gradient), shape))
+
+    def report(self, *lines: str, tol: float | None = None, max_time: float | None = None) -> dict[str, Estimate]:
+        """Further results with their errors, each written as a `report` line. Nothing is trained, or saved."""
+        asked = {key: value for key, value in (("tol", tol), ("max_time", max_time)) if value is not None}
+        settings = replace(self.record.settings, **{key: checked_setting(key, value) for key, value in asked.items()})  # type: ignore[arg-type]
+        lacks_framework = self.backend.dialect is HOST and needs_framework(settings.method)
+        backend = load_backend(DEFAULT_BACKEND) if lacks_framework else self.backend
+        with self.evaluating(), backend.active():
+            return further_reports(self.source, self.record, lines, settings, backend)
 
     def scores(self, points: Any = None, /, **variables: ArrayLike) -> Any:
         """A score for each of `classes`; the label is the one with the highest."""
         self._require("class scores", "classify", "cluster")
         rows, shape = arrange(self.source.model.outline, points, variables)
         with self.evaluating() as evaluator:
-            return _shaped(evaluator.values(rows), shape)
+            return shaped(evaluator.values(rows), shape)
 
     def policy(self, points: Any = None, /, **variables: ArrayLike) -> Any:
         """The optimal controls, side by side in the order declared."""
         self._require("policy", "control")
         rows, shape = arrange(self.source.model.outline, points, variables)
         with self.evaluating() as evaluator:
-            return _shaped(evaluator.controls(rows), shape)
+            return shaped(evaluator.controls(rows), shape)
 
     def simulate(self, start: ArrayLike, count: int = 100, seed: int = 0, steps: int = 200) -> Paths:
         """Follows the policy from `start`, at the first time."""
@@ -182,6 +205,17 @@ class Solution:
         with self.evaluating() as evaluator:
             return draw(evaluator, Path(self.source.file).stem, path, view)
 
+    def export(self, path: str | Path | None = None) -> str:
+        """The text of a module that evaluates the solution without martdsl, which is also saved if a path is given."""
+        self._require("function to export", *EQUATIONS, "classify", "cluster")
+        if path is not None and Path(path).suffix != ".py":
+            raise MartError(f"{path} is not the name of a Python module", remedy="end the name in .py")
+        with Solution(self.source, self.record, host_backend(), self.run).evaluating() as evaluator:
+            text = export(evaluator, self.source)
+        if path is not None:
+            write_file(Path(path), text.encode())
+        return text
+
     def save(self, run: str | Path) -> None:
         write_run(Path(run), self.source, self.record)
         self.run = Path(run)
@@ -212,7 +246,3 @@ class Solution:
 
     def _repr_html_(self) -> str:
         return display.as_html(self.record)
-
-
-def _shaped(values: NDArray[Any], batch_shape: tuple[int, ...]) -> Any:
-    return values.reshape((*batch_shape, *values.shape[1:]))[()]

@@ -14,7 +14,7 @@ from martdsl.solution.display import with_error
         (-1e-9, 0.012, "0.000 ± 0.012"),
         (0.25, None, "0.25"),
         (0.25, float("inf"), "0.25 ± inf"),
-        (float("nan"), 1.0, "nan"),
+        (float("nan"), 1.0, "no value"),
     ],
 )
 def test_a_value_is_rounded_to_its_error(value, error, shown):

@@ -8,11 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from martdsl.methods import NEURAL_METHODS
-from martdsl.results import DEFAULT_TOLERANCE
 from martdsl.solution.plots.panel import Panel, label, legend
 from martdsl.solution.points import coordinate_labels, time_name
-from martdsl.solution.record import Record
+from martdsl.solution.record import Record, tolerance
 from martdsl.symbolic.outline import Outline
 
 MOST_TRACKS, MOST_MARKS = 4, 50
@@ -28,8 +26,8 @@ def history(record: Record) -> list[Panel]:
     def panel(axes: Axes) -> None:
         styles = {"residual": "C0.-", "stated relative error": "C1o-"}
         lines = {name: axes.semilogy(*np.transpose(points), styles[name])[0] for name, points in series.items()}
-        if tolerance := record.settings.tol or (record.settings.method in NEURAL_METHODS and DEFAULT_TOLERANCE):
-            lines["tolerance"] = axes.axhline(tolerance, color="grey", linestyle="--")
+        if wanted := tolerance(record.settings):
+            lines["tolerance"] = axes.axhline(wanted, color="grey", linestyle="--")
         axes.set_xlim(0, 1.05 * record.history[-1].seconds)
         label(axes, "seconds", next(iter(lines)) if len(lines) == 1 else "", "error against time")
         legend(axes, list(lines.values()), list(lines))
