@@ -10,5 +10,6 @@ EXPANDED_OPERATIONS = 20_000  # of one statement, with every definition written 
 DIMENSION = 100_000  # entries of a vector, steps of a `for`, and coordinates of the domain
 RESULT_ENTRIES = 1_000_000  # of one report or one integral
 POINTS = 1000  # of one report
+REGIMES = 64
 MODES = 100
 DECIMAL_EXPONENT = 308

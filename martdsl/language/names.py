@@ -217,7 +217,7 @@ def _without_repeats(statements: Sequence[Statement], errors: list[MartError]) -
             span = statement.names[0].span if statement.names else statement.span
             message = f"{repeated} is already given on line {first[repeated].span.line}"
             errors.append(MartError(message, span, "remove one of the two" + ", or rename it" * ("name" in repeated)))
-        elif len(set(statement.parameters)) < len(statement.parameters):
+        elif len(set(statement.parameters)) < len(statement.parameters) or len(set(claims)) < len(claims):
             errors.append(MartError("a parameter is named twice", statement.span, "give each its own name"))
             kept.append(statement)
         else:
@@ -230,6 +230,8 @@ def _claims(statement: Statement) -> Iterator[str]:
     yield from (f"the name `{name}`" for name in _declared_names(statement))
     if statement.word in ("report", "eigenvalue"):
         yield f"a result named `{statement.name}`"
+    if statement.word == "fit":
+        yield from (f"a result named `{name.text}`" for name in statement.names)
     if statement.word == "dynamics":
         yield f"`{statement.name}`"
     if statement.word in ("initial", "terminal", "guess"):

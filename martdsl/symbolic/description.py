@@ -8,7 +8,7 @@ from martdsl.symbolic.lowering.expressions import Scope
 from martdsl.symbolic.lowering.guards import ErrorList
 from martdsl.symbolic.model import Model
 from martdsl.symbolic.render import Renderer
-from martdsl.symbolic.tensor import Tensor
+from martdsl.symbolic.tensor import Tensor, stack
 
 Row = tuple[str, str]  # a label, and mathematics
 
@@ -22,6 +22,10 @@ _SHOWN = {
     "state_shock": ("noise term", ""),
     "observation_mean": ("observation", "H"),
     "observation_covariance": ("its covariance", ""),
+    "flux": ("continuous flux", ""),
+    "far_value": ("at infinity", ""),
+    "guess": ("guess", ""),
+    "control_constraints": ("constraints, at least 0", ""),
     "cuts": ("cuts, positive inside", ""),
 }
 _FORMS = {
@@ -37,6 +41,8 @@ _FORMS = {
     "local time": (" + ∫ ({}) dL", r" + \int_0^s \left({}\right) dL"),
     "quotient": ("{} = {}∫ ({}) / ∫ ({})", r"{} = {}\frac{{\int \left({}\right)}}{{\int {}}}"),
     "weighted": ("-div({0} ∇{1})/{0}", r"-\frac{{\nabla \cdot ({0} \nabla {1})}}{{{0}}}"),
+    "above": ("{} ≥ {}", r"{} \ge {}"),
+    "below": ("{} ≤ {}", r"{} \le {}"),
     "primed": ("{}′", "{}'"),
     "words": ("{}", r"\text{{{}}}"),
 }
@@ -55,6 +61,7 @@ class _Description:
     def __init__(self, model: Model, latex: bool) -> None:
         self.outline, self.problem, self.space = model.outline, model.reporter.problem, model.reporter.domain.space
         self.results = {f.name: f.result for f in model.module.functions if isinstance(f.result, Tensor)}
+        self.results |= model.draft.formulas
         self.definitions, self.latex = model.module.definitions, latex
         self.render = Renderer(self.space, self.definitions, latex)
 
@@ -71,6 +78,9 @@ class _Description:
         if outline.equation and "lower_order" in self.results:
             yield from self._coefficients()
             yield from self._martingale()
+        yield from self._system()
+        yield from self._nonlocal()
+        yield from self._obstacle()
         yield from self._controls()
         if outline.eigenvalue and "rayleigh" in self.results:
             parts = self.results["rayleigh"], self.results["mass"] * Tensor.of(self.problem.unknown.value) ** 2
@@ -150,18 +160,56 @@ class _Description:
         martingale = "M = " + self._form("value", self.render.name(outline.unknown), clock)
         if not rate.is_zero:
             martingale += self._form("integral", self.render.formula(rate))
+        if outline.jumps or outline.regime:
+            martingale += self._form("integral", self._form("words", "the terms below for jumps"))
         if not all(line.dirichlet for line in outline.boundaries):
             martingale += self._form("local time", self._form("words", "the boundary flux"))
         yield "process", self._form("process", self._form("drift", self._symbol("b")) if drifts else "")
         yield "martingale", martingale
 
+    def _system(self) -> Iterator[Row]:
+        for place, name in enumerate(self.outline.unknowns if self.outline.system else (), 1):
+            residual = take(self.results["residual"], place)
+            if eigenvalue := self.outline.eigenvalue:
+                values = stack([Tensor.of(u.value) for u in self.problem.unknowns])
+                residual += eigenvalue.sign * self._eigenvalue() * (take(self.results["mass"], place) @ values)
+            yield f"equation for {name}", f"{self.render.formula(residual)} = 0"
+
+    def _nonlocal(self) -> Iterator[Row]:
+        for place, jump in enumerate(self.outline.jumps):
+            for part, label in (
+                ("rate", "rate"),
+                ("target", "state after it"),
+                ("log_density", "log-density of its size"),
+            ):
+                if result := self.results.get(f"jump_{part}_{place}"):
+                    yield f"jump {jump.name}: {label}", self.render.formula(result)
+        if regime := self.outline.regime:
+            yield "regimes' generator", self.render.formula(stack([stack(list(row)) for row in regime.rates.tolist()]))
+
+    def _obstacle(self) -> Iterator[Row]:
+        if obstacle := self.outline.obstacle:
+            height = self.render.formula(take(self.results["obstacle"], 1))
+            yield (
+                "obstacle",
+                self._form("above" if obstacle.below else "below", self.render.name(self.outline.unknown), height),
+            )
+            if obstacle.dates is not None:
+                yield "dates", ", ".join(f"{date:.6g}" for date in obstacle.dates)
+        if fit := self.outline.fit:
+            names = ", ".join(map(self.render.name, fit.parameters))
+            count = sum(len(readings.values) for readings in fit.readings)
+            yield "fitted", names + self._form("words", f" to {count} readings" if count else " by their likelihood")
+
     def _boundaries(self) -> Iterator[Row]:
         across = Array("∂/∂n")  # a name that no file can have
-        slope = self._form("normal slope", self.render.name(self.outline.unknown))
         for place, line in enumerate(self.outline.boundaries, 1):
-            u, normal = self.problem.unknown, self.problem.normal
+            u, normal = self.problem.unknowns[line.unknown], self.problem.normal
+            slope = self._form("normal slope", self.render.name(u.value.name))
             residual = take(self.results["boundary_residual"], place)
-            if not residual.substitute({normal: 0}).depends_on(u.gradient):
+            if not residual.substitute({normal: 0}).depends_on(u.gradient) and not residual.substitute(
+                {u.gradient: 0}
+            ).depends_on(normal):
                 residual = residual.substitute({normal: 1 / self.space.dimension, u.gradient: across})
             name = "Dirichlet" if line.dirichlet else "Robin" if residual.depends_on(u.value) else "Neumann"
             formula = self.render.formula(residual).replace(self.render.name(across.name), slope)

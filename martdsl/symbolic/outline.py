@@ -26,6 +26,7 @@ ADDITIONS = {
     "obstacle": "optimal stopping or an obstacle",
     "dates": "stopping at dates",
     "jump": "`jump`",
+    "controlled-jump": "a jump whose rate or size depends on a control",
     "regime": "`regime`",
     "control-constraint": "a `where` on a control",
     "sensitivity": "a derivative by a `param`",
@@ -108,6 +109,7 @@ class Control:
     in_diffusion: bool
     closed_form: bool  # `optimal_control` is generated
     separable: bool  # the Hamiltonian is a sum of terms in one entry each: `hamiltonian_curvature` is a diagonal
+    equalities: tuple[bool, ...] = ()  # for each column of `control_constraints`: it must be 0, not just at least 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,6 +210,15 @@ class Observation:
     values: Floats | None = None  # (rows, size)
 
 
+@dataclass(frozen=True)
+class System:
+    """Equation k belongs to unknown k."""
+
+    diffusing: tuple[bool, ...]  # it has second derivatives of its own unknown
+    evolving: tuple[bool, ...]  # it has its time derivative; the other unknowns have 0 for their `time_data`
+    coupled_by_derivatives: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Obstacle:
     """The equation holds where the unknown does not touch the generated `obstacle`."""
@@ -279,6 +290,7 @@ class Outline:
     settings: Mapping[str, Any] = field(default_factory=dict)  # the `solver` statement; `basis` is generated instead
     uses: tuple[Use, ...] = ()
     unknowns: tuple[str, ...] = ()
+    system: System | None = None
     obstacle: Obstacle | None = None
     jumps: tuple[Jump, ...] = ()
     regime: Regime | None = None

@@ -14,18 +14,20 @@ from martdsl.symbolic.kinds.draft import Draft
 from martdsl.symbolic.kinds.equation import read_modes
 from martdsl.symbolic.kinds.evolution import add_guess, add_start, add_time_data, read_time_data
 from martdsl.symbolic.kinds.filtering import add_observation, add_state
+from martdsl.symbolic.kinds.fitting import read_fit
 from martdsl.symbolic.kinds.quantities import Reporter
 from martdsl.symbolic.kinds.reading import read_equation
-from martdsl.symbolic.kinds.recognise import additions
+from martdsl.symbolic.kinds.recognise import STOPS, additions
 from martdsl.symbolic.kinds.requests import Request
 from martdsl.symbolic.kinds.samples import domain_of, read_clusters, read_samples
 from martdsl.symbolic.kinds.solver import add_setting
+from martdsl.symbolic.kinds.system import read_system
 from martdsl.symbolic.lowering.guards import ErrorList
 from martdsl.symbolic.lowering.meanings import check_role, declared_value
 from martdsl.symbolic.lowering.problem import Problem
 from martdsl.symbolic.model import Model
 from martdsl.symbolic.module import Module
-from martdsl.symbolic.outline import ADDITIONS, Kind, Outline
+from martdsl.symbolic.outline import ADDITIONS, Fit, Kind, Outline, Readings
 
 _NEED_A_DOMAIN = (*words.CALCULUS, *words.AVERAGES, *words.LAWS, "column")
 
@@ -100,12 +102,14 @@ def _add_differential_problem(draft: Draft, errors: ErrorList) -> None:
     conditions = [condition for condition in found if condition]
     if statement := declared.one("dynamics"):
         errors.attempt(statement.span, draft.problem.lowering.increments)
-    if statement := declared.one("control"):
+    if statement := declared.one("control", *STOPS):
         errors.attempt(statement.span, add_control, draft, conditions)
+    elif len(draft.outline.unknowns) > 1:
+        errors.attempt(declared.all("equation")[0].span, read_system, draft, conditions)
     elif statement := declared.one("equation"):
         for line in declared.all("initial", "terminal") if draft.domain.clock else ():
             if data := errors.attempt(line.span, read_time_data, draft, line):
-                add_time_data(draft, data, line.word == "terminal", line.span)
+                add_time_data(draft, [data], line.word == "terminal", line.span)
         errors.attempt(statement.span, read_equation, draft, statement, conditions)
     if statement := declared.one("guess"):
         errors.attempt(statement.span, add_guess, draft)
@@ -120,6 +124,8 @@ def _finish(draft: Draft, reporter: Reporter, errors: ErrorList, whole_file: Spa
         errors.attempt(line.span, reporter.report, line)
     scales = [errors.attempt(line.span, _normalization, draft, reporter, line) for line in declared.all("normalize")]
     exact = [errors.attempt(line.span, reporter.exact, line, place) for place, line in enumerate(declared.all("exact"))]
+    fit = declared.one("fit")
+    measured = (errors.attempt(fit.span, read_fit, draft, reporter, fit) if fit else None) or []
     for statement in declared.needs:
         if statement.word in ("param", "let", "potential") and not (statement.parameters or statement in problem.read):
             errors.attempt(statement.span, declared_value, reporter.lowering, statement)
@@ -127,7 +133,7 @@ def _finish(draft: Draft, reporter: Reporter, errors: ErrorList, whole_file: Spa
         raise errors.combined()
 
     reports = reporter.requests.simple
-    requests = [request for request in (*reports, *scales) if request]
+    requests = [request for request in (*reports, *(column.request for column in measured), *scales) if request]
     for request in requests:
         for measure in (average.measure for average in reporter.averages_in(request.tensor)):
             if measure in ADDITIONS:
@@ -140,6 +146,10 @@ def _finish(draft: Draft, reporter: Reporter, errors: ErrorList, whole_file: Spa
     draft.set(parameters={name: value.evaluate() for name, value in problem.parameters.items()})
     draft.set(integrals=integrals, reports=tuple(quantities[: len(reports)]))
     draft.set(normalization=quantities[-1] if scales else None)
+    if fit:
+        pairs_read = zip(quantities[len(reports) :], measured, strict=False)
+        readings = tuple(Readings(quantity, its.points, its.values, its.sigma) for quantity, its in pairs_read)
+        draft.set(fit=Fit(tuple(name.text for name in fit.names), readings, fit.span))
     answers = [(reporter.finish(pair[0]), reporter.finish(pair[1])) for pair in exact if pair]
 
     name = PurePath(whole_file.file).name

@@ -9,12 +9,16 @@ from martdsl.errors import MartError, Span, UnsupportedError
 from martdsl.symbolic.control import ControlSet, Hamiltonian
 from martdsl.symbolic.indexing import take
 from martdsl.symbolic.kinds.boundary import Condition
+from martdsl.symbolic.kinds.constraints import add_constraints
 from martdsl.symbolic.kinds.control import read_control
 from martdsl.symbolic.kinds.draft import Draft
 from martdsl.symbolic.kinds.equation import add_equation
 from martdsl.symbolic.kinds.filtering import add_state
+from martdsl.symbolic.kinds.jumps import add_nonlocal
 from martdsl.symbolic.kinds.normal_form import NormalForm
+from martdsl.symbolic.kinds.obstacle import add_stop
 from martdsl.symbolic.kinds.probes import split
+from martdsl.symbolic.kinds.recognise import STOPS
 from martdsl.symbolic.leaves import Array, whole
 from martdsl.symbolic.lowering.dynamics import generator
 from martdsl.symbolic.module import Columns
@@ -31,7 +35,10 @@ def add_control(draft: Draft, conditions: Sequence[Condition]) -> None:
     control = read_control(draft, conditions)
     space, u, span = draft.space, draft.problem.unknown, control.span
     value, controls = Tensor.of(u.value), Columns("controls", tuple(control.controls))
-    draft.controls = (controls,)
+    draft.controls = (controls,) if control.controls else ()
+    add_nonlocal(draft, dict.fromkeys(draft.problem.nonlocal_terms, Tensor.of(1)))
+    if statement := draft.problem.declared.one(*STOPS):
+        add_stop(draft, statement)
 
     rate = generator(control.increments, value) + control.running - control.discount * value
     diffusion, first_order = 2 * space.by_hessian(rate, u.hessian), rate.substitute({u.hessian: 0})
@@ -39,8 +46,10 @@ def add_control(draft: Draft, conditions: Sequence[Condition]) -> None:
     add_equation(draft, NormalForm(diffusion, first_order + in_time, int(space.time is not None)), conditions, span)
     add_state(draft)
     earning = "reward" if control.maximise else "cost"
-    draft.add("running_cost", (controls,), control.running, f"The {earning} per unit of time.", span)
-    draft.add("discount_rate", (controls,), control.discount, "The discount per unit of time.", None)
+    draft.add("running_cost", draft.controls, control.running, f"The {earning} per unit of time.", span)
+    draft.add("discount_rate", draft.controls, control.discount, "The discount per unit of time.", None)
+    if not control.controls:
+        return
 
     in_diffusion = diffusion.depends_on(*controls.arrays)
     sets = tuple(ControlSet(array, its.kind, its.lower, its.upper) for array, its in control.controls.items())
@@ -49,9 +58,13 @@ def add_control(draft: Draft, conditions: Sequence[Condition]) -> None:
         Factor(array.name, its.kind, *its.bounds(), not its.shape, array.span or span)
         for array, its in control.controls.items()
     )
-    _check_bounded(draft, hamiltonian, factors, control.maximise, span)
-    best = hamiltonian.minimiser(ranges_of(space, draft.domain.factors, draft.domain.time(), interior=True))
-    draft.set(control=Control(factors, control.maximise, in_diffusion, best is not None, hamiltonian.separable))
+    equalities, best = add_constraints(draft, dict(zip(control.controls, factors, strict=True))), None
+    if not equalities and not draft.outline.has("controlled-jump"):  # else the Hamiltonian is not the whole story
+        _check_bounded(draft, hamiltonian, factors, control.maximise, span)
+        best = hamiltonian.minimiser(ranges_of(space, draft.domain.factors, draft.domain.time(), interior=True))
+    draft.set(
+        control=Control(factors, control.maximise, in_diffusion, best is not None, hamiltonian.separable, equalities)
+    )
 
     state = (u.value, u.gradient, u.hessian)
     summary = "What the best control minimises" + (": rewards count as negative costs." if control.maximise else ".")

@@ -1,4 +1,4 @@
-"""A control problem's statements: its controls, dynamics, costs or rewards, and discount."""
+"""A control or stopping problem's statements: its controls, dynamics, costs or rewards, and discount."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,8 @@ from martdsl.language.syntax import Statement
 from martdsl.symbolic.kinds.boundary import Condition
 from martdsl.symbolic.kinds.draft import Draft
 from martdsl.symbolic.kinds.evolution import add_time_data, read_time_data
-from martdsl.symbolic.kinds.recognise import OBJECTIVES
+from martdsl.symbolic.kinds.jumps import jump_parts
+from martdsl.symbolic.kinds.recognise import OBJECTIVES, STOPS
 from martdsl.symbolic.leaves import Array
 from martdsl.symbolic.lowering.dynamics import Increment
 from martdsl.symbolic.lowering.guards import blame, require_only
@@ -25,23 +26,24 @@ class ControlProblem:
     running: Tensor  # in the user's sign
     discount: Tensor
     maximise: bool
-    span: Span  # the running cost's, or else the first control's
+    span: Span  # the running cost's, or else the first control's, or that of `stop`
 
 
 def read_control(draft: Draft, conditions: Sequence[Condition]) -> ControlProblem:
     """Also adds the terminal data to the draft."""
     problem, declared = draft.problem, draft.problem.declared
-    statements, objectives = declared.all("control"), declared.all(*OBJECTIVES)
+    statements, objectives = declared.all("control"), declared.all(*OBJECTIVES, *STOPS)
     controls = {problem.variable(statement): problem.set_of(statement) for statement in statements}
     if not objectives:
         raise MartError("a control problem needs a `cost` or a `reward`", remedy="add: cost running EXPRESSION")
-    maximise = objectives[0].word.startswith("reward")
-    if objectives[-1].word.startswith("reward") != maximise:
-        raise MartError("costs and rewards are mixed", objectives[-1].span, "use one word, and change this line's sign")
+    maximise = "reward" in objectives[0].word
+    for line in (line for line in objectives if ("reward" in line.word) != maximise):
+        raise MartError("costs and rewards are mixed", line.span, "use one word, and change this line's sign")
     rate = declared.one("cost running", "reward running")
     running, discount = (_scalar(draft, line, list(controls)) for line in (rate, declared.one("discount")))
     increments = problem.lowering.increments()
     parts = [running, discount, *(part for step in increments.values() for part in (step.drift, step.shock))]
+    parts += [part for line in declared.all("jump") for part in jump_parts(draft, line)]
     for statement, array in zip(statements, controls, strict=True):
         if not any(part.depends_on(array) for part in parts):
             remedy = "use it in the dynamics or the running cost, or remove it"
@@ -49,7 +51,9 @@ def read_control(draft: Draft, conditions: Sequence[Condition]) -> ControlProble
     if not any(step.coefficients for step in increments.values()):
         draft.use("first-order", declared.all("dynamics")[0].span)
     _add_horizon(draft, discount, conditions)
-    return ControlProblem(controls, increments, running, discount, maximise, (rate or statements[0]).span)
+    return ControlProblem(
+        controls, increments, running, discount, maximise, (rate or (statements or objectives)[0]).span
+    )
 
 
 def _scalar(draft: Draft, statement: Statement | None, controls: list[Array]) -> Tensor:
@@ -70,13 +74,16 @@ def _add_horizon(draft: Draft, discount: Tensor, conditions: Sequence[Condition]
     if len(ends) > 1:
         raise MartError(f"the terminal value is already given on line {ends[0].span.line}", ends[1].span, "remove one")
     if draft.domain.clock:
+        ends = ends or declared.all(*STOPS)
         data = read_time_data(draft, ends[0]) if ends else Tensor.of(0)
-        add_time_data(draft, data, at_end=True, span=ends[0].span if ends else None)
+        add_time_data(draft, [data], at_end=True, span=ends[0].span if ends else None)
     elif ends:
         remedy = "add `time t in [0, T]`, or give the value on leaving the domain with `boundary`"
         raise MartError("without `time` there is no last instant", ends[0].span, remedy)
-    elif draft.domain.probes.sign(discount) <= 0 and all(
-        not c.residual.depends_on(draft.problem.unknown.value) for c in conditions
+    elif (
+        not declared.one(*STOPS)
+        and draft.domain.probes.sign(discount) <= 0
+        and all(not c.residual.depends_on(draft.problem.unknown.value) for c in conditions)
     ):
         message = "over an infinite horizon the total is not finite without a positive discount"
         span = (declared.one("discount") or declared.all(*OBJECTIVES)[0]).span

@@ -47,7 +47,7 @@ class Domain:
 
     @property
     def has_boundary(self) -> bool:
-        sides = (factor for factor in self.factors if factor.shape != "periodic")
+        sides = (factor for factor in self.factors if factor.shape in ("box", "ball"))
         return bool(self.where.parts) or any(np.isfinite([side.lower, side.upper]).any() for side in sides)
 
     @cached_property
@@ -81,23 +81,27 @@ class Domain:
             remedy = "look for a root or a log of a negative number"
             raise MartError(f"{role} has no real value at the point ({shown})", remedy=remedy)
 
-    def check_inside(self, point: Floats, spans: dict[str, Span]) -> None:
+    def check_inside(self, points: Floats, spans: dict[str, Span], what: str = "this point") -> None:
         """Of the variables that `spans` names, and of the cuts if it names them all."""
-        values = split(self.space, point)
+        points = np.atleast_2d(points)
+        values = split(self.space, points)
         for factor, value in zip(self.columns, values.values(), strict=True):
-            if factor.name in spans and (fault := outside(factor, np.reshape(value, (1, -1)))):
-                what = "interval of time" if factor is self.clock else "domain"
-                raise MartError(f"this point is outside the {what}: {fault}", spans[factor.name], "move it inside")
+            if factor.name in spans and (fault := outside(factor, np.reshape(value, (len(points), -1)))):
+                where = "interval of time" if factor is self.clock else "domain"
+                raise MartError(f"{what} is outside the {where}: {fault}", spans[factor.name], "move it inside")
         if self.where.parts and all(factor.name in spans for factor in self.factors):
             slack = {test: _ROUNDING * np.nanmedian(np.abs(self.probes(test.level))) for test in self.where.tests()}
-            if not _holds(self.where, Probes(self.space, point[None]), slack)[0]:
-                message = "this point is outside the domain: it does not meet the condition after `where`"
+            if not _holds(self.where, Probes(self.space, points), slack).all():
+                message = f"{what} is outside the domain: it does not meet the condition after `where`"
                 raise MartError(message, spans[self.factors[0].name], "move it inside")
 
 
 def outside(factor: Factor, points: Floats) -> str:
     """Why one of these rows does not lie in the factor; "" if all do."""
     lower, upper = factor.lower, factor.upper
+    if factor.shape == "regime":
+        wrong = points[~np.isin(points, np.arange(1, upper[0] + 1))]
+        return f"{factor.name} = {wrong[0]:g} is not one of the regimes 1..{upper[0]:g}" if len(wrong) else ""
     if factor.shape == "ball":
         distance, radius = np.linalg.norm(points - (lower + upper) / 2, axis=1).max(), (upper[0] - lower[0]) / 2
         fault = f"{factor.name} is at a distance of {distance:.4g} from the center, and the radius is {radius:.4g}"
@@ -119,12 +123,23 @@ def read_domain(problem: Problem) -> Domain:
             remedy = "write [START, END]; for an infinite horizon or a steady state, leave `time` out"
             raise MartError("time must be a finite interval", statement.value.span, remedy)
     where = joined("and", *(_cut(problem, statement) for statement in statements))
-    return Domain(space, tuple(_factor(problem, statement) for statement in statements), clock, where)
+    return Domain(
+        space,
+        tuple(_factor(problem, statement) for statement in (*statements, *problem.declared.all("regime"))),
+        clock,
+        where,
+    )
 
 
 def _factor(problem: Problem, statement: Statement) -> Factor:
     found = problem.set_of(statement)
-    return Factor(statement.name, found.kind, *found.bounds(), not found.shape, statement.span)
+    return Factor(
+        statement.name,
+        "regime" if statement.word == "regime" else found.kind,
+        *found.bounds(),
+        not found.shape,
+        statement.span,
+    )
 
 
 def _cut(problem: Problem, statement: Statement) -> Junction:
@@ -135,7 +150,7 @@ def _cut(problem: Problem, statement: Statement) -> Junction:
         if where == NEVER:
             raise MartError("the domain is empty: this condition never holds", remedy="change the condition")
         for test in where.tests():
-            require_only(test.level, problem.space.variables, "a domain")
+            require_only(test.level, problem.continuum.variables, "a domain")
             if test.relation in ("==", "!="):
                 raise MartError("a set where two things are equal has no volume", remedy="cut a domain with < and >")
         return where

@@ -35,6 +35,7 @@ class Draft:
     differentiated: list[Differentiated] = field(default_factory=list)
     ingredients: list[Tensor] = field(default_factory=list)  # where the features are looked for
     definitions: dict[str, Tensor] = field(default_factory=dict)
+    formulas: dict[str, Tensor] = field(default_factory=dict)  # the functions' results, in the user's unknowns
     controls: tuple[Columns, ...] = ()  # in a control problem, the last argument of the equation's functions
 
     @property
@@ -82,6 +83,7 @@ class Draft:
         compact: bool = False,
     ) -> None:
         """A function of the points and of these further arguments."""
+        self.formulas[name] = result
         for place, u in enumerate(self.problem.unknowns if self.unknown.value.shape else (), 1):
             pairs = (
                 (u.value, self.unknown.value),

@@ -60,6 +60,7 @@ def add_equation(draft: Draft, form: NormalForm, conditions: Sequence[Condition]
         ),
         has_drift=not vanishes(in_space),
         self_adjoint=linear
+        and not draft.problem.nonlocal_terms
         and probes.agree(in_space, divergence / 2)
         and all(_is_flux(draft, diffusion, condition) for condition in conditions),
         span=span,
@@ -68,7 +69,7 @@ def add_equation(draft: Draft, form: NormalForm, conditions: Sequence[Condition]
     if vanishes(diffusion):
         draft.use("first-order", span)
     if form.mass is not None:
-        _check_eigenproblem(linear, unforced, conditions)
+        check_eigenproblem(draft, linear, unforced, conditions, span)
         draft.add("mass", (), form.mass, "The weight of the eigenvalue.", span)
         draft.ingredients.append(form.mass)
         if equation.self_adjoint:
@@ -133,10 +134,17 @@ def _is_flux(draft: Draft, diffusion: Tensor, condition: Condition) -> bool:
     return (all if along.depends_on(problem.normal) else any)(map(parallel, normals))
 
 
-def _check_eigenproblem(linear: bool, unforced: bool, conditions: Sequence[Condition]) -> None:
+def check_eigenproblem(draft: Draft, linear: bool, unforced: bool, conditions: Sequence[Condition], span: Span) -> None:
+    eigenvalue = draft.outline.eigenvalue
     if not linear:
-        raise UnsupportedError("a nonlinear eigenvalue problem", remedy="every term must be linear in the unknown")
-    if not unforced:
+        if not draft.problem.declared.one("normalize"):
+            remedy = f"add: normalize integral({draft.problem.unknown_name}^2) = 1; or make every term linear in it"
+            raise MartError("the equation is nonlinear, so its eigenvalue depends on the unknown's size", remedy=remedy)
+        if eigenvalue and (eigenvalue.modes or 1) > 1:
+            message = "a nonlinear eigenvalue problem is solved only for its ground state"
+            raise UnsupportedError(message, eigenvalue.span, "remove `modes`")
+        draft.use("nonlinear-eigenvalue", span)
+    elif not unforced:
         remedy = "multiply it by the unknown, or remove it"
         raise MartError("an eigenvalue problem cannot have a term without the unknown", remedy=remedy)
     for condition in conditions:

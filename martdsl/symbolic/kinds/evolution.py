@@ -1,5 +1,6 @@
 """Time: the data at its first or last instant, and where paths start."""
 
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
@@ -41,8 +42,12 @@ def add_guess(draft: Draft) -> None:
 
 
 def read_time_data(draft: Draft, statement: Statement) -> Tensor:
-    """Of `initial`, `terminal`, or a terminal cost or reward."""
-    problem, space, role = draft.problem, draft.space, f"the {statement.word.split()[-1]} data"
+    """Of `initial`, `terminal`, a terminal cost or reward, or `stop`."""
+    problem, space, role = (
+        draft.problem,
+        draft.space,
+        "the payoff" if statement.word.startswith("stop") else f"the {statement.word.split()[-1]} data",
+    )
     with blame(statement.value.span):
         data = read_function(draft, statement, role)
         interval = problem.set_of(problem.declared.all("time")[0])
@@ -51,24 +56,31 @@ def read_time_data(draft: Draft, statement: Statement) -> Tensor:
         return data
 
 
-def add_time_data(draft: Draft, data: Tensor, at_end: bool, span: Span | None) -> None:
-    draft.set(time=draft.domain.time(at_end), smooth_time_data=draft.domain.is_smooth(data, interior=True))
+def add_time_data(draft: Draft, columns: Sequence[Tensor], at_end: bool, span: Span | None) -> None:
+    """`columns` has the data of each unknown."""
+    smooth = all(draft.domain.is_smooth(data, interior=True) for data in columns)
+    draft.set(time=draft.domain.time(at_end), smooth_time_data=smooth)
     summary = f"The {'terminal' if at_end else 'initial'} data."
-    draft.differentiated.append(Differentiated("time_data", [data], summary, span))
-    draft.ingredients.append(data)
+    draft.differentiated.append(Differentiated("time_data", columns, summary, span))
+    draft.ingredients += columns
     # A coefficient that depends on the unknown has its sign decided at values that the unknown does take.
     probes = draft.domain.probes
-    values = np.broadcast_to(probes(data), len(probes.points))
-    if np.isfinite(values).all() and values.any():
-        probes.fix(draft.problem.unknown.value, values)
+    for data, u in zip(columns, draft.problem.unknowns, strict=True):
+        values = np.broadcast_to(probes(data), len(probes.points))
+        if np.isfinite(values).all() and values.any():
+            probes.fix(u.value, values)
 
 
-def check_direction(draft: Draft, time_sign: int, span: Span) -> None:
+def check_direction(draft: Draft, time_sign: int, span: Span, name: str) -> None:
     """The equation in normal form runs back from the end if the time derivative's coefficient is +1."""
-    declared, name = draft.problem.declared, draft.problem.unknown_name
     needed, other = ("terminal", "initial") if time_sign > 0 else ("initial", "terminal")
     way = "backwards from the last time" if time_sign > 0 else "forwards from the first time"
-    given, wrong = declared.one(needed), declared.one(other)
+    lines = {
+        line.word: line
+        for line in draft.problem.declared.all(needed, other)
+        if line.name == name or len(draft.outline.unknowns) == 1
+    }
+    given, wrong = lines.get(needed), lines.get(other)
     if wrong and given:
         message = f"both initial and terminal data are given, and the equation runs {way}"
         raise MartError(message, wrong.span, f"remove `{other}`")

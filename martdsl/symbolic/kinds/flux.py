@@ -4,7 +4,7 @@ Across a surface with normal n, `div(F)` has the term `n · [F]`, which must van
 that term added to every derivative; the flux is then the coefficient of n.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
 
 import numpy as np
@@ -16,6 +16,7 @@ from martdsl.symbolic.indexing import take
 from martdsl.symbolic.kinds.domain import Domain
 from martdsl.symbolic.kinds.draft import Draft
 from martdsl.symbolic.kinds.normal_form import is_linear
+from martdsl.symbolic.kinds.obstacle import alternatives
 from martdsl.symbolic.kinds.probes import Probes, scatter
 from martdsl.symbolic.leaves import Array, free_indices
 from martdsl.symbolic.linalg import trace
@@ -42,6 +43,8 @@ class Flux:
         reading = Lowering(problem, marks_interfaces=True)
         left, right = (reading.value(side) for side in statement.values)
         self._residual = (left - right).substitute(dict.fromkeys(reading.averages, 1))
+        if sides := alternatives(self._residual, problem.unknown):
+            self._residual = sides.continuation
         self._operands = {
             a: its
             for a, its in (reading.operands or {}).items()
@@ -98,16 +101,17 @@ class Flux:
         return UnsupportedError(message, self.jumping.span if self.jumping else None, remedy)
 
 
-def add_flux(draft: Draft, statement: Statement) -> None:
-    flux, space, u = Flux(draft, statement), draft.space, draft.problem.unknown
-    if flux.jumping is None:
+def add_flux(draft: Draft, statements: Sequence[Statement]) -> None:
+    """`statements` are the equations, in the order of their unknowns."""
+    fluxes = [Flux(draft, statement) for statement in statements]
+    if (jumping := next((flux.jumping for flux in fluxes if flux.jumping), None)) is None:
         return
-    vector, state, span = flux.vector(u), (u.value, u.gradient), statement.span
-    by_gradient = space.by_gradient(vector, u.gradient, with_time=False)
-    draft.use("interface", flux.jumping.span)
+    vector = draft.components([flux.vector(u) for flux, u in zip(fluxes, draft.problem.unknowns, strict=True)])
+    state, span = (draft.unknown.value, draft.unknown.gradient), statements[0].span if len(statements) == 1 else None
+    draft.use("interface", jumping.span)
     draft.add("flux", state, vector, "The vector whose normal part is continuous across an interface.", span)
-    draft.add("flux_by_value", state, partial(vector, u.value), "Its derivative by the unknown.", None)
-    draft.add("flux_by_gradient", state, by_gradient, "Its derivative by the gradient.", None)
+    draft.add("flux_by_value", state, draft.by_value(vector), "Its derivative by the unknown.", None)
+    draft.add("flux_by_gradient", state, draft.by_gradient(vector, False), "Its derivative by the gradient.", None)
 
 
 def _coefficients(terms: Tensor, operands: Mapping[Array, Operand]) -> Iterator[Tensor]:

@@ -1,12 +1,12 @@
 """Brings any arrangement of an equation to `diffusion : hessian(u) / 2 + lower_order + sign*eigenvalue*mass*u = 0`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import sympy
 
 from martdsl.errors import MartError, UnsupportedError
-from martdsl.symbolic.calculus import partial
+from martdsl.symbolic.calculus import Space, Unknown, partial
 from martdsl.symbolic.indexing import take
 from martdsl.symbolic.kinds.probes import Probes, vanishes
 from martdsl.symbolic.leaves import Array, Expr
@@ -27,6 +27,7 @@ class NormalForm:
     time_sign: int = 0  # the coefficient of the time derivative
     eigenvalue_sign: int = 0
     mass: Tensor | None = None
+    sign: int = 1  # what the equation was multiplied by
 
 
 def is_linear(tensor: Tensor, *arrays: Array) -> bool:
@@ -50,12 +51,12 @@ def normal_form(problem: Problem, probes: Probes, residual: Tensor) -> NormalFor
         diffusion, sign = Tensor.of(0), _first_order_sign(problem, probes, residual.substitute({u.hessian: 0}))
     else:
         sign = definite_sign(diffusion, probes, certain=not diffusion.depends_on(u.value, u.gradient))
-    diffusion, lower_order = sign * diffusion, sign * residual.substitute({u.hessian: 0})
+    form = NormalForm(sign * diffusion, sign * residual.substitute({u.hessian: 0}), sign=sign)
     if space.time is not None:
-        return _with_time(problem, probes, diffusion, lower_order)
+        return _with_time(problem, probes, form, sign * residual)
     if problem.declared.one("eigenvalue"):
-        return _with_eigenvalue(problem, probes, diffusion, lower_order)
-    return NormalForm(diffusion, lower_order)
+        return _with_eigenvalue(problem, probes, form, sign * residual)
+    return form
 
 
 def _without_quotient(problem: Problem, residual: Tensor) -> Tensor:
@@ -86,7 +87,7 @@ def _first_order_sign(problem: Problem, probes: Probes, residual: Tensor) -> int
         remedy = f"add a term such as laplacian({u.value.name}), or diff({u.value.name}, {space.variables[0].name})"
         raise UnsupportedError("the equation has no derivative in space", remedy=remedy)
     if space.time is not None:
-        sign = probes.sign(partial(residual, take(Tensor.of(u.gradient), space.width))) or 1
+        sign = probes.sign(partial(residual, rate_of(space, u))) or 1
         return sign if problem.declared.one("terminal") else -sign
     growth = dot(drift - drift.substitute({u.gradient: 0}), take(Tensor.of(u.gradient), (1, space.dimension)))
     return -(probes.sign(partial(residual, u.value)) or probes.sign(growth)) or 1
@@ -121,46 +122,68 @@ def _spectrum(matrix: Floats) -> Floats:
     return np.where(np.abs(values) > 1e-9 * np.abs(values).max(), values, 0)
 
 
-def _with_time(problem: Problem, probes: Probes, diffusion: Tensor, lower_order: Tensor) -> NormalForm:
-    space, u = problem.space, problem.unknown
-    rate = take(Tensor.of(u.gradient), space.width)
-    coefficient, term = partial(lower_order, rate), f"diff({u.value.name}, {space.columns[-1].name})"
+def rate_of(space: Space, u: Unknown) -> Tensor:
+    """The time derivative."""
+    return take(Tensor.of(u.gradient), space.width)
+
+
+def time_coefficient(space: Space, probes: Probes, residual: Tensor, u: Unknown) -> tuple[Tensor, int]:
+    """That of the time derivative, and its sign."""
+    rate = rate_of(space, u)
+    coefficient, term = partial(residual, rate), f"diff({u.value.name}, {space.columns[-1].name})"
     if coefficient.is_zero:
         remedy = f"add {term}, or remove `time` for a steady state"
         raise MartError("the equation has no time derivative", remedy=remedy)
-    if not (partial(coefficient, rate).is_zero and partial(diffusion, rate).is_zero):
+    if not partial(coefficient, rate).is_zero or coefficient.depends_on(u.hessian):
         raise UnsupportedError(f"the equation is not linear in {term}", remedy=f"solve it for {term}")
     if not (sign := probes.sign(coefficient)):
         message = f"the coefficient of {term} is 0 or changes its sign, so the problem is ill-posed"
         raise MartError(message, remedy="it must keep one sign on the whole domain")
-    size = sign * coefficient
-    if size.body == 1:
-        return NormalForm(diffusion, lower_order, time_sign=sign)
-    steady = Tensor.of(u.gradient).map(lambda entry: entry * Step(space.dimension - entry.args[1]))
-    return NormalForm(diffusion / size, sign * rate + lower_order.substitute({u.gradient: steady}) / size, sign)
+    return coefficient, sign
 
 
-def _with_eigenvalue(problem: Problem, probes: Probes, diffusion: Tensor, terms: Tensor) -> NormalForm:
-    u, eigenvalue = problem.unknown, problem.eigenvalue
-    term = f"{eigenvalue.name}*{u.value.name}"
-    if not terms.depends_on(eigenvalue) and not diffusion.depends_on(eigenvalue):
-        raise MartError(f"the eigenvalue `{eigenvalue.name}` does not occur in the equation", remedy=f"add {term}")
-    weighted = partial(terms, eigenvalue)
-    weight = partial(weighted, u.value)
+def eigenvalue_weights(problem: Problem, residual: Tensor) -> list[Tensor]:
+    """The coefficient of the eigenvalue times each unknown."""
+    eigenvalue, values = problem.eigenvalue, [u.value for u in problem.unknowns]
+    name = eigenvalue.name
+    if not residual.depends_on(eigenvalue):
+        raise MartError(
+            f"the eigenvalue `{name}` does not occur in the equation", remedy=f"add {name}*{values[0].name}"
+        )
+    weighted = partial(residual, eigenvalue)
     if (
-        diffusion.depends_on(eigenvalue)
-        or not is_linear(terms, eigenvalue)
-        or weighted.depends_on(u.gradient)
-        or weight.depends_on(u.value)
-        or not weighted.substitute({u.value: 0}).is_zero
+        not is_linear(residual, eigenvalue)
+        or any(weighted.depends_on(u.gradient, u.hessian) for u in problem.unknowns)
+        or not is_linear(weighted, *values)
+        or not weighted.substitute(dict.fromkeys(values, 0)).is_zero
     ):
-        name = eigenvalue.name
         remedy = f"it may occur in one of the forms {name}, {name}^2, 1/{name} and 1/{name}^2, times the unknown"
         raise UnsupportedError("the eigenvalue does not just multiply the unknown", remedy=remedy)
+    return [partial(weighted, value) for value in values]
+
+
+def weight_sign(problem: Problem, probes: Probes, weight: Tensor) -> int:
     sign = probes.sign(weight)
     if not probes(weight).any():  # it may vanish in all but a small part of the domain
         sign = probes.sign(weight.map(lambda body: body.xreplace(dict.fromkeys(switches(weight), sympy.S.One))))
     if not sign:
-        message = f"the weight of {term} is 0 or changes its sign"
+        message = f"the weight of {problem.eigenvalue.name}*{problem.unknown_name} is 0 or changes its sign"
         raise UnsupportedError(message, remedy="it may vanish in part, but must keep one sign")
-    return NormalForm(diffusion, terms.substitute({eigenvalue: 0}), eigenvalue_sign=sign, mass=sign * weight)
+    return sign
+
+
+def _with_time(problem: Problem, probes: Probes, form: NormalForm, residual: Tensor) -> NormalForm:
+    space, u = problem.space, problem.unknown
+    coefficient, sign = time_coefficient(space, probes, residual, u)
+    size = sign * coefficient
+    if size.body == 1:
+        return replace(form, time_sign=sign)
+    steady = Tensor.of(u.gradient).map(lambda entry: entry * Step(space.dimension - entry.args[1]))
+    lower_order = sign * rate_of(space, u) + form.lower_order.substitute({u.gradient: steady}) / size
+    return replace(form, diffusion=form.diffusion / size, lower_order=lower_order, time_sign=sign)
+
+
+def _with_eigenvalue(problem: Problem, probes: Probes, form: NormalForm, residual: Tensor) -> NormalForm:
+    (weight,) = eigenvalue_weights(problem, residual)
+    sign, lower_order = weight_sign(problem, probes, weight), form.lower_order.substitute({problem.eigenvalue: 0})
+    return replace(form, lower_order=lower_order, eigenvalue_sign=sign, mass=sign * weight)

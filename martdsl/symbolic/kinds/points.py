@@ -55,6 +55,5 @@ def read_points(problem: Problem, domain: Domain, bindings: Sequence[Binding]) -
         points[..., -1] = domain.clock.upper[0]
     for variable, values in columns.items():
         points[..., whole(variable.column) :][..., : values.shape[-1]] = values
-    for point in np.atleast_2d(points):
-        domain.check_inside(point, {binding.name.text: binding.span for binding in bindings})
+    domain.check_inside(points, {binding.name.text: binding.span for binding in bindings})
     return points

@@ -91,6 +91,8 @@ def scatter(factors: Sequence[Factor], count: int, random: np.random.Generator) 
 
 def _scatter(factor: Factor, count: int, random: np.random.Generator) -> Floats:
     lower, upper = factor.lower, factor.upper
+    if factor.shape == "regime":
+        return np.resize(np.arange(1, upper[0] + 1), (count, 1))
     normal = random.normal(size=(count, len(lower)))
     if factor.shape == "ball":
         reach = random.uniform(0.02, 0.98, (count, 1)) / np.linalg.norm(normal, axis=1, keepdims=True)

@@ -174,13 +174,18 @@ class Reporter:
             *(its.function for array, its in self.lowering.sensitivities.items() if tensor.depends_on(array)),
         ]
 
-    def _point(self, statement: Statement, tensor: Tensor) -> Floats | None:
-        space, named = self.domain.space, {binding.name.text for binding in statement.bindings}
+    def needed(self, tensor: Tensor) -> list[Array]:
+        """The variables that must be given before it has a value."""
+        space = self.domain.space
         arrays = {array for part in self._with_differentiated(tensor) for array in part.arrays}
         everywhere = not arrays.isdisjoint([*self.derivatives, *self.controls])
         needed = [array for array in space.columns if everywhere or array in arrays]
         if space.time is not None and space.time not in needed and self.averages_in(tensor):
             needed.append(space.time)
+        return needed
+
+    def _point(self, statement: Statement, tensor: Tensor) -> Floats | None:
+        needed, named = self.needed(tensor), {binding.name.text for binding in statement.bindings}
         point = read_points(self.problem, self.domain, statement.bindings) if named else None
         if absent := [array.name for array in needed if array.name not in named]:
             clause = ", ".join(f"{name} = ..." for name in absent)

@@ -1,6 +1,7 @@
 """Reads the `equation` statement, and hands it to the stage that suits it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.language.syntax import Statement
@@ -10,7 +11,9 @@ from martdsl.symbolic.kinds.draft import Draft
 from martdsl.symbolic.kinds.equation import add_eigenvalue, add_equation
 from martdsl.symbolic.kinds.evolution import check_direction
 from martdsl.symbolic.kinds.flux import add_flux
+from martdsl.symbolic.kinds.jumps import without_nonlocal
 from martdsl.symbolic.kinds.normal_form import normal_form
+from martdsl.symbolic.kinds.obstacle import add_contact, alternatives
 from martdsl.symbolic.kinds.weighted import add_poisson, weighted_sign
 from martdsl.symbolic.lowering.eigenvalue import without_power
 from martdsl.symbolic.lowering.expressions import Lowering
@@ -51,10 +54,15 @@ def read_equation(draft: Draft, statement: Statement, conditions: Sequence[Condi
             return
         residual = with_formula(problem, residual)
     u = problem.unknown
-    require_only(residual, [*draft.space.columns, u.value, u.gradient, u.hessian, problem.eigenvalue], "the equation")
-    form = normal_form(problem, draft.domain.probes, residual)
+    state = [u.value, u.gradient, u.hessian, problem.eigenvalue, *problem.nonlocal_terms.values()]
+    require_only(residual, [*draft.space.columns, *state], "the equation")
+    sides = None if kind == "eigenvalue" else alternatives(residual, u)
+    form = normal_form(problem, draft.domain.probes, sides.continuation if sides else residual)
+    form = replace(form, lower_order=without_nonlocal(draft, form.lower_order))
+    if sides:
+        add_contact(draft, sides.contact, form.sign, span)
     if form.time_sign:
-        check_direction(draft, form.time_sign, span)
+        check_direction(draft, form.time_sign, span, problem.unknown_name)
     if form.eigenvalue_sign:
         add_eigenvalue(draft, form.eigenvalue_sign)
     add_equation(draft, form, conditions, span)
@@ -64,7 +72,7 @@ def read_equation(draft: Draft, statement: Statement, conditions: Sequence[Condi
         or (has_density and jumps(formula_of(problem) or Tensor.of(1)))
     )
     if may_jump and not draft.outline.weighted_laplacian:
-        add_flux(draft, statement)
+        add_flux(draft, [statement])
 
 
 def _residual(reading: Lowering, statement: Statement) -> Tensor:

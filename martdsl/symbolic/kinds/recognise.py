@@ -2,22 +2,24 @@
 
 from collections.abc import Iterator
 
-from martdsl.errors import MartError, Span
+from martdsl.errors import MartError, Span, UnsupportedError
+from martdsl.language import limits
 from martdsl.language.names import Declarations
 from martdsl.language.syntax import Call
 from martdsl.language.words import STATEMENTS
 from martdsl.symbolic.outline import Kind
 
 OBJECTIVES = ("cost running", "cost terminal", "reward running", "reward terminal")
-_ANYWHERE = ("param", "let", "potential", "operator", "domain", "solver")
-_SOLVING = ("unknown", "boundary", "report", "exact", "noise", "dynamics", "start")
+STOPS = ("stop cost", "stop reward")
+_ANYWHERE = ("param", "let", "potential", "operator", "function", "domain", "solver")
+_SOLVING = ("unknown", "boundary", "report", "exact", "noise", "dynamics", "start", "jump", "regime", "fit")
 _STATIONARY = (*_SOLVING, "equation", "normalize", "density", "guess")
 _ALLOWED: dict[Kind, tuple[str, ...]] = {
     "eigenvalue": (*_STATIONARY, "eigenvalue"),
     "boundary-value": _STATIONARY,
     "parabolic": (*_SOLVING, "equation", "time", "initial", "terminal", "density"),
-    "control": (*_SOLVING, *OBJECTIVES, "control", "discount", "time", "terminal", "guess"),
-    "filter": ("time", "noise", "dynamics", "observe", "observations", "start", "report", "density"),
+    "control": (*_SOLVING, *OBJECTIVES, *STOPS, "control", "discount", "time", "terminal", "guess"),
+    "filter": ("time", "noise", "dynamics", "observe", "observations", "start", "report", "density", "fit"),
     "classify": ("density", "classify"),
     "cluster": ("density", "cluster"),
 }
@@ -56,8 +58,20 @@ def misplaced(declared: Declarations, kind: Kind) -> Iterator[MartError]:
     elif len(unknowns) > len(equations) > 0:
         message = f"there are {len(unknowns)} unknowns, but only {_count(len(equations), 'equation')}"
         yield MartError(message, unknowns[len(equations)].names[0].span, "write one `equation` for each unknown")
+    kind = _rules(declared, kind)
+    for statement in declared.all("jump", "regime") if kind == "filter" or len(unknowns) > 1 else ():
+        where = "a filter" if kind == "filter" else "a system"
+        yield UnsupportedError(f"{where} cannot have a `{statement.word}`", statement.span, "remove the line")
+    if len(unknowns) > 1 and kind == "control":
+        yield MartError(
+            "a control or stopping problem has one unknown, its value", unknowns[1].span, "remove the others"
+        )
+    if len(unknowns) > limits.VARIABLES:
+        yield MartError(f"there are too many unknowns: the limit is {limits.VARIABLES}", unknowns[-1].span, "use fewer")
     for statement in declared.statements:
-        if statement.word in _ANYWHERE or statement.word in _ALLOWED[kind]:
+        if statement.word in (*_ANYWHERE, *_ALLOWED[kind]) or (
+            kind == "filter" and statement.word in ("jump", "regime")
+        ):
             continue
         if (partner := _GOES_WITH.get(statement.word)) and not declared.one(partner):
             message = f"`{statement.word}` needs a `{partner}` statement"
@@ -70,9 +84,14 @@ def misplaced(declared: Declarations, kind: Kind) -> Iterator[MartError]:
 
 
 def missing(declared: Declarations, kind: Kind, span: Span) -> Iterator[MartError]:
-    for word in _NEEDED.get(kind, ("domain", "unknown", "equation")):
+    for word in _NEEDED.get(_rules(declared, kind), ("domain", "unknown", "equation")):
         if not declared.one(word):
             yield MartError(f"the `{word}` statement is missing", span, f"add one: {STATEMENTS[word]}")
+
+
+def _rules(declared: Declarations, kind: Kind) -> Kind:
+    """A stopping problem is stated as a control problem is."""
+    return "control" if declared.one(*STOPS) and kind in ("parabolic", "boundary-value") else kind
 
 
 def _count(number: int, noun: str) -> str:
@@ -87,9 +106,6 @@ def additions(declared: Declarations) -> Iterator[tuple[str, Span]]:
     """Those that the statements show by their form. The stages note the others as they meet them."""
     for statement in declared.all("unknown")[1:]:
         yield "system", statement.names[0].span
-    for statement in declared.all("control"):
-        if statement.where:
-            yield "control-constraint", statement.where.span
     for place, statement in enumerate(declared.all("observe")):
         if place:
             yield "sensors", statement.span

@@ -77,14 +77,15 @@ def law_arguments(lowering: Lowering, call: syntax.Call, scope: Scope) -> tuple[
 
 def _law(lowering: Lowering, call: syntax.Call, scope: Scope) -> Tensor:
     first, second, is_covariance = law_arguments(lowering, call, scope)
-    space = lowering.problem.space
-    size = space.dimension if lowering.law_size is None else lowering.law_size
+    variables = lowering.problem.continuum.variables if lowering.law_variable is None else [lowering.law_variable]
+    point = join([Tensor.of(variable) for variable in variables])
+    size = point.shape[0] if lowering.law_size is None else lowering.law_size
     if call.function.text == "normal":
         component = laws.normal(first, second, is_covariance, size)
     else:
         component = laws.uniform(first, second, size)
     if lowering.law_size is None:
-        return laws.density(component, join([Tensor.of(variable) for variable in space.variables]))
+        return laws.density(component, point)
     array = Array(call.function.text, tuple(index.size for index in component.indices))
     lowering.laws[array] = component
     return reopened(array, component.indices)

@@ -66,6 +66,10 @@ def _in_space(lowering: Lowering, call: syntax.Call, function: Tensor, variables
     name, space = call.function.text, lowering.problem.continuum
     if any(variable.rank > 1 for variable in variables):
         raise MartError("a derivative cannot be by a matrix", remedy="name a domain variable, an entry of one, or time")
+    if any(variable.depends_on(*lowering.problem.variables("regime")) for variable in variables):
+        raise MartError(
+            "a regime takes whole values, so nothing has a derivative by it", remedy="name a domain variable"
+        )
 
     def first_order(operator: Callable[[Tensor], Tensor], operand: Tensor, by: Sequence[Array]) -> Tensor:
         lowering.differentiates_jump |= bool(guards.jumps(operand))

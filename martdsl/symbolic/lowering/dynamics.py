@@ -1,7 +1,7 @@
 """The `dynamics` statements: a drift, a coefficient for each noise, and their generator."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from martdsl.errors import MartError
 from martdsl.symbolic.calculus import diff, partial
@@ -18,16 +18,18 @@ class Increment:
     drift: Tensor
     shock: Tensor
     coefficients: Mapping[Array, Tensor]
+    jumps: Mapping[Array, Tensor] = field(default_factory=dict)  # the coefficient of each `dN`
 
     @staticmethod
-    def of(expression: Tensor, dt: Array, noises: list[Array]) -> "Increment":
+    def of(expression: Tensor, dt: Array, noises: list[Array], counters: Sequence[Array] = ()) -> "Increment":
         present = [noise for noise in noises if expression.depends_on(noise)]
         drift, coefficients = partial(expression, dt), {noise: partial(expression, noise) for noise in present}
-        if any(part.depends_on(dt, *present) for part in (drift, *coefficients.values())):
+        jumps = {counter: partial(expression, counter) for counter in counters if expression.depends_on(counter)}
+        if any(part.depends_on(dt, *present, *jumps) for part in (drift, *coefficients.values(), *jumps.values())):
             raise MartError("this is not linear in dt and the noise", remedy="give each term one differential")
-        if not expression.substitute(dict.fromkeys([dt, *present], 0)).is_zero:
+        if not expression.substitute(dict.fromkeys([dt, *present, *jumps], 0)).is_zero:
             raise MartError("a term has no differential", remedy="multiply each term by dt, or by a noise such as dW")
-        return Increment(drift, expression.substitute({dt: 0}), coefficients)
+        return Increment(drift, expression.substitute(dict.fromkeys([dt, *jumps], 0)), coefficients, jumps)
 
     def covariance(self, other: "Increment") -> Tensor:
         """Per unit of time, with the axes of this increment and then those of the other."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import sympy
 
-from martdsl.errors import MartError
+from martdsl.errors import MartError, UnsupportedError
 from martdsl.language import limits, syntax, words
 from martdsl.symbolic import indexing
 from martdsl.symbolic.calculus import Unknown
@@ -25,6 +25,7 @@ from martdsl.symbolic.lowering.calls import lower_call
 from martdsl.symbolic.lowering.derivatives import Operand, Sensitivity
 from martdsl.symbolic.lowering.dynamics import Increment
 from martdsl.symbolic.lowering.laws import Component
+from martdsl.symbolic.lowering.placeholders import in_regime
 from martdsl.symbolic.nodes import Entry, Mask
 from martdsl.symbolic.tensor import Tensor, entrywise, stack
 
@@ -65,15 +66,18 @@ class Lowering:
         eigenvalue: Array | None = None,
         opaque_density: bool = False,
         law_size: Expr = None,
+        law_variable: Array | None = None,
         marks_interfaces: bool = False,
     ) -> None:
         """With `law_size`, each law is read as a placeholder for one of that dimension, and not as its density.
 
+        A density is that of `law_variable`, or else of the domain variables.
         With `marks_interfaces`, each derivative gains the term that it has where its operand jumps.
         """
         self.problem, self._unknown, self._eigenvalue = problem, unknown, eigenvalue
         self.reads_equation = unknown is None
         self.opaque_density, self.law_size = opaque_density, law_size
+        self.law_variable = law_variable
         self.definitions: dict[str, Tensor] = {}  # those that are not constant
         self.averages: dict[Array, Average] = {}
         self.laws: dict[Array, Component] = {}
@@ -96,7 +100,12 @@ class Lowering:
         return take(value, 1) if self.eigenvalue.shape and not all_modes else value
 
     def nonlocal_terms(self, function: Tensor) -> Tensor:
-        return Tensor.of(0)
+        """What jumps and regimes add to `generator(function)`, as placeholders."""
+        terms = self.problem.nonlocal_terms
+        if terms and not (self.reads_equation and function == Tensor.of(self.problem.unknown.value)):
+            message = f"with `{next(iter(terms)).word}`, `generator` applies only to the unknown, in the equation"
+            raise UnsupportedError(message, remedy=f"write generator({self.problem.unknown_name})")
+        return Tensor.of(sympy.Add(*terms.values()))
 
     @property
     def eigenvalue(self) -> Array:
@@ -188,7 +197,7 @@ class Lowering:
         if scope.differentials and name in self.problem.declared.differentials():
             return meanings.differential(self, name, ITO)
         if statement := self.problem.declared.by_name.get(name):
-            return meanings.declared_value(self, statement)
+            return (meanings.declared_value if name == statement.name else meanings.jump_size)(self, statement)
         if name in words.CONSTANTS:
             return CONSTANTS["pi" if name == "π" else name]
         if name in self.reports:
@@ -244,6 +253,15 @@ class Lowering:
                 selectors.append((Tensor.of(1), Tensor.of(size)))
             else:
                 selectors.append(self.value(subscript, scope))
+        for statement in self.problem.declared.all("regime"):
+            varying = [part for part in selectors if isinstance(part, Tensor) and not part.is_constant]
+            if varying and any(part.depends_on(regime := self.problem.variable(statement)) for part in varying):
+                count = whole(self.problem.set_of(statement).upper.body)
+                fixed = (
+                    [s.substitute({regime: n + 1}) if isinstance(s, Tensor) else s for s in selectors]
+                    for n in range(count)
+                )
+                return in_regime(regime, [take(base, *its, given=scope.given) for its in fixed])
         return take(base, *selectors, given=scope.given)
 
     def _vector(self, node: syntax.Vector, scope: Scope) -> Tensor:

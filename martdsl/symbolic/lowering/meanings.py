@@ -29,22 +29,35 @@ def is_condition(tensor: Tensor) -> bool:
 def declared_value(lowering: Lowering, statement: Statement) -> Tensor:
     problem = lowering.problem
     match problem.sound(statement).word:
-        case "domain" | "time" | "control":
+        case "domain" | "time" | "regime" | "control":
             return Tensor.of(problem.variable(statement))
         case "unknown":
             return lowering.unknown_value(statement)
         case "eigenvalue":
             found = Tensor.of(lowering.eigenvalue)
             return found if lowering.reads_equation else problem.eigenvalue_power.root(found)
-        case "noise":
+        case "noise" | "jump":
             remedy = f"write d{statement.name}, in `dynamics` or `observe`"
-            raise MartError(f"the noise `{statement.name}` can only be used through its differential", remedy=remedy)
+            raise MartError(
+                f"the {statement.word} `{statement.name}` can only be used through its differential", remedy=remedy
+            )
         case "density":
             return _density(lowering, statement)
     problem.read.add(statement)
     if statement in problem.constants:
         return problem.constants[statement]
     return problem.once((lowering, statement), lambda: _definition(lowering, statement))
+
+
+def jump_size(lowering: Lowering, statement: Statement) -> Tensor:
+    """The J of `size J ~ LAW`, or the value of `size J = VALUE`."""
+    problem, (binding,) = lowering.problem, statement.bindings
+    if binding.drawn:
+        return Tensor.of(problem.jump_size(problem.sound(statement)))
+    circular = f"`{binding.name.text}` is defined in terms of itself"
+    return problem.once(
+        (lowering, binding), lambda: lowering.value(problem.sound(statement).bindings[0].value), circular
+    )
 
 
 def outcome(lowering: Lowering, name: str) -> Tensor:
@@ -114,10 +127,10 @@ def _density(lowering: Lowering, statement: Statement) -> Tensor:
 def differential(lowering: Lowering, name: str, scope: Scope) -> Tensor:
     """`dt`, a noise's `dW`, or a domain variable's `dx`, which is the right side of its `dynamics`."""
     problem, owner = lowering.problem, lowering.problem.declared.by_name.get(name[1:])
-    if owner is None or owner.word not in ("noise", "domain"):
+    if owner is None or owner.word not in ("noise", "jump", "domain"):
         return Tensor.of(problem.dt)
     variable = problem.variable(owner)
-    if owner.word == "noise":
+    if owner.word != "domain":
         return Tensor.of(variable)
     statement = next((line for line in problem.declared.all("dynamics") if line.name == name), None)
     if statement is None:
@@ -140,17 +153,14 @@ def increments(lowering: Lowering, scope: Scope) -> dict[Array, Increment]:
     problem, found = lowering.problem, {}
     lines = {statement.name: statement for statement in problem.declared.all("dynamics")}
     for name, statement in lines.items():
-        if name not in (f"d{variable.name}" for variable in problem.space.variables):
+        if name not in (f"d{variable.name}" for variable in problem.continuum.variables):
             remedy = f"write d{problem.space.variables[0].name}, or declare the variable with `domain`"
             raise MartError(f"`{name}` is not the differential of a domain variable", statement.names[0].span, remedy)
-    for variable in problem.space.variables:
+    noises, counters = problem.variables("noise"), problem.variables("jump")
+    state = [*problem.space.columns, *problem.variables("control"), problem.columns]
+    for variable in problem.continuum.variables:
         value = differential(lowering, f"d{variable.name}", scope)
         with blame(lines[f"d{variable.name}"].value.span):
-            noises = problem.variables("noise")
-            require_only(
-                value,
-                [*problem.space.columns, *problem.variables("control"), *noises, problem.dt, problem.columns],
-                "dynamics",
-            )
-            found[variable] = Increment.of(value, problem.dt, noises)
-    return found
+            require_only(value.substitute(dict.fromkeys(counters, 0)), [*state, *noises, problem.dt], "dynamics")
+            found[variable] = Increment.of(value, problem.dt, noises, counters)
+    return found | {regime: Increment(Tensor.of(0), Tensor.of(0), {}) for regime in problem.variables("regime")}

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import sympy
 
 from martdsl.symbolic.leaves import Array, Expr, Index, free_indices, fresh
-from martdsl.symbolic.nodes import Entry, Modulo
-from martdsl.symbolic.tensor import Tensor
+from martdsl.symbolic.nodes import Entry, Modulo, Pieces
+from martdsl.symbolic.tensor import Tensor, entrywise
 
 
 def loop_indices(*tensors: Tensor) -> list[Index]:
@@ -23,6 +23,15 @@ def closed(tensor: Tensor, indices: Sequence[Index]) -> Tensor:
 def reopened(array: Array, indices: Sequence[Index]) -> Tensor:
     """The inverse of `closed`."""
     return Tensor.build(array.shape[len(indices) :], lambda *own: Entry(array, *indices, *own))
+
+
+def in_regime(regime: Array, values: Sequence[Tensor]) -> Tensor:
+    """The first of these in regime 1, and so on."""
+
+    def entry(*pieces: Expr) -> Expr:
+        return Pieces(regime, *[arg for end, piece in enumerate(pieces, 1) for arg in (piece, end)][:-1])
+
+    return entrywise(entry, *values)
 
 
 def flattened(tensor: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 
 from martdsl import tables
 from martdsl.errors import MartError, Span
-from martdsl.language import limits, syntax
+from martdsl.language import limits, syntax, words
 from martdsl.language.names import Declarations
 from martdsl.symbolic.calculus import Space, Unknown
 from martdsl.symbolic.constants import data
@@ -18,7 +18,7 @@ from martdsl.symbolic.leaves import Array, Expr, whole
 from martdsl.symbolic.lowering import laws
 from martdsl.symbolic.lowering.eigenvalue import Power
 from martdsl.symbolic.lowering.expressions import Lowering
-from martdsl.symbolic.lowering.guards import AlreadyReportedError, blame, check_length
+from martdsl.symbolic.lowering.guards import AlreadyReportedError, ErrorList, blame, check_length
 from martdsl.symbolic.lowering.sets import Set, lower_set
 from martdsl.symbolic.outline import Law
 from martdsl.symbolic.tensor import Tensor
@@ -74,11 +74,12 @@ class Problem:
         return self.once(("set", statement), lambda: lower_set(self.lowering, self.sound(statement).value))
 
     def variable(self, statement: syntax.Statement) -> Array:
-        """The array of a domain variable, of time, of a control, or of a noise's differential."""
+        """The array of a domain variable, time, a regime or a control, or of a noise's or a jump's differential."""
 
         def create() -> Array:
-            name = f"d{statement.name}" if statement.word == "noise" else statement.name
-            array: Array = Array(name, self.set_of(statement).shape, "by point", statement.span)
+            name = f"d{statement.name}" if statement.word in ("noise", "jump") else statement.name
+            shape = () if statement.word == "jump" else self.set_of(statement).shape
+            array: Array = Array(name, shape, "by point", statement.span)
             return array
 
         if ("set", statement) in self._begun:
@@ -99,7 +100,7 @@ class Problem:
                 raise MartError("this needs a domain", remedy="declare one: domain x in R^d")
             if (clock := self.declared.one("time")) and self.variable(clock).shape:
                 raise MartError("time must be a scalar", clock.value.span, "write: time t in [0, T]")
-            space = Space.of(variables, *self.variables("time"))
+            space = Space.of([*variables, *self.variables("regime")], *self.variables("time"))
             with blame(self.declared.all("domain")[-1].span):
                 check_length(whole(space.dimension), "a dimension")
             return space
@@ -113,8 +114,33 @@ class Problem:
 
     @property
     def continuum(self) -> Space:
-        """The variables that can be differentiated by."""
-        return self.space
+        """The variables that can be differentiated by: all but a regime."""
+        space = self.space
+        return Space(space.variables[:-1], space.time) if self.declared.one("regime") else space
+
+    @cached_property
+    def nonlocal_terms(self) -> dict[syntax.Statement, Array]:
+        """Each stands for what a jump or the regimes add to the generator of the unknown."""
+        return {statement: Array(statement.word) for statement in self.declared.all("jump", "regime")}
+
+    def jump_size(self, statement: syntax.Statement) -> Array:
+        """A scalar, unless a law in its density has a vector or a matrix for a parameter."""
+        (binding,) = statement.bindings
+
+        def create() -> Array:
+            calls = (node for node in binding.value.walk() if isinstance(node, syntax.Call))
+            arguments = (
+                n
+                for call in calls
+                if call.function.text in words.LAWS
+                for n in (*call.arguments, *(k.value for k in call.keywords))
+            )
+            values = [ErrorList([]).attempt(node.span, self.lowering.value, node) for node in arguments]
+            shape = next((value.shape[:1] for value in values if value and value.shape), ())
+            array: Array = Array(binding.name.text, shape, "by point", binding.span)
+            return array
+
+        return self.once(("size", statement), create)
 
     @cached_property
     def unknowns(self) -> list[Unknown]:

@@ -9,7 +9,7 @@ import numpy as np
 import sympy
 
 from martdsl.errors import MartError
-from martdsl.language import syntax
+from martdsl.language import limits, syntax
 from martdsl.symbolic.indexing import integer
 from martdsl.symbolic.leaves import Expr, Shape, whole
 from martdsl.symbolic.lowering.calls import arrange_arguments
@@ -58,6 +58,14 @@ def _set(lowering: Lowering, node: syntax.Node) -> Set:
     match node:
         case syntax.Name(text="R"):
             return Set("box", (), Tensor.of(-sympy.oo), Tensor.of(sympy.oo))
+        case syntax.Range():
+            first, last = (
+                integer(lowering.constant(end, "a range"), "the end of a range") for end in (node.first, node.last)
+            )
+            if whole(first) != 1 or not 2 <= whole(last) <= limits.REGIMES:
+                remedy = f"write 1..K, with K from 2 to {limits.REGIMES}"
+                raise MartError(f"the regimes cannot run from {whole(first)} to {whole(last):.6g}", remedy=remedy)
+            return Set("box", (), Tensor.of(first), Tensor.of(last))
         case syntax.Vector(items=(first, last)):
             interval = _between("box", _bound(lowering, first), _bound(lowering, last))
             if interval.shape:
