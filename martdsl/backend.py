@@ -76,7 +76,7 @@ class Backend(Protocol):
         """
 
     def asarray(self, values: Any) -> Array:
-        """Copies to the device, keeping NumPy's dtype."""
+        """Copies to the device, keeping NumPy's dtype. A Python float does not widen a float32 array that it meets."""
 
     def to_numpy(self, array: Array) -> NDArray[Any]: ...
 

@@ -65,7 +65,7 @@ class JaxBackend:
 
     def asarray(self, values: Any) -> Array:
         with self._jax.ensure_compile_time_eval():  # else a trace would write a scalar into the program
-            return self._jax.device_put(np.asarray(values))
+            return self._jax.device_put(values if type(values) is float else np.asarray(values))
 
     def to_numpy(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)

@@ -7,7 +7,7 @@ DIALECT = Dialect(
     preamble=("import torch",),
     prefix="torch",
     spellings={
-        "array": "torch.tensor({0}, dtype=torch.float64)",
+        "array": "torch.as_tensor({0}, dtype=torch.float64)",
         "count": "torch.arange({0}, {1}, dtype=torch.float64)",
         "filled": "torch.full({0}, {1}, dtype=torch.float64)",
         "filled_like": "{2}.new_full({0}, {1})",

@@ -1,21 +1,34 @@
 """The compiler from end to end: text, syntax tree, symbolic model, generated module."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from types import ModuleType
-from typing import cast
+
+from numpy.typing import ArrayLike
 
 from martdsl.backend import Array, Backend, Dialect
 from martdsl.codegen.host import HOST, host_backend
 from martdsl.codegen.loading import load_module
 from martdsl.codegen.printer import print_module
 from martdsl.codegen.program import Program
-from martdsl.symbolic.analysis import analyse, read_expression
+from martdsl.symbolic import analysis
 from martdsl.symbolic.description import describe
+from martdsl.symbolic.lowering.problem import Folder
 from martdsl.symbolic.model import Model
 from martdsl.symbolic.outline import Quantity
 
 __all__ = ["Model", "analyse", "build", "build_exact", "build_expression", "build_host", "describe", "generate"]
+
+
+def analyse(
+    text: str, file: str = "<string>", folder: Folder | None = None, params: Mapping[str, object] | None = None
+) -> Model:
+    """`params` hold constant expressions as text, numbers or arrays. Data files are looked for in `folder`."""
+
+    def with_parameters(values: Mapping[str, object]) -> Model:
+        return analyse(text, file, folder, {**(params or {}), **values})
+
+    return replace(analysis.analyse(text, file, folder, params), with_parameters=with_parameters)
 
 
 def generate(model: Model, dialect: Dialect) -> str:
@@ -24,15 +37,22 @@ def generate(model: Model, dialect: Dialect) -> str:
 
 def build(model: Model, backend: Backend | None = None) -> Program:
     """Without a backend all is in NumPy, and no framework is imported."""
+
+    def rebuild(values: Mapping[str, ArrayLike]) -> Program:
+        assert model.with_parameters is not None
+        return build(model.with_parameters(values), backend)
+
     host = build_host(model)
     if backend is None or backend.dialect is HOST:
-        return Program(model.outline, host, backend or host_backend(), host)
-    return Program(model.outline, load_module(generate(model, backend.dialect), backend), backend, host)
+        return Program(model.outline, host, backend or host_backend(), host, model.facts, rebuild)
+    module = load_module(generate(model, backend.dialect), backend)
+    arguments = tuple(leaf.name for leaf in model.module.arguments)
+    return Program(model.outline, module, backend, host, model.facts, rebuild, arguments)
 
 
 def build_host(model: Model) -> ModuleType:
     """The functions that `model.derived` leaves out are derived and loaded when they are first looked up."""
-    if "_host" not in vars(model):
+    if HOST.framework not in model.loaded:
         host = load_module(print_module(model.derived, HOST, formulas=False))
 
         def load_function(name: str) -> Callable[..., Array]:
@@ -44,12 +64,12 @@ def build_host(model: Model) -> ModuleType:
             return loaded
 
         vars(host)["__getattr__"] = load_function
-        vars(model)["_host"] = host
-    return cast(ModuleType, vars(model)["_host"])
+        model.loaded[HOST.framework] = host
+    return model.loaded[HOST.framework]
 
 
 def build_expression(model: Model, text: str, backend: Backend) -> tuple[Quantity, Callable[..., Array]]:
-    quantity, function = read_expression(model, text)
+    quantity, function = analysis.read_expression(model, text)
     source = print_module(replace(model.derived, functions=(function,), params=()), backend.dialect)
     return quantity, getattr(load_module(source, backend), function.name)
 

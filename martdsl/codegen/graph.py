@@ -51,6 +51,7 @@ class Code:
     hint: str = ""  # a name for it, should it need one
     name: str = ""  # the user's
     span: Span | None = None
+    tunable: bool = False  # it depends on a parameter that is an argument
 
 
 class Graph:
@@ -74,7 +75,8 @@ class Graph:
             needs = needs or [Binding.ATOM if place in postfixed else 0 for place in range(len(operands))]
             constant = all(operand.constant for operand in operands)
             hint = hint if len(hint) <= _LONGEST_HINT else hint.split("_")[0]
-            self._known[key] = Code(template, operands, tuple(needs), binding, constant, costly, hint)
+            tunable = any(operand.tunable for operand in operands)
+            self._known[key] = Code(template, operands, tuple(needs), binding, constant, costly, hint, tunable=tunable)
         return self._known[key]
 
     def literal(self, value: object) -> Code:
@@ -84,9 +86,12 @@ class Graph:
     def argument(self, name: str) -> Code:
         return Code("", (), (), Binding.ATOM, constant=False, costly=False, hint=name, name=name)
 
+    def parameter(self, name: str) -> Code:
+        return Code("", (), (), Binding.ATOM, constant=True, costly=False, hint=name, name=name, tunable=True)
+
     def named(self, name: str, value: Code, span: Span | None = None) -> Code:
         """Always assigned, under the user's name."""
-        return Code("{0}", (value,), (0,), value.binding, value.constant, False, name, name, span)
+        return Code("{0}", (value,), (0,), value.binding, value.constant, False, name, name, span, value.tunable)
 
     def listed(self, items: Sequence[Code], brackets: str = "[]") -> Code:
         fields = ", ".join(f"{{{place}}}" for place in range(len(items)))

@@ -12,6 +12,7 @@ from martdsl.codegen.axes import POINTS, Value, offset_of
 from martdsl.codegen.graph import Code, Graph, hint_from
 from martdsl.codegen.prepare import Guard, guarded, outermost
 from martdsl.symbolic import nodes
+from martdsl.symbolic.arguments import with_definitions
 from martdsl.symbolic.leaves import (
     INFINITY,
     Array,
@@ -69,6 +70,16 @@ class Lowering(Arithmetic):
     def begin(self, points: Code | None, arguments: dict[Array, Code]) -> None:
         self.arranger.points, self._locals, self._values = points, dict(arguments), {}
 
+    def release(self, leaves: Sequence[Expr]) -> list[Code]:
+        """From now on these constants are arguments, and those defined by them follow."""
+        free = set(leaves)
+        self._constants = {
+            leaf: code for leaf, code in self._constants.items() if free.isdisjoint(with_definitions([leaf]))
+        }
+        self._constants |= {leaf: self.graph.parameter(leaf.name) for leaf in leaves}
+        self._values = {}
+        return [self._constants[leaf] for leaf in leaves]
+
     def tensor(self, tensor: Tensor, by_point: bool, compact: bool = False) -> Code:
         indices = [fresh(size) for size in tensor.shape]
         value = self._with_all_rows(tensor.at(*indices))
@@ -79,13 +90,13 @@ class Lowering(Arithmetic):
         """The variable that holds a parameter or an array."""
         known = self._constants if is_constant(leaf) else self._locals
         if leaf not in known:
-            known[leaf] = self.graph.named(leaf.name, self._definition(leaf), leaf.span)
+            known[leaf] = self.graph.named(leaf.name, self.definition(leaf), leaf.span)
         return known[leaf]
 
-    def _definition(self, leaf: Expr) -> Code:
+    def definition(self, leaf: Expr) -> Code:
         if isinstance(leaf, Param):
             value = self.value(guarded(leaf.definition))
-            return value.code if value.python else self.graph.code("float({0})", value.code)
+            return value.code if value.python or value.code.tunable else self.graph.code("float({0})", value.code)
         if leaf.definition is not None:
             definition = leaf.definition.map(guarded) if leaf.varies == "never" else leaf.definition
             return self.tensor(definition, by_point=leaf.varies == "by point")
@@ -106,7 +117,7 @@ class Lowering(Arithmetic):
         if not isinstance(expr, sympy.Expr):
             return self.condition(expr)
         if is_number(expr) and (special := self._special_number(expr)):
-            return Value(special, python=True)
+            return Value(special, python=not special.tunable)
         if isinstance(expr, Index):
             return Value(self.graph.call("count", self.integer(1), self.integer(expr.size + 1), hint="index"), (expr,))
         if isinstance(expr, Array | nodes.Entry):
@@ -139,7 +150,8 @@ class Lowering(Arithmetic):
         if not expr.args:
             return literals.atom(self.graph, expr)
         if expr.is_Pow and expr.is_integer and abs(value) > LARGEST_INTEGER:
-            return self.graph.code("float({0})", self.power(*expr.args).code)
+            power = self.power(*expr.args).code
+            return power if power.tunable else self.graph.code("float({0})", power)
         return None
 
     def _function(self, expr: Expr) -> Value:
@@ -192,7 +204,8 @@ class Lowering(Arithmetic):
     def _literal(self, expr: Expr, indices: Sequence[Index]) -> Code | None:
         """Nested lists, if every entry is a Python number."""
         if not indices:
-            return self.value(expr).code if is_number(expr) and isinstance(expr, sympy.Expr) else None
+            plain = is_number(expr) and isinstance(expr, sympy.Expr) and self.value(expr).python
+            return self.value(expr).code if plain else None
         items = []
         for position in range(1, indices[0].size + 1):
             if (item := self._literal(reindex(expr, {indices[0]: position}), indices[1:])) is None:

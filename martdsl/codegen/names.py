@@ -17,8 +17,10 @@ _WITH_DERIVATIVES = ("features", "kinks", "cuts", "boundary_data", "time_data", 
 CONTRACT = frozenset(
     [*_CONTRACT.split(), *(name + end for name in _WITH_DERIVATIVES for end in ("", "_gradient", "_curvature"))]
 )
+# `with_parameters(...)` makes what each function takes as its argument `params`, which is `DEFAULTS` if left out.
+BINDER, PARAMS, DEFAULTS = "with_parameters", "params", "DEFAULTS"
 PYTHON = frozenset(
-    [*keyword.kwlist, "math", "base64", "abs", "float", "int", "len", "max", "memoryview", "min", "round"]
+    [*keyword.kwlist, "math", "base64", "types", "abs", "float", "int", "len", "max", "memoryview", "min", "round"]
 )
 
 

@@ -39,8 +39,8 @@ class Param(Leaf):
     value: float
     definition: Expr
 
-    def __new__(cls, name: str, value: float, definition: Expr, span: Span | None = None) -> Any:
-        facts = {"integer": True} if definition.is_integer else {"real": True}
+    def __new__(cls, name: str, value: float, definition: Expr, span: Span | None = None, general: bool = False) -> Any:
+        facts = {"integer": True} if definition.is_integer and not general else {"real": True}
         if value and not math.isnan(value):
             facts["positive" if value > 0 else "negative"] = True
         param = cls.create(name, span, **facts)

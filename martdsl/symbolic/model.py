@@ -1,10 +1,13 @@
 """A checked problem: its outline, and the mathematics that is to be generated."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from types import ModuleType
 
+from martdsl.symbolic.arguments import free_parameters
+from martdsl.symbolic.facts import Facts
 from martdsl.symbolic.kinds.draft import Draft
 from martdsl.symbolic.kinds.inputs import Derivation, network_inputs, singular_sets
 from martdsl.symbolic.kinds.quantities import Reporter
@@ -21,12 +24,21 @@ class Model:
     exact_module: Module
     reporter: Reporter  # reads further expressions of the solution
     draft: Draft
+    with_parameters: Callable[[Mapping[str, object]], "Model"] | None = None  # analyses the same text again
+    loaded: dict[str, ModuleType] = field(default_factory=dict)  # generated modules, by their dialect's framework
 
     @cached_property
     def module(self) -> Module:
         """All that is printed. Checking a file does not need the network's inputs, which are slow to derive."""
         inputs = (function for derivation in self._inputs.values() for function in derivation())
-        return replace(self.derived, functions=(*self.derived.functions, *inputs))
+        module = replace(self.derived, functions=(*self.derived.functions, *inputs))
+        problem = self.draft.problem
+        named = {statement.name: problem.constants[statement] for statement in problem.declared.all("param")}
+        return replace(module, arguments=free_parameters(module, named))
+
+    @cached_property
+    def facts(self) -> Facts:
+        return Facts(self.draft, self.derived.functions)
 
     def function(self, name: str) -> Function | None:
         """One that `derived` leaves out, or None if the problem has none of this name."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from martdsl.errors import Span
 from martdsl.symbolic.calculus import Space
-from martdsl.symbolic.leaves import Array
+from martdsl.symbolic.leaves import Array, Leaf
 from martdsl.symbolic.tensor import Tensor
 
 
@@ -38,6 +38,10 @@ class Function:
     span: Span | None = None  # the source line, quoted in the docstring
     compact: bool = False
 
+    @property
+    def results(self) -> tuple[Tensor, ...]:
+        return (self.result,) if isinstance(self.result, Tensor) else self.result
+
 
 @dataclass(frozen=True)
 class Module:
@@ -47,3 +51,4 @@ class Module:
     functions: tuple[Function, ...]
     params: tuple[Tensor, ...] = ()  # from `constants`: written at the top, in this order, even if unused
     definitions: Mapping[str, Tensor] = field(default_factory=dict)  # the other `let`s: their names are restored
+    arguments: tuple[Leaf, ...] = ()  # the `params` that a caller may give other values

@@ -210,6 +210,19 @@ class Modulo(Node):
         return Modulo(*(arg.evalf(17) for arg in self.args)) if is_number(self) and not self.free_symbols else None
 
 
+class Floor(Node):
+    @classmethod
+    def simplified(cls, *args: Expr) -> Expr:
+        (value,) = args
+        return value if value.is_integer else sympy.floor(value) if value.is_comparable else None
+
+    def _eval_is_integer(self) -> bool:
+        return True
+
+
+JUMPS = (Indicator, Sign, Modulo, Floor)
+
+
 class Angle(Node):
     """`atan2(y, x)`."""
 
