@@ -13,7 +13,7 @@ from martdsl.codegen.printer import print_module
 from martdsl.codegen.program import Program
 from martdsl.symbolic import analysis
 from martdsl.symbolic.description import describe
-from martdsl.symbolic.lowering.problem import Folder
+from martdsl.symbolic.lowering.symbols import Folder
 from martdsl.symbolic.model import Model
 from martdsl.symbolic.outline import Quantity
 

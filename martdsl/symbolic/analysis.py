@@ -11,7 +11,8 @@ from martdsl.symbolic.kinds.assemble import assemble, lower_constants
 from martdsl.symbolic.kinds.recognise import misplaced, missing, recognise
 from martdsl.symbolic.kinds.requests import Request
 from martdsl.symbolic.lowering.guards import ErrorList, blame
-from martdsl.symbolic.lowering.problem import Folder, Problem
+from martdsl.symbolic.lowering.problem import Problem
+from martdsl.symbolic.lowering.symbols import Folder
 from martdsl.symbolic.model import Model
 from martdsl.symbolic.module import Function
 from martdsl.symbolic.outline import Quantity

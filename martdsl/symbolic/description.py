@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from martdsl.symbolic.indexing import take
 from martdsl.symbolic.leaves import Array
-from martdsl.symbolic.lowering.expressions import Scope
 from martdsl.symbolic.lowering.guards import ErrorList
+from martdsl.symbolic.lowering.scope import Scope
 from martdsl.symbolic.model import Model
 from martdsl.symbolic.render import Renderer
 from martdsl.symbolic.tensor import Tensor, stack

@@ -11,8 +11,8 @@ from martdsl.symbolic.leaves import Array, whole
 from martdsl.symbolic.lowering import laws
 from martdsl.symbolic.lowering.calls import law_arguments
 from martdsl.symbolic.lowering.dynamics import Increment
-from martdsl.symbolic.lowering.expressions import ITO, TOP
 from martdsl.symbolic.lowering.guards import blame, require_only
+from martdsl.symbolic.lowering.scope import ITO, TOP
 from martdsl.symbolic.module import Columns
 from martdsl.symbolic.outline import Floats, Observation
 from martdsl.symbolic.tensor import Tensor, as_row, join

@@ -20,9 +20,9 @@ from martdsl.symbolic.kinds.obstacle import alternatives
 from martdsl.symbolic.kinds.probes import Probes, scatter
 from martdsl.symbolic.leaves import Array, free_indices
 from martdsl.symbolic.linalg import trace
-from martdsl.symbolic.lowering.derivatives import Operand
 from martdsl.symbolic.lowering.expressions import Lowering
 from martdsl.symbolic.lowering.guards import jumps, switches
+from martdsl.symbolic.lowering.reading import Operand
 from martdsl.symbolic.nodes import Modulo
 from martdsl.symbolic.outline import Floats
 from martdsl.symbolic.tensor import Tensor

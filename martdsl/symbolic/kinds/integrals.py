@@ -8,8 +8,8 @@ import sympy
 from martdsl.errors import Span, UnsupportedError
 from martdsl.symbolic.leaves import Array, Expr, whole
 from martdsl.symbolic.linalg import filled
-from martdsl.symbolic.lowering.averages import Average
 from martdsl.symbolic.lowering.placeholders import flattened, unflattened
+from martdsl.symbolic.lowering.reading import Average
 from martdsl.symbolic.outline import Measure
 from martdsl.symbolic.tensor import Tensor, join
 

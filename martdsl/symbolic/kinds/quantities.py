@@ -12,10 +12,10 @@ from martdsl.symbolic.kinds.integrals import Layout, averages_in
 from martdsl.symbolic.kinds.points import read_points
 from martdsl.symbolic.kinds.requests import Request, Requests
 from martdsl.symbolic.leaves import Array, Expr, Shape
-from martdsl.symbolic.lowering.averages import Average
 from martdsl.symbolic.lowering.expressions import Lowering
 from martdsl.symbolic.lowering.guards import blame, check_entries, require_only
 from martdsl.symbolic.lowering.problem import Problem
+from martdsl.symbolic.lowering.reading import Average
 from martdsl.symbolic.module import Columns, Function, points
 from martdsl.symbolic.outline import Floats, Integrals, Quantity
 from martdsl.symbolic.tensor import Tensor

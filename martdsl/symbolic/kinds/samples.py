@@ -13,8 +13,7 @@ from martdsl.symbolic.calculus import Space
 from martdsl.symbolic.indexing import integer
 from martdsl.symbolic.kinds.domain import Domain, outside
 from martdsl.symbolic.leaves import Array, whole
-from martdsl.symbolic.lowering.calls import arrange_arguments
-from martdsl.symbolic.lowering.guards import blame
+from martdsl.symbolic.lowering.guards import arrange_arguments, blame
 from martdsl.symbolic.lowering.problem import Problem
 from martdsl.symbolic.lowering.where import ALWAYS
 from martdsl.symbolic.outline import Density, Factor

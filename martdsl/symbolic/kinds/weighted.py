@@ -13,8 +13,8 @@ from martdsl.symbolic.kinds.equation import add_equation
 from martdsl.symbolic.kinds.normal_form import NormalForm, is_linear
 from martdsl.symbolic.leaves import Array, free_indices
 from martdsl.symbolic.linalg import dot
-from martdsl.symbolic.lowering.averages import Average
 from martdsl.symbolic.lowering.guards import require_only
+from martdsl.symbolic.lowering.reading import Average
 from martdsl.symbolic.tensor import Tensor
 
 

@@ -1,36 +1,19 @@
 """`integral`, `expect`, `surface` and `smooth`. Each is read as a placeholder, whose value a solver finds."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.language import syntax
 from martdsl.symbolic.leaves import Array
 from martdsl.symbolic.lowering import guards
 from martdsl.symbolic.lowering.placeholders import closed, loop_indices, reopened
+from martdsl.symbolic.lowering.reading import Average, Reading
+from martdsl.symbolic.lowering.scope import Scope
 from martdsl.symbolic.lowering.where import ALWAYS, Junction, lower_where, selected
 from martdsl.symbolic.nodes import Mask
 from martdsl.symbolic.outline import Measure
 from martdsl.symbolic.tensor import Tensor
 
-if TYPE_CHECKING:
-    from martdsl.symbolic.lowering.expressions import Lowering, Scope
 
-
-@dataclass(frozen=True)
-class Average:
-    integrand: Tensor
-    measure: Measure
-    faces: Junction = ALWAYS  # of a `surface`; they are a factor of the integrand
-
-    @property
-    def under_density(self) -> bool:
-        return self.measure == "expect"
-
-
-def lower_average(lowering: Lowering, call: syntax.Call, scope: Scope) -> Tensor:
+def lower_average(lowering: Reading, call: syntax.Call, scope: Scope) -> Tensor:
     name, declared = call.function.text, lowering.problem.declared
     if name == "surface":
         return _surface(lowering, call, scope)
@@ -50,7 +33,7 @@ def lower_average(lowering: Lowering, call: syntax.Call, scope: Scope) -> Tensor
     return average(lowering, integrand * square, "integral") / average(lowering, square, "integral")
 
 
-def average(lowering: Lowering, integrand: Tensor, measure: Measure, faces: Junction = ALWAYS) -> Tensor:
+def average(lowering: Reading, integrand: Tensor, measure: Measure, faces: Junction = ALWAYS) -> Tensor:
     """A placeholder, which equal integrals share."""
     if integrand.depends_on(*lowering.quoted, *lowering.sensitivities):
         message = f"`{measure}` cannot hold a derivative by a `param`, or an earlier report that was taken at a point"
@@ -65,7 +48,7 @@ def average(lowering: Lowering, integrand: Tensor, measure: Measure, faces: Junc
     return reopened(array, indices)
 
 
-def _surface(lowering: Lowering, call: syntax.Call, scope: Scope) -> Tensor:
+def _surface(lowering: Reading, call: syntax.Call, scope: Scope) -> Tensor:
     problem = lowering.problem
     # The parser takes `x = 0` among arguments for a named one.
     faces = [syntax.Comparison(keyword.span, (keyword.name, keyword.value), ("=",)) for keyword in call.keywords]

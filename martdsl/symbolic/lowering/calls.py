@@ -1,10 +1,6 @@
 """Lowers a call of one of the user's functions, or of a built-in one."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from martdsl.errors import MartError
 from martdsl.language import syntax, words
@@ -14,14 +10,14 @@ from martdsl.symbolic.leaves import Array
 from martdsl.symbolic.lowering import guards, laws
 from martdsl.symbolic.lowering.averages import lower_average
 from martdsl.symbolic.lowering.derivatives import lower_derivative
+from martdsl.symbolic.lowering.guards import arrange_arguments
 from martdsl.symbolic.lowering.placeholders import reopened
+from martdsl.symbolic.lowering.reading import Reading
+from martdsl.symbolic.lowering.scope import Scope
 from martdsl.symbolic.tensor import Tensor, join
 
-if TYPE_CHECKING:
-    from martdsl.symbolic.lowering.expressions import Lowering, Scope
 
-
-def lower_call(lowering: Lowering, call: syntax.Call, scope: Scope) -> Tensor:
+def lower_call(lowering: Reading, call: syntax.Call, scope: Scope) -> Tensor:
     name, problem = call.function.text, lowering.problem
     if function := problem.declared.function(name):
         given = arrange_arguments(call, problem.sound(function).parameters)
@@ -48,26 +44,7 @@ def lower_call(lowering: Lowering, call: syntax.Call, scope: Scope) -> Tensor:
     return FUNCTIONS[name].apply(*arguments)
 
 
-def arrange_arguments(
-    call: syntax.Call, required: Sequence[str], optional: Sequence[str] = ()
-) -> dict[str, syntax.Node]:
-    """Each argument by its parameter's name."""
-    name, parameters = call.function.text, [*required, *optional]
-    form = f"write {name}({', '.join([*required, *(f'{parameter}=...' for parameter in optional)])})"
-    guards.check_count(name, len(call.arguments) + len(call.keywords), len(required), len(parameters), form)
-    given = dict(zip(parameters, call.arguments, strict=False))
-    for keyword in call.keywords:
-        key = "center" if keyword.name.text == "centre" and "center" in parameters else keyword.name.text
-        if key in given or key not in parameters:
-            message = f"`{key}` is given twice" if key in given else f"`{name}` has no argument named `{key}`"
-            raise MartError(message, keyword.name.span, form)
-        given[key] = keyword.value
-    if missing := [parameter for parameter in required if parameter not in given]:
-        raise MartError(f"`{name}` needs `{missing[0]}`", call.span, form)
-    return given
-
-
-def law_arguments(lowering: Lowering, call: syntax.Call, scope: Scope) -> tuple[Tensor, Tensor, bool]:
+def law_arguments(lowering: Reading, call: syntax.Call, scope: Scope) -> tuple[Tensor, Tensor, bool]:
     """The two parameters, and whether the second is a covariance."""
     is_covariance = any(keyword.name.text == "cov" for keyword in call.keywords)
     names = ("lo", "hi") if call.function.text == "uniform" else ("mean", "cov" if is_covariance else "std")
@@ -75,7 +52,7 @@ def law_arguments(lowering: Lowering, call: syntax.Call, scope: Scope) -> tuple[
     return lowering.value(given[names[0]], scope), lowering.value(given[names[1]], scope), is_covariance
 
 
-def _law(lowering: Lowering, call: syntax.Call, scope: Scope) -> Tensor:
+def _law(lowering: Reading, call: syntax.Call, scope: Scope) -> Tensor:
     first, second, is_covariance = law_arguments(lowering, call, scope)
     variables = lowering.problem.continuum.variables if lowering.law_variable is None else [lowering.law_variable]
     point = join([Tensor.of(variable) for variable in variables])
@@ -91,7 +68,7 @@ def _law(lowering: Lowering, call: syntax.Call, scope: Scope) -> Tensor:
     return reopened(array, component.indices)
 
 
-def _data(lowering: Lowering, call: syntax.Call) -> Tensor:
+def _data(lowering: Reading, call: syntax.Call) -> Tensor:
     name, problem = call.function.text, lowering.problem
     if name == "samples":
         raise MartError("`samples` cannot be part of an expression", remedy='write: density rho = samples("FILE")')

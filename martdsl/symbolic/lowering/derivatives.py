@@ -1,12 +1,8 @@
 """`grad`, `div`, `diff` and their kin: by the domain variables, and in a report by a `param`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from martdsl.errors import MartError, Span, UnsupportedError
+from martdsl.errors import MartError, UnsupportedError
 from martdsl.language import syntax
 from martdsl.symbolic import calculus, indexing
 from martdsl.symbolic.leaves import Array, fresh, whole
@@ -14,32 +10,15 @@ from martdsl.symbolic.linalg import trace
 from martdsl.symbolic.lowering import guards
 from martdsl.symbolic.lowering.dynamics import generator
 from martdsl.symbolic.lowering.placeholders import closed, loop_indices, reopened
+from martdsl.symbolic.lowering.reading import Operand, Reading, Sensitivity
+from martdsl.symbolic.lowering.scope import Scope
 from martdsl.symbolic.nodes import Entry
 from martdsl.symbolic.tensor import Tensor
-
-if TYPE_CHECKING:
-    from martdsl.symbolic.lowering.expressions import Lowering, Scope
 
 _HIGHEST_ORDER = 8
 
 
-@dataclass
-class Operand:
-    """Something that the equation differentiates. Where it jumps, the derivative has a term on the interface."""
-
-    function: Tensor
-    variables: frozenset[Array]
-    span: Span
-    differentiated_again: bool = False
-
-
-@dataclass(frozen=True)
-class Sensitivity:
-    function: Tensor
-    parameter: syntax.Statement
-
-
-def lower_derivative(lowering: Lowering, call: syntax.Call, scope: Scope) -> Tensor:
+def lower_derivative(lowering: Reading, call: syntax.Call, scope: Scope) -> Tensor:
     name, problem = call.function.text, lowering.problem
     fewest, most = (2, None) if name == "diff" else (1, 1) if name in ("dn", "generator") else (1, 2)
     remedy = "name the variable: diff(f, x)" if name == "diff" else ""
@@ -62,7 +41,7 @@ def lower_derivative(lowering: Lowering, call: syntax.Call, scope: Scope) -> Ten
     return _in_space(lowering, call, function, [lowering.value(node, scope) for node in nodes])
 
 
-def _in_space(lowering: Lowering, call: syntax.Call, function: Tensor, variables: list[Tensor]) -> Tensor:
+def _in_space(lowering: Reading, call: syntax.Call, function: Tensor, variables: list[Tensor]) -> Tensor:
     name, space = call.function.text, lowering.problem.continuum
     if any(variable.rank > 1 for variable in variables):
         raise MartError("a derivative cannot be by a matrix", remedy="name a domain variable, an entry of one, or time")
@@ -111,7 +90,7 @@ def _in_space(lowering: Lowering, call: syntax.Call, function: Tensor, variables
 
 
 def _marked(
-    lowering: Lowering, operator: Callable[[Tensor], Tensor], operand: Tensor, by: Sequence[Array], call: syntax.Call
+    lowering: Reading, operator: Callable[[Tensor], Tensor], operand: Tensor, by: Sequence[Array], call: syntax.Call
 ) -> Tensor:
     """The derivative, plus its term on an interface: the same operator with the interface's normal for the gradient."""
     operands, level = lowering.operands, lowering.problem.interface
@@ -141,7 +120,7 @@ def _repeated(arguments: Sequence[Tensor]) -> list[Tensor]:
     return variables
 
 
-def _parameter(lowering: Lowering, nodes: Sequence[syntax.Node], scope: Scope) -> syntax.Statement | None:
+def _parameter(lowering: Reading, nodes: Sequence[syntax.Node], scope: Scope) -> syntax.Statement | None:
     """The `param` that the last of these names. After a variable, a small whole number is the order."""
 
     def named(node: syntax.Node) -> syntax.Statement | None:
@@ -164,7 +143,7 @@ def _parameter(lowering: Lowering, nodes: Sequence[syntax.Node], scope: Scope) -
 
 
 def _by_parameter(
-    lowering: Lowering, function: Tensor, parameter: syntax.Statement, by: syntax.Node, scope: Scope
+    lowering: Reading, function: Tensor, parameter: syntax.Statement, by: syntax.Node, scope: Scope
 ) -> Tensor:
     """A placeholder: the solution depends on the parameter too, so only a solver can find this."""
     if lowering.reads_equation:

@@ -1,36 +1,28 @@
 """Lowers an expression to a tensor."""
 
-from __future__ import annotations
-
 import operator
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import replace
 from itertools import chain, repeat
-from typing import TYPE_CHECKING
 
 import numpy as np
 import sympy
 
-from martdsl.errors import MartError, UnsupportedError
+from martdsl.errors import MartError
 from martdsl.language import limits, syntax, words
 from martdsl.symbolic import indexing
-from martdsl.symbolic.calculus import Unknown
 from martdsl.symbolic.constants import data
 from martdsl.symbolic.functions import CONSTANTS
 from martdsl.symbolic.indexing import TRUE, Loop, all_of, take
-from martdsl.symbolic.leaves import Array, Expr, is_constant, whole
+from martdsl.symbolic.leaves import Array, whole
 from martdsl.symbolic.lowering import guards, meanings
-from martdsl.symbolic.lowering.averages import Average
 from martdsl.symbolic.lowering.calls import lower_call
-from martdsl.symbolic.lowering.derivatives import Operand, Sensitivity
 from martdsl.symbolic.lowering.dynamics import Increment
-from martdsl.symbolic.lowering.laws import Component
 from martdsl.symbolic.lowering.placeholders import in_regime
-from martdsl.symbolic.nodes import Entry, Mask
+from martdsl.symbolic.lowering.reading import Reading
+from martdsl.symbolic.lowering.scope import ITO, TOP, Scope
+from martdsl.symbolic.nodes import Mask
 from martdsl.symbolic.tensor import Tensor, entrywise, stack
-
-if TYPE_CHECKING:
-    from martdsl.symbolic.lowering.problem import Problem
 
 _OPERATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "*": operator.mul,
@@ -41,92 +33,11 @@ _OPERATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 _SPELT_OUT = 100  # a longer list of numbers becomes an array, which SymPy never looks into
 
 
-@dataclass(frozen=True)
-class Scope:
-    bound: Mapping[str, Tensor] = field(default_factory=dict)  # parameters and loop variables
-    given: Tensor = TRUE  # what the enclosing loops and conditionals assure
-    differentials: bool = False
+class Lowering(Reading):
+    """Walks the syntax tree."""
 
-    def assuming(self, condition: Tensor) -> Scope:
-        """Only what is known of the indices is of use."""
-        known = [] if condition.shape else [part for part in sympy.And.make_args(condition.body) if is_constant(part)]
-        return replace(self, given=all_of(self.given, *(Tensor((), part) for part in known))) if known else self
-
-
-TOP, ITO = Scope(), Scope(differentials=True)
-
-
-class Lowering:
-    """One reading of the file. The equation and the reports read the same definitions with different unknowns."""
-
-    def __init__(
-        self,
-        problem: Problem,
-        unknown: Unknown | None = None,
-        eigenvalue: Array | None = None,
-        opaque_density: bool = False,
-        law_size: Expr = None,
-        law_variable: Array | None = None,
-        marks_interfaces: bool = False,
-    ) -> None:
-        """With `law_size`, each law is read as a placeholder for one of that dimension, and not as its density.
-
-        A density is that of `law_variable`, or else of the domain variables.
-        With `marks_interfaces`, each derivative gains the term that it has where its operand jumps.
-        """
-        self.problem, self._unknown, self._eigenvalue = problem, unknown, eigenvalue
-        self.reads_equation = unknown is None
-        self.opaque_density, self.law_size = opaque_density, law_size
-        self.law_variable = law_variable
-        self.definitions: dict[str, Tensor] = {}  # those that are not constant
-        self.averages: dict[Array, Average] = {}
-        self.laws: dict[Array, Component] = {}
-        self.differentiates_jump = False  # or might
-        self.operands: dict[Array, Operand] | None = {} if marks_interfaces else None
-        self.sensitivities: dict[Array, Sensitivity] = {}
-        self.reports: dict[str, Tensor] = {}  # those read so far
-        self.quoted: set[Array] = set()  # placeholders for the reports that were taken at a point
-        self._depth = self._operations = 0
-
-    def unknown_value(self, statement: syntax.Statement, all_modes: bool = False) -> Tensor:
-        """What the name of an unknown stands for: its first mode, if there are several."""
-        unknowns = self.problem.declared.all("unknown")
-        place = unknowns.index(statement)
-        if self._unknown is None:
-            return Tensor.of(self.problem.unknowns[place].value)
-        value = Tensor.of(self._unknown.value)
-        if len(unknowns) > 1:
-            value = Tensor.build(value.shape[:-1], lambda *mode: Entry(value.body.args[0], *mode, place + 1))
-        return take(value, 1) if self.eigenvalue.shape and not all_modes else value
-
-    def nonlocal_terms(self, function: Tensor) -> Tensor:
-        """What jumps and regimes add to `generator(function)`, as placeholders."""
-        terms = self.problem.nonlocal_terms
-        if terms and not (self.reads_equation and function == Tensor.of(self.problem.unknown.value)):
-            message = f"with `{next(iter(terms)).word}`, `generator` applies only to the unknown, in the equation"
-            raise UnsupportedError(message, remedy=f"write generator({self.problem.unknown_name})")
-        return Tensor.of(sympy.Add(*terms.values()))
-
-    @property
-    def eigenvalue(self) -> Array:
-        return self.problem.eigenvalue if self._eigenvalue is None else self._eigenvalue
-
-    def value(self, node: syntax.Node, scope: Scope = TOP) -> Tensor:
-        """A condition counts as 1 where it holds, and as 0 elsewhere."""
-        tensor = self.lower(node, scope)
-        return tensor.map(Mask) if meanings.is_condition(tensor) else tensor
-
-    def condition(self, node: syntax.Node, scope: Scope = TOP) -> Tensor:
-        tensor = self.lower(node, scope)
-        if not meanings.is_condition(tensor):
-            raise MartError(f"`{node.source}` is not a condition", node.span, "compare it with something: a < b")
-        return tensor
-
-    def constant(self, node: syntax.Node, role: str) -> Tensor:
-        tensor = self.value(node)
-        with guards.blame(node.span):
-            guards.require_only(tensor, (), role)
-        return tensor
+    _depth = 0
+    _operations = 0
 
     def lower(self, node: syntax.Node, scope: Scope = TOP) -> Tensor:
         self._operations = self._operations + 1 if self._depth else 0
@@ -144,7 +55,6 @@ class Lowering:
             self._depth -= 1
 
     def loops(self, node: syntax.Comprehension, scope: Scope) -> tuple[Tensor, list[Loop], Tensor]:
-        """The element, the loops and the closing condition."""
         loops = []
         for loop in node.loops:
             with guards.blame(loop.range.span):
@@ -156,7 +66,6 @@ class Lowering:
         return self.value(node.element, scope.assuming(condition)), loops, condition
 
     def increments(self) -> dict[Array, Increment]:
-        """What the `dynamics` say of each domain variable."""
         return self.problem.once((self, "dynamics"), lambda: meanings.increments(self, ITO))
 
     def _lower(self, node: syntax.Node, scope: Scope) -> Tensor:

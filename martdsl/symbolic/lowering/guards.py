@@ -1,7 +1,7 @@
 """Gives errors their place in the file, collects them, and keeps expressions within the size limits."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import ParamSpec, TypeVar
@@ -9,7 +9,7 @@ from typing import ParamSpec, TypeVar
 import sympy
 
 from martdsl.errors import MartError, MartErrors, Span
-from martdsl.language import limits, words
+from martdsl.language import limits, syntax, words
 from martdsl.symbolic.leaves import INFINITY, Array, Expr, arrays_in, is_constant, is_number, number
 from martdsl.symbolic.nodes import Greatest, Indicator, Larger, Least, Magnitude, Modulo, Sign, Smaller
 from martdsl.symbolic.sums import subexpressions
@@ -78,6 +78,25 @@ def too_deep(span: Span | None = None) -> MartError:
 def too_long(span: Span | None = None) -> MartError:
     limit = f"the limit is {limits.EXPANDED_OPERATIONS:,} operations"
     return MartError(f"with its definitions expanded, this is too large: {limit}", span, "use vectors and `for`")
+
+
+def arrange_arguments(
+    call: syntax.Call, required: Sequence[str], optional: Sequence[str] = ()
+) -> dict[str, syntax.Node]:
+    """Each argument by its parameter's name."""
+    name, parameters = call.function.text, [*required, *optional]
+    form = f"write {name}({', '.join([*required, *(f'{parameter}=...' for parameter in optional)])})"
+    check_count(name, len(call.arguments) + len(call.keywords), len(required), len(parameters), form)
+    given = dict(zip(parameters, call.arguments, strict=False))
+    for keyword in call.keywords:
+        key = "center" if keyword.name.text == "centre" and "center" in parameters else keyword.name.text
+        if key in given or key not in parameters:
+            message = f"`{key}` is given twice" if key in given else f"`{name}` has no argument named `{key}`"
+            raise MartError(message, keyword.name.span, form)
+        given[key] = keyword.value
+    if missing := [parameter for parameter in required if parameter not in given]:
+        raise MartError(f"`{name}` needs `{missing[0]}`", call.span, form)
+    return given
 
 
 def check_count(name: str, count: int, fewest: int, most: int | None, remedy: str = "") -> None:

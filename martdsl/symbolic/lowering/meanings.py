@@ -1,9 +1,5 @@
 """What a declared name stands for, and what an expression may depend on."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import sympy
 
@@ -16,17 +12,12 @@ from martdsl.symbolic.linalg import filled
 from martdsl.symbolic.lowering.averages import average
 from martdsl.symbolic.lowering.dynamics import Increment
 from martdsl.symbolic.lowering.guards import blame, require_only
+from martdsl.symbolic.lowering.reading import Reading, is_condition
+from martdsl.symbolic.lowering.scope import Scope
 from martdsl.symbolic.tensor import Tensor
 
-if TYPE_CHECKING:
-    from martdsl.symbolic.lowering.expressions import Lowering, Scope
 
-
-def is_condition(tensor: Tensor) -> bool:
-    return not isinstance(tensor.body, sympy.Expr)
-
-
-def declared_value(lowering: Lowering, statement: Statement) -> Tensor:
+def declared_value(lowering: Reading, statement: Statement) -> Tensor:
     problem = lowering.problem
     match problem.sound(statement).word:
         case "domain" | "time" | "regime" | "control":
@@ -49,7 +40,7 @@ def declared_value(lowering: Lowering, statement: Statement) -> Tensor:
     return problem.once((lowering, statement), lambda: _definition(lowering, statement))
 
 
-def jump_size(lowering: Lowering, statement: Statement) -> Tensor:
+def jump_size(lowering: Reading, statement: Statement) -> Tensor:
     """The J of `size J ~ LAW`, or the value of `size J = VALUE`."""
     problem, (binding,) = lowering.problem, statement.bindings
     if binding.drawn:
@@ -60,7 +51,7 @@ def jump_size(lowering: Lowering, statement: Statement) -> Tensor:
     )
 
 
-def outcome(lowering: Lowering, name: str) -> Tensor:
+def outcome(lowering: Reading, name: str) -> Tensor:
     """`stopped` or `loglikelihood`."""
     problem = lowering.problem
     if lowering.reads_equation:
@@ -74,7 +65,7 @@ def outcome(lowering: Lowering, name: str) -> Tensor:
     return average(lowering, Tensor.of(0), "loglikelihood")
 
 
-def _definition(lowering: Lowering, statement: Statement) -> Tensor:
+def _definition(lowering: Reading, statement: Statement) -> Tensor:
     value = lowering.lower(statement.value)
     with blame(statement.value.span):
         if statement.word == "param":
@@ -108,7 +99,7 @@ def _check_potential(value: Tensor) -> None:
         raise MartError("a potential cannot hold a derivative of the unknown", remedy="use `let` or `operator`")
 
 
-def _density(lowering: Lowering, statement: Statement) -> Tensor:
+def _density(lowering: Reading, statement: Statement) -> Tensor:
     problem = lowering.problem
     if lowering.opaque_density:
         return Tensor.of(problem.log_density.value).map(sympy.exp)
@@ -118,13 +109,13 @@ def _density(lowering: Lowering, statement: Statement) -> Tensor:
     formula = lowering.value(statement.value)
     if lowering.law_size is not None:
         return formula
-    law = problem.law(statement.value, problem.space.dimension)
+    law = lowering.law(statement.value, problem.space.dimension)
     if law is None:
         return formula / average(lowering, formula, "integral")
     return formula if np.isclose(law[1], 1, rtol=1e-14, atol=0) else formula / law[1]
 
 
-def differential(lowering: Lowering, name: str, scope: Scope) -> Tensor:
+def differential(lowering: Reading, name: str, scope: Scope) -> Tensor:
     """`dt`, a noise's `dW`, or a domain variable's `dx`, which is the right side of its `dynamics`."""
     problem, owner = lowering.problem, lowering.problem.declared.by_name.get(name[1:])
     if owner is None or owner.word not in ("noise", "jump", "domain"):
@@ -148,7 +139,7 @@ def differential(lowering: Lowering, name: str, scope: Scope) -> Tensor:
     return problem.once((lowering, statement), right_side, f"`{name}` is defined in terms of itself")
 
 
-def increments(lowering: Lowering, scope: Scope) -> dict[Array, Increment]:
+def increments(lowering: Reading, scope: Scope) -> dict[Array, Increment]:
     """Of every domain variable. `scope` is one in which differentials are known."""
     problem, found = lowering.problem, {}
     lines = {statement.name: statement for statement in problem.declared.all("dynamics")}

@@ -1,9 +1,7 @@
 """The sets after `in`: the reals, intervals, boxes, periodic sides and balls."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 import sympy
@@ -12,13 +10,10 @@ from martdsl.errors import MartError
 from martdsl.language import limits, syntax
 from martdsl.symbolic.indexing import integer
 from martdsl.symbolic.leaves import Expr, Shape, whole
-from martdsl.symbolic.lowering.calls import arrange_arguments
-from martdsl.symbolic.lowering.guards import blame, check_length
+from martdsl.symbolic.lowering.guards import arrange_arguments, blame, check_length
+from martdsl.symbolic.lowering.scope import Evaluator
 from martdsl.symbolic.outline import Floats
 from martdsl.symbolic.tensor import Tensor
-
-if TYPE_CHECKING:
-    from martdsl.symbolic.lowering.expressions import Lowering
 
 _FORMS = "R, [a, b], [0, inf] or periodic(a, b), each also with ^d; box(lo, hi); ball(d, radius=r, center=c)"
 
@@ -41,7 +36,7 @@ class Set:
         return zeros + self.lower.evaluate(), zeros + self.upper.evaluate()
 
 
-def lower_set(lowering: Lowering, node: syntax.Node) -> Set:
+def lower_set(lowering: Evaluator, node: syntax.Node) -> Set:
     with blame(node.span):
         found = _set(lowering, node)
         lower, upper = found.bounds()
@@ -54,7 +49,7 @@ def lower_set(lowering: Lowering, node: syntax.Node) -> Set:
         return found
 
 
-def _set(lowering: Lowering, node: syntax.Node) -> Set:
+def _set(lowering: Evaluator, node: syntax.Node) -> Set:
     match node:
         case syntax.Name(text="R"):
             return Set("box", (), Tensor.of(-sympy.oo), Tensor.of(sympy.oo))
@@ -89,7 +84,7 @@ def _set(lowering: Lowering, node: syntax.Node) -> Set:
     raise MartError(f"`{node.source}` is not a set", node.span, f"write one of: {_FORMS}")
 
 
-def _bound(lowering: Lowering, node: syntax.Node) -> Tensor:
+def _bound(lowering: Evaluator, node: syntax.Node) -> Tensor:
     bound = lowering.value(node)
     if not bound.is_constant:
         raise MartError("the bounds of a set must be constant", node.span, "take a larger set, and cut it with `where`")
@@ -104,7 +99,7 @@ def _between(kind: Literal["box", "periodic"], lower: Tensor, upper: Tensor) -> 
     return Set(kind, lower.shape or upper.shape, lower, upper)
 
 
-def _ball(lowering: Lowering, call: syntax.Call) -> Set:
+def _ball(lowering: Evaluator, call: syntax.Call) -> Set:
     given = arrange_arguments(call, ("d",), ("radius", "center"))
     size = _dimension(lowering, given["d"])
     radius = lowering.constant(given["radius"], "a radius") if "radius" in given else Tensor.of(1)
@@ -117,13 +112,13 @@ def _ball(lowering: Lowering, call: syntax.Call) -> Set:
     return Set("ball", (size,), center - radius, center + radius)
 
 
-def _dimension(lowering: Lowering, node: syntax.Node) -> Expr:
+def _dimension(lowering: Evaluator, node: syntax.Node) -> Expr:
     with blame(node.span):
         size = integer(lowering.constant(node, "a dimension"), "a dimension")
         if whole(size) < 1:
             raise MartError(f"a dimension must be a whole number of at least 1, not {whole(size)}", remedy="raise it")
     # The place to mend a dimension that is too large is the `param` that gives it.
-    definition = lowering.problem.declared.by_name.get(node.text) if isinstance(node, syntax.Name) else None
+    definition = lowering.declared.by_name.get(node.text) if isinstance(node, syntax.Name) else None
     with blame((definition.value if definition else node).span):
         check_length(whole(size), "a dimension")
     return size

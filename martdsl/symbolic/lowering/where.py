@@ -1,10 +1,8 @@
 """The condition after `where`, as a tree of tests whose level functions can be measured."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import sympy
 
@@ -15,11 +13,9 @@ from martdsl.symbolic.indexing import all_of, any_of, compare, reduce_entries
 from martdsl.symbolic.leaves import Array, Expr, Shape, free_indices, is_constant, whole
 from martdsl.symbolic.linalg import filled
 from martdsl.symbolic.lowering.guards import blame
+from martdsl.symbolic.lowering.scope import TOP, Evaluator, Scope
 from martdsl.symbolic.nodes import Greatest, Larger, Least, Magnitude, Mask, Smaller, negate
 from martdsl.symbolic.tensor import Tensor
-
-if TYPE_CHECKING:
-    from martdsl.symbolic.lowering.expressions import Lowering, Scope
 
 Join = Literal["and", "or"]
 
@@ -40,7 +36,7 @@ class Junction:
     """With no parts, `and` always holds and `or` never does."""
 
     join: Join
-    parts: tuple[Junction | Test, ...]
+    parts: tuple["Junction | Test", ...]
 
     def tests(self) -> Iterator[Test]:
         for part in self.parts:
@@ -50,7 +46,7 @@ class Junction:
 ALWAYS, NEVER = Junction("and", ()), Junction("or", ())
 
 
-def lower_where(lowering: Lowering, node: syntax.Node, negated: bool = False, scope: Scope | None = None) -> Junction:
+def lower_where(lowering: Evaluator, node: syntax.Node, negated: bool = False, scope: Scope = TOP) -> Junction:
     """An inequality of vectors holds if it does in every entry, and an equation if it does in one."""
     match node:
         case syntax.Logic():
@@ -59,7 +55,7 @@ def lower_where(lowering: Lowering, node: syntax.Node, negated: bool = False, sc
         case syntax.Unary(operator="not"):
             return lower_where(lowering, node.operand, not negated, scope)
     with blame(node.span):
-        condition = lowering.condition(node, scope) if scope else lowering.condition(node)
+        condition = lowering.condition(node, scope)
         if condition.rank > 1:
             raise MartError(f"`where` cannot test {condition.describe()}", remedy="compare scalars or vectors")
         return joined("and", _tree(negate(condition.body) if negated else condition.body, condition, negated))
