@@ -12,13 +12,13 @@ from martdsl.backend import backend_names, compile_ahead, load_backend
 from martdsl.codegen.loading import load_module
 from martdsl.codegen.printer import print_module
 from martdsl.errors import MartError
-from martdsl.symbolic.calculus import Space
-from martdsl.symbolic.constants import data
-from martdsl.symbolic.functions import FUNCTIONS
-from martdsl.symbolic.indexing import compare, conditional
-from martdsl.symbolic.leaves import Array
+from martdsl.symbolic.algebra.calculus import Space
+from martdsl.symbolic.algebra.constants import data
+from martdsl.symbolic.algebra.functions import FUNCTIONS
+from martdsl.symbolic.algebra.indexing import compare, conditional
+from martdsl.symbolic.algebra.leaves import Array
+from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.module import Function, Module, points
-from martdsl.symbolic.tensor import Tensor
 
 COUNT = 100_000
 

@@ -10,10 +10,10 @@ from sympy import Add, Mul, S
 from martdsl.codegen.axes import Arranger, Value, common_axes
 from martdsl.codegen.graph import VAGUE_HINTS, Binding, Code, Graph, hint_from
 from martdsl.codegen.literals import is_python_integer
-from martdsl.symbolic.leaves import Expr, free_indices, is_constant, is_number
-from martdsl.symbolic.nodes import Delta, Mask, Step, negate
-from martdsl.symbolic.sums import breaks, position_in, reindex, split_indicators, stretches
-from martdsl.symbolic.terms import as_fraction, common_factors, divides, is_subtracted, sides, tidy_factors
+from martdsl.symbolic.algebra.leaves import Expr, free_indices, is_constant, is_number
+from martdsl.symbolic.algebra.nodes import Delta, Mask, Step, negate
+from martdsl.symbolic.algebra.sums import breaks, position_in, reindex, split_indicators, stretches
+from martdsl.symbolic.display.terms import as_fraction, common_factors, divides, is_subtracted, sides, tidy_factors
 
 _MOST_BY_SQUARING = 64
 _NOUNS = {"+": "total", "-": "total", "*": "product", "/": "ratio", "**": "power", "%": "remainder"}

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from string import ascii_lowercase
 
 from martdsl.codegen.graph import VAGUE_HINTS, Code, Graph
-from martdsl.symbolic.leaves import Expr, Index, is_number, limits, whole
-from martdsl.symbolic.sums import solve_for
+from martdsl.symbolic.algebra.leaves import Expr, Index, is_number, limits, whole
+from martdsl.symbolic.algebra.sums import solve_for
 
 POINTS = Index("", 0)  # labels the first axis, which runs over the points; its name sorts before any other
 Axes = tuple[Index, ...]

@@ -6,9 +6,9 @@ import math
 import sympy
 
 from martdsl.codegen.graph import Code, Graph
-from martdsl.symbolic.evaluate import Values
-from martdsl.symbolic.leaves import Expr, Param
-from martdsl.symbolic.terms import LARGEST_INTEGER, as_fraction
+from martdsl.symbolic.algebra.evaluate import Values
+from martdsl.symbolic.algebra.leaves import Expr, Param
+from martdsl.symbolic.display.terms import LARGEST_INTEGER, as_fraction
 
 _LONGEST_LIST = 2500
 

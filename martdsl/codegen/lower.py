@@ -11,9 +11,8 @@ from martdsl.codegen.arithmetic import Arithmetic
 from martdsl.codegen.axes import POINTS, Value, offset_of
 from martdsl.codegen.graph import Code, Graph, hint_from
 from martdsl.codegen.prepare import Guard, guarded, outermost
-from martdsl.symbolic import nodes
-from martdsl.symbolic.arguments import with_definitions
-from martdsl.symbolic.leaves import (
+from martdsl.symbolic.algebra import nodes
+from martdsl.symbolic.algebra.leaves import (
     INFINITY,
     Array,
     Expr,
@@ -26,9 +25,10 @@ from martdsl.symbolic.leaves import (
     is_number,
     number,
 )
-from martdsl.symbolic.sums import position_in, reindex, split_indicators, stretches
-from martdsl.symbolic.tensor import Tensor
-from martdsl.symbolic.terms import LARGEST_INTEGER
+from martdsl.symbolic.algebra.sums import position_in, reindex, split_indicators, stretches
+from martdsl.symbolic.algebra.tensor import Tensor
+from martdsl.symbolic.arguments import with_definitions
+from martdsl.symbolic.display.terms import LARGEST_INTEGER
 
 _SPELLINGS = {
     nodes.Magnitude: "abs",

@@ -3,9 +3,9 @@
 import sympy
 from sympy import Mul, S
 
-from martdsl.symbolic.leaves import Expr, Index, arrays_in, free_indices, is_constant
-from martdsl.symbolic.nodes import Angle, Indicator, Mask, Modulo, Node, Sum
-from martdsl.symbolic.sums import rewrite, split_indicators, subexpressions
+from martdsl.symbolic.algebra.leaves import Expr, Index, arrays_in, free_indices, is_constant
+from martdsl.symbolic.algebra.nodes import Angle, Indicator, Mask, Modulo, Node, Sum
+from martdsl.symbolic.algebra.sums import rewrite, split_indicators, subexpressions
 
 _SAFE_ARGUMENT = {
     **dict.fromkeys((sympy.log, sympy.cot, sympy.Pow, Angle), S.One),

@@ -15,13 +15,13 @@ from martdsl.codegen.lower import Lowering
 from martdsl.codegen.names import BINDER, CONTRACT, DEFAULTS, PARAMS, PYTHON, Scope, identifier, quoted
 from martdsl.codegen.prepare import guarded
 from martdsl.codegen.statements import Block, wrapped
+from martdsl.symbolic.algebra.calculus import Space
+from martdsl.symbolic.algebra.leaves import INFINITY, Array, Leaf, fresh
+from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.arguments import with_definitions
-from martdsl.symbolic.calculus import Space
-from martdsl.symbolic.leaves import INFINITY, Array, Leaf, fresh
+from martdsl.symbolic.display.naming import Definitions
+from martdsl.symbolic.display.render import Renderer
 from martdsl.symbolic.module import Columns, Function, Module
-from martdsl.symbolic.naming import Definitions
-from martdsl.symbolic.render import Renderer
-from martdsl.symbolic.tensor import Tensor
 
 _LONGEST_FORMULA = 220
 

@@ -1,41 +1,13 @@
-"""The mathematics of a problem, in SymPy, with the dimension kept symbolic.
+"""From a file's statements to the mathematics of its problem. Each part uses only those above it.
 
-A `Tensor` is a shape and one scalar expression for its general entry, so d = 1,000 costs what d = 2 does:
-
-    d = constant("d", Tensor.of(20)).body            # a Param: prints as d, and knows that it is 20
-    x, t = Array("x", (d,)), Array("t")
-    space = Space.of([x], t)
-    u = space.unknown("u")                           # arrays u.value, u.gradient, u.hessian
-    position, value = Tensor.of(x), Tensor.of(u.value)
-    loop = Loop.over(1, d - 1)
-    springs = reduce_loops("sum", (take(position, loop.value) - take(position, loop.value + 1)) ** 2, [loop])
-    equation = space.laplacian(value) / 2 - springs * value
-    diffusion = 2 * space.by_hessian(equation, u.hessian)    # a scalar, a diagonal or a matrix
-    lower_order = equation.substitute({u.hessian: 0})
-    drift, potential = space.by_gradient(lower_order, u.gradient), partial(lower_order, u.value)
-    Module("Springs", (Function("potential", (points(space), u.value, u.gradient), potential, "The potential."),))
-
-The algebra, each file using only those above it:
-
-    leaves      Param, Index, Array. An argument such as an eigenvalue is `Array(name, shape, "by call")`
-    nodes       entries, deltas, masks, reductions, and the scalar functions that SymPy's do not suit
-    sums        the normal form of a sum; `rewrite` and `subexpressions`
-    evaluate    values in NumPy, behind `Tensor.evaluate`
-    tensor      Tensor and its operators; `entrywise`, `stack` (a literal), `join`, `concatenate`
-    indexing    `take`, `Loop`, `comprehension`, reductions, `compare`, `conditional`, `integer`
-    linalg      `dot`, `norm`, `diag`, `inv`, ...; `narrowest`
-    functions   FUNCTIONS and CONSTANTS, the built-ins by name; `log_of`
-    constants   `constant` and `data`, which keep their names in generated code
-    calculus    Space (`grad`, `div`, `laplacian`, `hessian`), `diff`, `partial`
-    module      Function and Module: what `codegen.printer.print_module` prints, for `codegen.loading` to run
-    ranges      interval bounds over the domain
-    smoothness  `is_smooth`: continuously differentiable
-    jets        `with_derivatives`: NAME, NAME_gradient and NAME_curvature
-    features    `pick_features` and `pick_channels`
-    control     a Hamiltonian's derivatives in the controls, and its minimiser
-    naming      restores the user's `let`s in derived expressions
-    render      `Renderer`: formulas as plain text or LaTeX, with `notation` and `terms`
-
-Shapes and ranges are checked as tensors are built. The `MartError` has no span, which the caller adds. SymPy's own
-`diff` and `subs` know nothing of bound indices: use `partial` and `Tensor.substitute`.
+outline      what a solver may know besides the generated functions: plain numbers and flags
+algebra/     tensors and their calculus in SymPy, with the dimension kept symbolic
+module       `Function` and `Module`: what `codegen` prints
+structure/   bounds, smoothness and the other things that can be read off an expression
+display/     formulas as plain text or LaTeX
+lowering/    from the syntax tree to tensors
+kinds/       the stages that recognise a problem and derive its functions
+model        their result
+analysis     `analyse`, the way in
+description  what `inspect` shows
 """

@@ -9,7 +9,7 @@ from martdsl.language.overrides import override
 from martdsl.language.parser import parse, parse_expression
 from martdsl.symbolic.kinds.assemble import assemble, lower_constants
 from martdsl.symbolic.kinds.recognise import misplaced, missing, recognise
-from martdsl.symbolic.kinds.requests import Request
+from martdsl.symbolic.kinds.reports.requests import Request
 from martdsl.symbolic.lowering.guards import ErrorList, blame
 from martdsl.symbolic.lowering.problem import Problem
 from martdsl.symbolic.lowering.symbols import Folder

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from martdsl.symbolic import nodes
-from martdsl.symbolic.leaves import Array, Expr, Index, Leaf, Param
+from martdsl.symbolic.algebra import nodes
+from martdsl.symbolic.algebra.leaves import Array, Expr, Index, Leaf, Param
+from martdsl.symbolic.algebra.sums import subexpressions
+from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.module import Columns, Module
-from martdsl.symbolic.sums import subexpressions
-from martdsl.symbolic.tensor import Tensor
 
 
 def free_parameters(module: Module, named: Mapping[str, Tensor]) -> tuple[Leaf, ...]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from martdsl.symbolic.indexing import take
-from martdsl.symbolic.leaves import Array
+from martdsl.symbolic.algebra.indexing import take
+from martdsl.symbolic.algebra.leaves import Array
+from martdsl.symbolic.algebra.tensor import Tensor, stack
+from martdsl.symbolic.display.render import Renderer
 from martdsl.symbolic.lowering.guards import ErrorList
 from martdsl.symbolic.lowering.scope import Scope
 from martdsl.symbolic.model import Model
-from martdsl.symbolic.render import Renderer
-from martdsl.symbolic.tensor import Tensor, stack
 
 Row = tuple[str, str]  # a label, and mathematics
 

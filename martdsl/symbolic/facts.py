@@ -10,14 +10,14 @@ from functools import cached_property
 import numpy as np
 from sympy import S
 
-from martdsl.symbolic import nodes
-from martdsl.symbolic.indexing import take
+from martdsl.symbolic.algebra import nodes
+from martdsl.symbolic.algebra.indexing import take
+from martdsl.symbolic.algebra.leaves import Array, Expr, arrays_in, is_constant, is_number, number, whole
+from martdsl.symbolic.algebra.linalg import inv, transpose
+from martdsl.symbolic.algebra.sums import subexpressions
+from martdsl.symbolic.algebra.tensor import Tensor, join
 from martdsl.symbolic.kinds.draft import Draft
-from martdsl.symbolic.leaves import Array, Expr, arrays_in, is_constant, is_number, number, whole
-from martdsl.symbolic.linalg import inv, transpose
 from martdsl.symbolic.module import Function
-from martdsl.symbolic.sums import subexpressions
-from martdsl.symbolic.tensor import Tensor, join
 
 _LARGEST_JACOBIAN = 1000  # dimensions; a larger one does not fit in memory at the probes
 

@@ -10,7 +10,7 @@ from martdsl.symbolic.arguments import free_parameters
 from martdsl.symbolic.facts import Facts
 from martdsl.symbolic.kinds.draft import Draft
 from martdsl.symbolic.kinds.inputs import Derivation, network_inputs, singular_sets
-from martdsl.symbolic.kinds.quantities import Reporter
+from martdsl.symbolic.kinds.reports.quantities import Reporter
 from martdsl.symbolic.module import Function, Module
 from martdsl.symbolic.outline import Outline, Quantity
 

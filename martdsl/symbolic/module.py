@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from martdsl.errors import Span
-from martdsl.symbolic.calculus import Space
-from martdsl.symbolic.leaves import Array, Leaf
-from martdsl.symbolic.tensor import Tensor
+from martdsl.symbolic.algebra.calculus import Space
+from martdsl.symbolic.algebra.leaves import Array, Leaf
+from martdsl.symbolic.algebra.tensor import Tensor
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import pytest
 
 from martdsl.codegen.driver import analyse
-from martdsl.symbolic.features import MAX_FEATURES
-from martdsl.symbolic.render import Renderer
+from martdsl.symbolic.display.render import Renderer
+from martdsl.symbolic.structure.features import MAX_FEATURES
 
 
 def shown(domain, potential, name="features"):

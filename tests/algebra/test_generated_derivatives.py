@@ -8,14 +8,14 @@ import pytest
 from martdsl.backend import backend_names, load_backend
 from martdsl.codegen.loading import load_module
 from martdsl.codegen.printer import print_module
-from martdsl.symbolic.calculus import Space
-from martdsl.symbolic.constants import constant, data
-from martdsl.symbolic.functions import FUNCTIONS, log_of
-from martdsl.symbolic.indexing import Loop, all_of, compare, comprehension, conditional, reduce_loops, take
-from martdsl.symbolic.jets import with_derivatives
-from martdsl.symbolic.leaves import Array
+from martdsl.symbolic.algebra.calculus import Space
+from martdsl.symbolic.algebra.constants import constant, data
+from martdsl.symbolic.algebra.functions import FUNCTIONS, log_of
+from martdsl.symbolic.algebra.indexing import Loop, all_of, compare, comprehension, conditional, reduce_loops, take
+from martdsl.symbolic.algebra.leaves import Array
+from martdsl.symbolic.algebra.tensor import Tensor, stack
 from martdsl.symbolic.module import Module
-from martdsl.symbolic.tensor import Tensor, stack
+from martdsl.symbolic.structure.jets import with_derivatives
 
 SIZE = 4
 FORMS = ("scalar", "diagonal", "full")

@@ -13,7 +13,7 @@ import pytest
 from martdsl.backend import backend_names, load_backend
 from martdsl.codegen.driver import analyse, build_host, generate
 from martdsl.codegen.loading import load_module
-from martdsl.symbolic.leaves import whole
+from martdsl.symbolic.algebra.leaves import whole
 
 PROBLEMS = Path(__file__).parents[2] / "problems"
 OF_ANY_SIZE = [

@@ -5,15 +5,15 @@ import re
 import pytest
 from matplotlib.mathtext import MathTextParser
 
-from martdsl.symbolic.calculus import Space, diff, laplacian
-from martdsl.symbolic.constants import constant, data
-from martdsl.symbolic.functions import FUNCTIONS
-from martdsl.symbolic.indexing import take
-from martdsl.symbolic.leaves import Array
-from martdsl.symbolic.linalg import dot, norm
-from martdsl.symbolic.notation import latex_name
-from martdsl.symbolic.render import Renderer
-from martdsl.symbolic.tensor import Tensor, stack
+from martdsl.symbolic.algebra.calculus import Space, diff, laplacian
+from martdsl.symbolic.algebra.constants import constant, data
+from martdsl.symbolic.algebra.functions import FUNCTIONS
+from martdsl.symbolic.algebra.indexing import take
+from martdsl.symbolic.algebra.leaves import Array
+from martdsl.symbolic.algebra.linalg import dot, norm
+from martdsl.symbolic.algebra.tensor import Tensor, stack
+from martdsl.symbolic.display.notation import latex_name
+from martdsl.symbolic.display.render import Renderer
 
 SIZE = constant("d", Tensor.of(2)).body
 SPACE = Space.of([Array("x", (SIZE,)), Array("s")], Array("t"))

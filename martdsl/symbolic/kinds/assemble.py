@@ -6,22 +6,22 @@ from pathlib import PurePath
 from martdsl.errors import MartError, Span
 from martdsl.language import syntax, words
 from martdsl.language.names import DEFINITIONS
-from martdsl.symbolic.kinds.bellman import add_control
-from martdsl.symbolic.kinds.boundary import add_boundaries, read_condition
 from martdsl.symbolic.kinds.density import add_density
 from martdsl.symbolic.kinds.domain import read_domain
 from martdsl.symbolic.kinds.draft import Draft
-from martdsl.symbolic.kinds.equation import read_modes
-from martdsl.symbolic.kinds.evolution import add_guess, add_start, add_time_data, read_time_data
+from martdsl.symbolic.kinds.equations.bellman import add_control
+from martdsl.symbolic.kinds.equations.boundary import add_boundaries, read_condition
+from martdsl.symbolic.kinds.equations.equation import read_modes
+from martdsl.symbolic.kinds.equations.evolution import add_guess, add_start, add_time_data, read_time_data
+from martdsl.symbolic.kinds.equations.reading import read_equation
+from martdsl.symbolic.kinds.equations.system import read_system
 from martdsl.symbolic.kinds.filtering import add_observation, add_state
-from martdsl.symbolic.kinds.fitting import read_fit
-from martdsl.symbolic.kinds.quantities import Reporter
-from martdsl.symbolic.kinds.reading import read_equation
 from martdsl.symbolic.kinds.recognise import STOPS, additions
-from martdsl.symbolic.kinds.requests import Request
+from martdsl.symbolic.kinds.reports.fitting import read_fit
+from martdsl.symbolic.kinds.reports.quantities import Reporter
+from martdsl.symbolic.kinds.reports.requests import Request
 from martdsl.symbolic.kinds.samples import domain_of, read_clusters, read_samples
 from martdsl.symbolic.kinds.solver import add_setting
-from martdsl.symbolic.kinds.system import read_system
 from martdsl.symbolic.lowering.guards import ErrorList
 from martdsl.symbolic.lowering.meanings import check_role, declared_value
 from martdsl.symbolic.lowering.problem import Problem

@@ -5,16 +5,16 @@ import sympy
 
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.language.syntax import Statement
-from martdsl.symbolic.functions import log_of
+from martdsl.symbolic.algebra.functions import log_of
+from martdsl.symbolic.algebra.leaves import Array, Expr, arrays_in
+from martdsl.symbolic.algebra.nodes import Pieces, Sum
+from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.kinds.domain import Domain
 from martdsl.symbolic.kinds.draft import Draft
 from martdsl.symbolic.kinds.samples import read_samples
-from martdsl.symbolic.leaves import Array, Expr, arrays_in
 from martdsl.symbolic.lowering.guards import blame, require_only
 from martdsl.symbolic.lowering.problem import Problem
-from martdsl.symbolic.nodes import Pieces, Sum
 from martdsl.symbolic.outline import Density, Law, Uniform
-from martdsl.symbolic.tensor import Tensor
 
 
 def formula_of(problem: Problem) -> Tensor | None:

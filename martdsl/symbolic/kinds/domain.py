@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 
 from martdsl.errors import MartError, Span
 from martdsl.language.syntax import Statement
-from martdsl.symbolic.calculus import Space
+from martdsl.symbolic.algebra.calculus import Space
+from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.kinds.probes import Probes, scatter, split
 from martdsl.symbolic.lowering.guards import blame, require_only
 from martdsl.symbolic.lowering.problem import Problem
 from martdsl.symbolic.lowering.where import NEVER, Junction, Test, joined, lower_where
 from martdsl.symbolic.outline import Factor, Floats, Region, Time
-from martdsl.symbolic.ranges import ranges_of
-from martdsl.symbolic.smoothness import is_smooth
-from martdsl.symbolic.tensor import Tensor
+from martdsl.symbolic.structure.ranges import ranges_of
+from martdsl.symbolic.structure.smoothness import is_smooth
 
 _ROUNDING = 1e-9
 _TRIES = 8

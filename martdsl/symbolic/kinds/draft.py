@@ -6,14 +6,14 @@ from functools import cached_property
 from typing import Any
 
 from martdsl.errors import Span
-from martdsl.symbolic.calculus import Space, Unknown, partial
-from martdsl.symbolic.indexing import take
+from martdsl.symbolic.algebra.calculus import Space, Unknown, partial
+from martdsl.symbolic.algebra.indexing import take
+from martdsl.symbolic.algebra.leaves import Array
+from martdsl.symbolic.algebra.tensor import Tensor, stack
 from martdsl.symbolic.kinds.domain import Domain
-from martdsl.symbolic.leaves import Array
 from martdsl.symbolic.lowering.problem import Problem
 from martdsl.symbolic.module import Columns, Function, points
 from martdsl.symbolic.outline import Outline, Use
-from martdsl.symbolic.tensor import Tensor, stack
 
 
 @dataclass(frozen=True)

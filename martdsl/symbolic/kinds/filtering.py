@@ -4,10 +4,11 @@ import numpy as np
 
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.language import syntax
-from martdsl.symbolic import linalg
+from martdsl.symbolic.algebra import linalg
+from martdsl.symbolic.algebra.leaves import Array, whole
+from martdsl.symbolic.algebra.tensor import Tensor, as_row, join
 from martdsl.symbolic.kinds.draft import Draft
 from martdsl.symbolic.kinds.samples import column_headers
-from martdsl.symbolic.leaves import Array, whole
 from martdsl.symbolic.lowering import laws
 from martdsl.symbolic.lowering.calls import law_arguments
 from martdsl.symbolic.lowering.dynamics import Increment
@@ -15,7 +16,6 @@ from martdsl.symbolic.lowering.guards import blame, require_only
 from martdsl.symbolic.lowering.scope import ITO, TOP
 from martdsl.symbolic.module import Columns
 from martdsl.symbolic.outline import Floats, Observation
-from martdsl.symbolic.tensor import Tensor, as_row, join
 
 
 def add_state(draft: Draft) -> None:

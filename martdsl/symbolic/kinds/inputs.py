@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
-from martdsl.symbolic.features import pick_channels, pick_features, pick_kinks
-from martdsl.symbolic.jets import with_derivatives
+from martdsl.symbolic.algebra.tensor import Tensor, join
 from martdsl.symbolic.kinds.draft import Differentiated, Draft
 from martdsl.symbolic.module import Function, points
-from martdsl.symbolic.ranges import ranges_of
-from martdsl.symbolic.switches import find_poles, find_switches
-from martdsl.symbolic.tensor import Tensor, join
+from martdsl.symbolic.structure.features import pick_channels, pick_features, pick_kinks
+from martdsl.symbolic.structure.jets import with_derivatives
+from martdsl.symbolic.structure.ranges import ranges_of
+from martdsl.symbolic.structure.switches import find_poles, find_switches
 
 type Derivation = Callable[[], Sequence[Function]]  # of NAME, and perhaps NAME_gradient and NAME_curvature
 

@@ -7,11 +7,11 @@ import numpy as np
 from martdsl.errors import MartError
 from martdsl.language import limits
 from martdsl.language.syntax import Binding
+from martdsl.symbolic.algebra.leaves import Array, whole
+from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.kinds.domain import Domain
-from martdsl.symbolic.leaves import Array, whole
 from martdsl.symbolic.lowering.problem import Problem
 from martdsl.symbolic.outline import Floats
-from martdsl.symbolic.tensor import Tensor
 
 
 def variable_named(variables: Sequence[Array], binding: Binding) -> Array:

@@ -6,13 +6,13 @@ import numpy as np
 import sympy
 from numpy.typing import ArrayLike
 
-from martdsl.symbolic.calculus import Space
-from martdsl.symbolic.evaluate import evaluate_over
-from martdsl.symbolic.leaves import Array, Param, fresh, whole
+from martdsl.symbolic.algebra.calculus import Space
+from martdsl.symbolic.algebra.evaluate import evaluate_over
+from martdsl.symbolic.algebra.leaves import Array, Param, fresh, whole
+from martdsl.symbolic.algebra.sums import rewrite, subexpressions
+from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.lowering.guards import jumps
 from martdsl.symbolic.outline import Factor, Floats
-from martdsl.symbolic.sums import rewrite, subexpressions
-from martdsl.symbolic.tensor import Tensor
 
 # An open side does not tell its units, so it is probed on every scale.
 _SCALES = (1.0, 0.3, 3.0, 1.0, 10.0, 1e-2, 100.0, 1e-4, 1e-6, 1e-8, 1e-10, 1e4)

@@ -9,10 +9,10 @@ import numpy as np
 
 from martdsl.errors import MartError
 from martdsl.language import syntax
-from martdsl.symbolic.calculus import Space
-from martdsl.symbolic.indexing import integer
+from martdsl.symbolic.algebra.calculus import Space
+from martdsl.symbolic.algebra.indexing import integer
+from martdsl.symbolic.algebra.leaves import Array, whole
 from martdsl.symbolic.kinds.domain import Domain, outside
-from martdsl.symbolic.leaves import Array, whole
 from martdsl.symbolic.lowering.guards import arrange_arguments, blame
 from martdsl.symbolic.lowering.problem import Problem
 from martdsl.symbolic.lowering.where import ALWAYS

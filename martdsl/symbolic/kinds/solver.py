@@ -4,10 +4,10 @@ from martdsl.errors import MartError
 from martdsl.language import syntax
 from martdsl.language.names import is_bare_setting
 from martdsl.language.settings import check_key, checked_setting
+from martdsl.symbolic.algebra.tensor import join
 from martdsl.symbolic.kinds.draft import Draft
 from martdsl.symbolic.lowering.guards import blame, require_only
 from martdsl.symbolic.lowering.placeholders import flattened
-from martdsl.symbolic.tensor import join
 
 
 def add_setting(draft: Draft, binding: syntax.Binding) -> None:

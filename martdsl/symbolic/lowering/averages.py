@@ -2,15 +2,15 @@
 
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.language import syntax
-from martdsl.symbolic.leaves import Array
+from martdsl.symbolic.algebra.leaves import Array
+from martdsl.symbolic.algebra.nodes import Mask
+from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.lowering import guards
 from martdsl.symbolic.lowering.placeholders import closed, loop_indices, reopened
 from martdsl.symbolic.lowering.reading import Average, Reading
 from martdsl.symbolic.lowering.scope import Scope
 from martdsl.symbolic.lowering.where import ALWAYS, Junction, lower_where, selected
-from martdsl.symbolic.nodes import Mask
 from martdsl.symbolic.outline import Measure
-from martdsl.symbolic.tensor import Tensor
 
 
 def lower_average(lowering: Reading, call: syntax.Call, scope: Scope) -> Tensor:

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from martdsl.errors import MartError
 from martdsl.language import syntax, words
-from martdsl.symbolic import indexing
-from martdsl.symbolic.functions import FUNCTIONS
-from martdsl.symbolic.leaves import Array
+from martdsl.symbolic.algebra import indexing
+from martdsl.symbolic.algebra.functions import FUNCTIONS
+from martdsl.symbolic.algebra.leaves import Array
+from martdsl.symbolic.algebra.tensor import Tensor, join
 from martdsl.symbolic.lowering import guards, laws
 from martdsl.symbolic.lowering.averages import lower_average
 from martdsl.symbolic.lowering.derivatives import lower_derivative
@@ -14,7 +15,6 @@ from martdsl.symbolic.lowering.guards import arrange_arguments
 from martdsl.symbolic.lowering.placeholders import reopened
 from martdsl.symbolic.lowering.reading import Reading
 from martdsl.symbolic.lowering.scope import Scope
-from martdsl.symbolic.tensor import Tensor, join
 
 
 def lower_call(lowering: Reading, call: syntax.Call, scope: Scope) -> Tensor:

@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.language import syntax
-from martdsl.symbolic import calculus, indexing
-from martdsl.symbolic.leaves import Array, fresh, whole
-from martdsl.symbolic.linalg import trace
+from martdsl.symbolic.algebra import calculus, indexing
+from martdsl.symbolic.algebra.leaves import Array, fresh, whole
+from martdsl.symbolic.algebra.linalg import trace
+from martdsl.symbolic.algebra.nodes import Entry
+from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.lowering import guards
 from martdsl.symbolic.lowering.dynamics import generator
 from martdsl.symbolic.lowering.placeholders import closed, loop_indices, reopened
 from martdsl.symbolic.lowering.reading import Operand, Reading, Sensitivity
 from martdsl.symbolic.lowering.scope import Scope
-from martdsl.symbolic.nodes import Entry
-from martdsl.symbolic.tensor import Tensor
 
 _HIGHEST_ORDER = 8
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from martdsl.errors import MartError
-from martdsl.symbolic.calculus import diff, partial
-from martdsl.symbolic.leaves import Array, Expr, fresh
-from martdsl.symbolic.linalg import dot
-from martdsl.symbolic.sums import total
-from martdsl.symbolic.tensor import Tensor
+from martdsl.symbolic.algebra.calculus import diff, partial
+from martdsl.symbolic.algebra.leaves import Array, Expr, fresh
+from martdsl.symbolic.algebra.linalg import dot
+from martdsl.symbolic.algebra.sums import total
+from martdsl.symbolic.algebra.tensor import Tensor
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import sympy
 
-from martdsl.symbolic.leaves import Array
-from martdsl.symbolic.nodes import Magnitude, Sign
-from martdsl.symbolic.sums import rewrite
-from martdsl.symbolic.tensor import Tensor
+from martdsl.symbolic.algebra.leaves import Array
+from martdsl.symbolic.algebra.nodes import Magnitude, Sign
+from martdsl.symbolic.algebra.sums import rewrite
+from martdsl.symbolic.algebra.tensor import Tensor
 
 # How each power is named among the results, and in generated code.
 _NAMES = {1: ("{}", "{}"), 2: ("{}^2", "{}_squared"), -1: ("1/{}", "inverse_{}"), -2: ("1/{}^2", "inverse_{}_squared")}

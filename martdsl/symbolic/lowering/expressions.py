@@ -10,19 +10,19 @@ import sympy
 
 from martdsl.errors import MartError
 from martdsl.language import limits, syntax, words
-from martdsl.symbolic import indexing
-from martdsl.symbolic.constants import data
-from martdsl.symbolic.functions import CONSTANTS
-from martdsl.symbolic.indexing import TRUE, Loop, all_of, take
-from martdsl.symbolic.leaves import Array, whole
+from martdsl.symbolic.algebra import indexing
+from martdsl.symbolic.algebra.constants import data
+from martdsl.symbolic.algebra.functions import CONSTANTS
+from martdsl.symbolic.algebra.indexing import TRUE, Loop, all_of, take
+from martdsl.symbolic.algebra.leaves import Array, whole
+from martdsl.symbolic.algebra.nodes import Mask
+from martdsl.symbolic.algebra.tensor import Tensor, entrywise, stack
 from martdsl.symbolic.lowering import guards, meanings
 from martdsl.symbolic.lowering.calls import lower_call
 from martdsl.symbolic.lowering.dynamics import Increment
 from martdsl.symbolic.lowering.placeholders import in_regime
 from martdsl.symbolic.lowering.reading import Reading
 from martdsl.symbolic.lowering.scope import ITO, TOP, Scope
-from martdsl.symbolic.nodes import Mask
-from martdsl.symbolic.tensor import Tensor, entrywise, stack
 
 _OPERATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "*": operator.mul,

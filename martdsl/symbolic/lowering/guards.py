@@ -10,10 +10,10 @@ import sympy
 
 from martdsl.errors import MartError, MartErrors, Span
 from martdsl.language import limits, syntax, words
-from martdsl.symbolic.leaves import INFINITY, Array, Expr, arrays_in, is_constant, is_number, number
-from martdsl.symbolic.nodes import Greatest, Indicator, Larger, Least, Magnitude, Modulo, Sign, Smaller
-from martdsl.symbolic.sums import subexpressions
-from martdsl.symbolic.tensor import Tensor
+from martdsl.symbolic.algebra.leaves import INFINITY, Array, Expr, arrays_in, is_constant, is_number, number
+from martdsl.symbolic.algebra.nodes import Greatest, Indicator, Larger, Least, Magnitude, Modulo, Sign, Smaller
+from martdsl.symbolic.algebra.sums import subexpressions
+from martdsl.symbolic.algebra.tensor import Tensor
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

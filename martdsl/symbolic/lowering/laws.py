@@ -7,15 +7,15 @@ import numpy as np
 import sympy
 
 from martdsl.errors import MartError
-from martdsl.symbolic import linalg
-from martdsl.symbolic.calculus import partial
-from martdsl.symbolic.constants import constant
-from martdsl.symbolic.indexing import all_of, compare, reduce_entries
-from martdsl.symbolic.leaves import Array, Expr, Index, whole
+from martdsl.symbolic.algebra import linalg
+from martdsl.symbolic.algebra.calculus import partial
+from martdsl.symbolic.algebra.constants import constant
+from martdsl.symbolic.algebra.indexing import all_of, compare, reduce_entries
+from martdsl.symbolic.algebra.leaves import Array, Expr, Index, whole
+from martdsl.symbolic.algebra.nodes import Mask
+from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.lowering.placeholders import closed, loop_indices
-from martdsl.symbolic.nodes import Mask
 from martdsl.symbolic.outline import Floats, Law, Normal, Uniform
-from martdsl.symbolic.tensor import Tensor
 
 
 @dataclass(frozen=True)

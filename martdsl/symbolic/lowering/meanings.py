@@ -6,15 +6,15 @@ import sympy
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.language.names import free_names
 from martdsl.language.syntax import Statement
-from martdsl.symbolic.constants import constant
-from martdsl.symbolic.leaves import Array
-from martdsl.symbolic.linalg import filled
+from martdsl.symbolic.algebra.constants import constant
+from martdsl.symbolic.algebra.leaves import Array
+from martdsl.symbolic.algebra.linalg import filled
+from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.lowering.averages import average
 from martdsl.symbolic.lowering.dynamics import Increment
 from martdsl.symbolic.lowering.guards import blame, require_only
 from martdsl.symbolic.lowering.reading import Reading, is_condition
 from martdsl.symbolic.lowering.scope import Scope
-from martdsl.symbolic.tensor import Tensor
 
 
 def declared_value(lowering: Reading, statement: Statement) -> Tensor:

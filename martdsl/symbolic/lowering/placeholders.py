@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import sympy
 
-from martdsl.symbolic.leaves import Array, Expr, Index, free_indices, fresh
-from martdsl.symbolic.nodes import Entry, Modulo, Pieces
-from martdsl.symbolic.tensor import Tensor, entrywise
+from martdsl.symbolic.algebra.leaves import Array, Expr, Index, free_indices, fresh
+from martdsl.symbolic.algebra.nodes import Entry, Modulo, Pieces
+from martdsl.symbolic.algebra.tensor import Tensor, entrywise
 
 
 def loop_indices(*tensors: Tensor) -> list[Index]:

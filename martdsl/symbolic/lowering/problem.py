@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from martdsl.language.syntax import Node
-from martdsl.symbolic.leaves import Expr
+from martdsl.symbolic.algebra.leaves import Expr
 from martdsl.symbolic.lowering.expressions import Lowering
 from martdsl.symbolic.lowering.symbols import Symbols
 from martdsl.symbolic.outline import Law

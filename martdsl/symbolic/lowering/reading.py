@@ -8,18 +8,18 @@ import sympy
 from martdsl.errors import MartError, Span, UnsupportedError
 from martdsl.language import syntax
 from martdsl.language.names import Declarations
-from martdsl.symbolic.calculus import Unknown
-from martdsl.symbolic.indexing import Loop, take
-from martdsl.symbolic.leaves import Array, Expr
+from martdsl.symbolic.algebra.calculus import Unknown
+from martdsl.symbolic.algebra.indexing import Loop, take
+from martdsl.symbolic.algebra.leaves import Array, Expr
+from martdsl.symbolic.algebra.nodes import Entry, Mask
+from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.lowering import guards
 from martdsl.symbolic.lowering.dynamics import Increment
 from martdsl.symbolic.lowering.laws import Component, mixture
 from martdsl.symbolic.lowering.scope import TOP, Scope
 from martdsl.symbolic.lowering.symbols import Symbols
 from martdsl.symbolic.lowering.where import ALWAYS, Junction
-from martdsl.symbolic.nodes import Entry, Mask
 from martdsl.symbolic.outline import Law, Measure
-from martdsl.symbolic.tensor import Tensor
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import sympy
 
 from martdsl.language.names import Declarations
 from martdsl.language.syntax import Node
-from martdsl.symbolic.indexing import TRUE, all_of
-from martdsl.symbolic.leaves import is_constant
-from martdsl.symbolic.tensor import Tensor
+from martdsl.symbolic.algebra.indexing import TRUE, all_of
+from martdsl.symbolic.algebra.leaves import is_constant
+from martdsl.symbolic.algebra.tensor import Tensor
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ import sympy
 
 from martdsl.errors import MartError
 from martdsl.language import limits, syntax
-from martdsl.symbolic.indexing import integer
-from martdsl.symbolic.leaves import Expr, Shape, whole
+from martdsl.symbolic.algebra.indexing import integer
+from martdsl.symbolic.algebra.leaves import Expr, Shape, whole
+from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.lowering.guards import arrange_arguments, blame, check_length
 from martdsl.symbolic.lowering.scope import Evaluator
 from martdsl.symbolic.outline import Floats
-from martdsl.symbolic.tensor import Tensor
 
 _FORMS = "R, [a, b], [0, inf] or periodic(a, b), each also with ^d; box(lo, hi); ball(d, radius=r, center=c)"
 

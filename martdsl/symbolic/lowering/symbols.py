@@ -13,14 +13,14 @@ from martdsl import tables
 from martdsl.errors import MartError, Span
 from martdsl.language import limits, syntax, words
 from martdsl.language.names import Declarations
-from martdsl.symbolic.calculus import Space, Unknown
-from martdsl.symbolic.constants import data
-from martdsl.symbolic.leaves import Array, whole
+from martdsl.symbolic.algebra.calculus import Space, Unknown
+from martdsl.symbolic.algebra.constants import data
+from martdsl.symbolic.algebra.leaves import Array, whole
+from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.lowering.eigenvalue import Power
 from martdsl.symbolic.lowering.guards import AlreadyReportedError, ErrorList, blame, check_length
 from martdsl.symbolic.lowering.scope import Evaluator
 from martdsl.symbolic.lowering.sets import Set, lower_set
-from martdsl.symbolic.tensor import Tensor
 
 Result = TypeVar("Result")
 

@@ -8,14 +8,14 @@ import sympy
 
 from martdsl.errors import MartError
 from martdsl.language import syntax
-from martdsl.symbolic.calculus import Space
-from martdsl.symbolic.indexing import all_of, any_of, compare, reduce_entries
-from martdsl.symbolic.leaves import Array, Expr, Shape, free_indices, is_constant, whole
-from martdsl.symbolic.linalg import filled
+from martdsl.symbolic.algebra.calculus import Space
+from martdsl.symbolic.algebra.indexing import all_of, any_of, compare, reduce_entries
+from martdsl.symbolic.algebra.leaves import Array, Expr, Shape, free_indices, is_constant, whole
+from martdsl.symbolic.algebra.linalg import filled
+from martdsl.symbolic.algebra.nodes import Greatest, Larger, Least, Magnitude, Mask, Smaller, negate
+from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.lowering.guards import blame
 from martdsl.symbolic.lowering.scope import TOP, Evaluator, Scope
-from martdsl.symbolic.nodes import Greatest, Larger, Least, Magnitude, Mask, Smaller, negate
-from martdsl.symbolic.tensor import Tensor
 
 Join = Literal["and", "or"]
 
