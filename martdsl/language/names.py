@@ -3,12 +3,13 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 from martdsl.errors import MartError
 from martdsl.language import limits
 from martdsl.language.settings import SETTINGS, WORD_SETTINGS
-from martdsl.language.syntax import Binding, Call, Comprehension, Name, Node, Statement
+from martdsl.language.syntax import Binding, Call, Comprehension, Index, Name, Node, Statement
 from martdsl.language.words import CONSTANTS, FUNCTIONS, OUTCOMES, RECIPES, suggestion
 
 DEFINITIONS = ("param", "let", "potential", "operator", "density")
@@ -48,6 +49,17 @@ class Declarations:
 
     def differentials(self) -> set[str]:
         return {"dt", *(f"d{statement.name}" for statement in self.all("time", "noise", "jump", "domain"))}
+
+    @cached_property
+    def varied(self) -> frozenset[str]:
+        """The names that are fitted, or by which something is differentiated. The order of a derivative is not one."""
+        names = {name.text for statement in self.all("fit") for name in statement.names}
+        calls = (node for statement in self.statements for node in statement.walk() if isinstance(node, Call))
+        for call in calls:
+            if call.function.text in ("diff", "grad") and len(call.arguments) == 2:
+                by = call.arguments[1].base if isinstance(call.arguments[1], Index) else call.arguments[1]
+                names |= {by.text} if isinstance(by, Name) else set()
+        return frozenset(names)
 
     def report(self, name: str) -> Statement | None:
         """The report that a name stands for. Any other meaning of the name wins."""

@@ -29,6 +29,7 @@ _STRUCTURAL = {
     "terminal",
     "cost",
     "reward",
+    "stop",
 }
 
 
@@ -39,11 +40,9 @@ def analyse(
     statements, slips, lost = parse(text, file)
     settable = {name: value for name, value in (params or {}).items() if name not in lost}
     declared, name_errors = declare(override(statements, settable), lost)
-    problem, kind, whole_file = (
-        Problem(declared, Path() if folder is None else folder),
-        recognise(declared),
-        Span(file, 1),
-    )
+    problem = Problem(declared, Path() if folder is None else folder)
+    kind = recognise(declared)
+    whole_file = Span(file, 1)
     unfit = [] if slips else [*misplaced(declared, kind), *missing(declared, kind, whole_file)]
     errors = ErrorList([*slips, *name_errors, *unfit])
     lower_constants(problem, errors)

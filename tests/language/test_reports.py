@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from martdsl.errors import MartError
 from martdsl.gathering import gather
 from martdsl.results import Estimate, Outcome
 
@@ -94,6 +95,19 @@ def test_expect_is_under_the_square_of_the_mode(compiled):
     integrals = module.integrands(x, 7 * np.exp(-(x[:, 0] ** 2) / 2), None, None, None, None).sum(axis=0)
     assert not any(outline.integrals.under_density)
     assert module.report_spread(x[:1], None, None, None, None, integrals) == pytest.approx(0.5)
+
+
+def test_a_size_has_no_derivative(compiled):
+    with pytest.raises(MartError, match="it is a size"):
+        compiled("""
+            param d = 2
+            domain x in [0, 1]^d
+            unknown u
+            eigenvalue E
+            equation -laplacian(u) = E*u
+            boundary u = 0
+            report slope = diff(E, d)
+        """)
 
 
 def test_a_derivative_by_a_param_is_left_to_the_solver(compiled):

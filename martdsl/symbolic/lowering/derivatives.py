@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.language import syntax
 from martdsl.symbolic.algebra import calculus, indexing
-from martdsl.symbolic.algebra.leaves import Array, fresh, whole
+from martdsl.symbolic.algebra.leaves import Array, fresh
 from martdsl.symbolic.algebra.linalg import trace
 from martdsl.symbolic.algebra.nodes import Entry
 from martdsl.symbolic.algebra.tensor import Tensor
@@ -16,6 +16,7 @@ from martdsl.symbolic.lowering.reading import Operand, Reading, Sensitivity
 from martdsl.symbolic.lowering.scope import Scope
 
 _HIGHEST_ORDER = 8
+_LAST_AND_ONCE = "take the derivative by the `param` last, and only once: diff(diff(f, x), p)"
 
 
 def lower_derivative(lowering: Reading, call: syntax.Call, scope: Scope) -> Tensor:
@@ -25,14 +26,11 @@ def lower_derivative(lowering: Reading, call: syntax.Call, scope: Scope) -> Tens
     guards.check_count(name, len(call.arguments), fewest, most, remedy)
     function, nodes = lowering.value(call.arguments[0], scope), list(call.arguments[1:])
     if function.depends_on(*lowering.sensitivities):
-        remedy = "take the derivative by the `param` last, and only once: diff(diff(f, x), p)"
-        raise UnsupportedError("a derivative by a `param` is differentiated again", remedy=remedy)
-    if name in ("diff", "grad") and nodes and (parameter := _parameter(lowering, nodes, scope)):
-        by = nodes.pop()
-        function = (
-            _in_space(lowering, call, function, [lowering.value(node, scope) for node in nodes]) if nodes else function
-        )
-        return _by_parameter(lowering, function, parameter, by, scope)
+        raise UnsupportedError("a derivative by a `param` is differentiated again", remedy=_LAST_AND_ONCE)
+    if name in ("diff", "grad") and nodes and (parameter := _parameter(lowering, nodes[0], scope)):
+        if len(nodes) > 1:
+            raise UnsupportedError("a derivative by a `param` is differentiated again", remedy=_LAST_AND_ONCE)
+        return _by_parameter(lowering, function, parameter, nodes[0], scope)
     if function.depends_on(*lowering.quoted):
         remedy = "differentiate the expression that it reports"
         raise MartError("an earlier report is a number, with no derivative in space or time", remedy=remedy)
@@ -112,34 +110,21 @@ def _repeated(arguments: Sequence[Tensor]) -> list[Tensor]:
         if not (argument.is_constant and variables):
             variables.append(argument)
             continue
-        order = whole(indexing.integer(argument, "the order of a derivative")) if argument.is_closed else 0
-        if not 1 <= order <= _HIGHEST_ORDER:
-            message = f"the order of a derivative must be fixed, at least 1 and at most {_HIGHEST_ORDER}"
-            raise MartError(message, remedy="write diff(f, x, 2)")
-        variables += variables[-1:] * (order - 1)
+        order = float(argument.evaluate()) if argument.is_closed and not argument.shape else 0
+        if order not in range(1, _HIGHEST_ORDER + 1):
+            message = f"the order of a derivative must be a fixed whole number from 1 to {_HIGHEST_ORDER}"
+            raise MartError(message, remedy="write diff(f, x, 2), or by a `param` diff(diff(f, x), p)")
+        variables += variables[-1:] * (int(order) - 1)
     return variables
 
 
-def _parameter(lowering: Reading, nodes: Sequence[syntax.Node], scope: Scope) -> syntax.Statement | None:
-    """The `param` that the last of these names. After a variable, a small whole number is the order."""
-
-    def named(node: syntax.Node) -> syntax.Statement | None:
-        base = node.base if isinstance(node, syntax.Index) else node
-        known = isinstance(base, syntax.Name) and base.text not in scope.bound
-        statement = (
-            lowering.problem.declared.by_name.get(base.text) if isinstance(base, syntax.Name) and known else None
-        )
-        return statement if statement and statement.word == "param" else None
-
-    if len(nodes) > 1 and named(nodes[0]):
-        remedy = "ask for one derivative by one `param`, and name it last: diff(f, x, p)"
-        raise UnsupportedError("a derivative by a `param` is differentiated again", remedy=remedy)
-    parameter = named(nodes[-1])
-    if parameter and len(nodes) > 1:
-        value = lowering.value(nodes[-1], scope)
-        if not value.shape and value.is_closed and float(value.evaluate()) in range(1, _HIGHEST_ORDER + 1):
-            return None
-    return parameter
+def _parameter(lowering: Reading, node: syntax.Node, scope: Scope) -> syntax.Statement | None:
+    """The `param` that this names, or picks entries of."""
+    base = node.base if isinstance(node, syntax.Index) else node
+    if not isinstance(base, syntax.Name) or base.text in scope.bound:
+        return None
+    statement = lowering.declared.by_name.get(base.text)
+    return statement if statement and statement.word == "param" else None
 
 
 def _by_parameter(

@@ -11,7 +11,7 @@ import sympy
 from martdsl.errors import MartError, MartErrors, Span
 from martdsl.language import limits, syntax, words
 from martdsl.symbolic.algebra.leaves import INFINITY, Array, Expr, arrays_in, is_constant, is_number, number
-from martdsl.symbolic.algebra.nodes import Greatest, Indicator, Larger, Least, Magnitude, Modulo, Sign, Smaller
+from martdsl.symbolic.algebra.nodes import JUMPS, Greatest, Larger, Least, Magnitude, Smaller
 from martdsl.symbolic.algebra.sums import subexpressions
 from martdsl.symbolic.algebra.tensor import Tensor
 
@@ -157,9 +157,9 @@ def jumps(tensor: Tensor) -> set[Array]:
 
 
 def switches(tensor: Tensor) -> list[Expr]:
-    """The conditions, signs and remainders in it that are not constant."""
+    """The conditions, signs, remainders and floors in it that are not constant."""
     nodes = subexpressions(tensor.body)
-    return [node for node in nodes if isinstance(node, Indicator | Sign | Modulo) and not is_constant(node)]
+    return [node for node in nodes if isinstance(node, JUMPS) and not is_constant(node)]
 
 
 def has_kink(tensor: Tensor) -> bool:

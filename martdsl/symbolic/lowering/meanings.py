@@ -77,7 +77,7 @@ def _definition(lowering: Reading, statement: Statement) -> Tensor:
         if not value.is_constant:
             lowering.definitions[statement.name] = value
             return value
-        named = constant(statement.name, value, statement.span)
+        named = constant(statement.name, value, statement.span, general=statement.name in lowering.declared.varied)
         if any(array.values is not None and np.isnan(array.values).any() for array in named.arrays):
             remedy = "look for a division by zero, or a root or log of a negative"
             raise MartError(f"an entry of `{statement.name}` has no real value", remedy=remedy)

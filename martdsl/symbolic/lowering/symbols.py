@@ -12,7 +12,7 @@ import numpy as np
 from martdsl import tables
 from martdsl.errors import MartError, Span
 from martdsl.language import limits, syntax, words
-from martdsl.language.names import Declarations
+from martdsl.language.names import SET_STATEMENTS, Declarations
 from martdsl.symbolic.algebra.calculus import Space, Unknown
 from martdsl.symbolic.algebra.constants import data
 from martdsl.symbolic.algebra.leaves import Array, whole
@@ -163,8 +163,10 @@ class Symbols(ABC):
     def varied(self, statement: syntax.Statement, span: Span) -> Tensor:
         """A `param` that is fitted or differentiated by."""
         value = self.lowering.value(self.sound(statement).names[0])
-        if value.body in self.space.dimension.free_symbols or not np.isfinite(value.evaluate()).all():
-            message = f"`{statement.name}` cannot vary by a little: it is a size, or infinite"
+        parts = (part for line in self.declared.all(*SET_STATEMENTS, "regime") for part in line.value.walk())
+        is_size = any(_size_in(part) == statement.name for part in parts)
+        if is_size or not np.isfinite(value.evaluate()).all():
+            message = f"`{statement.name}` cannot vary by a little: it is {'a size' if is_size else 'infinite'}"
             raise MartError(message, span, "name a `param` that is a real number")
         return self.parameters.setdefault(statement.name, value)
 
@@ -206,6 +208,20 @@ class Symbols(ABC):
         return self.once(
             (path, column.text), lambda: data(f"table_{name}", tables.read_column(path, column.text, column.span), span)
         )
+
+
+def _size_in(node: syntax.Node) -> str:
+    """The name that gives this part of a set its size, if one does."""
+    match node:
+        case (
+            syntax.Arithmetic(
+                operands=(syntax.Name(text="R") | syntax.Vector() | syntax.Call(), size), operators=("^",)
+            )
+            | syntax.Call(function=syntax.Name(text="ball"), arguments=(size, *_))
+            | syntax.Range(last=size)
+        ):
+            return size.source
+    return ""
 
 
 def _named_columns(declared: Declarations) -> list[str]:
