@@ -10,7 +10,7 @@ from martdsl.errors import MartError
 from martdsl.language import limits
 from martdsl.language.settings import SETTINGS, WORD_SETTINGS
 from martdsl.language.syntax import Binding, Call, Comprehension, Index, Name, Node, Statement
-from martdsl.language.words import CONSTANTS, FUNCTIONS, OUTCOMES, RECIPES, suggestion
+from martdsl.language.words import CONSTANTS, FUNCTIONS, HINTS, OUTCOMES, RECIPES, suggestion
 
 DEFINITIONS = ("param", "let", "potential", "operator", "density")
 VARIABLES = ("domain", "time", "noise", "jump", "regime", "control", "unknown", "eigenvalue")
@@ -60,6 +60,16 @@ class Declarations:
                 by = call.arguments[1].base if isinstance(call.arguments[1], Index) else call.arguments[1]
                 names |= {by.text} if isinstance(by, Name) else set()
         return frozenset(names)
+
+    def reaches(self, node: Node, statement: Statement) -> bool:
+        """Whether an expression uses a definition, also through others."""
+        pending = [found for use in free_names(node, frozenset()) if (found := self.by_name.get(use.name.text))]
+        seen: set[Statement] = set()
+        while pending:
+            if (found := pending.pop()) not in seen and found.word in DEFINITIONS:
+                seen.add(found)
+                pending += self.needs.get(found, ())
+        return statement in seen
 
     def report(self, name: str) -> Statement | None:
         """The report that a name stands for. Any other meaning of the name wins."""
@@ -161,7 +171,7 @@ def _is_known(use: Use, declared: Declarations) -> bool:
         return name in FUNCTIONS or declared.function(name) is not None
     if name in declared.by_name:
         return declared.function(name) is None
-    return name in CONSTANTS or name in OUTCOMES
+    return name in (*CONSTANTS, *OUTCOMES, "normal")
 
 
 def _undefined(use: Use, declared: Declarations, suggest: bool) -> MartError:
@@ -184,7 +194,9 @@ def _undefined(use: Use, declared: Declarations, suggest: bool) -> MartError:
     if use.called and name in RECIPES:
         return MartError(f"unknown function `{name}`", span, f"define it: let {name}(s) = {RECIPES[name]}")
     if use.called:
-        return MartError(f"unknown function `{name}`", span, close or f"define it: let {name}(s) = ...")
+        return MartError(
+            f"unknown function `{name}`", span, HINTS.get(name) or close or f"define it: let {name}(s) = ..."
+        )
     return MartError(f"`{name}` is not defined", span, _how_to_declare(name, declared) or close or _define(name))
 
 

@@ -128,6 +128,17 @@ RECIPES = {
     **dict.fromkeys(("normcdf", "pnorm"), "erfc(-s/sqrt(2))/2"),
 }
 
+# What to write for those that need more than a definition.
+HINTS = {
+    "exponential": "write its density, as in: size J ~ exp(-rate*J) if J > 0 else 0",
+    "lognormal": "draw a normal J, and use exp(J)",
+    "gamma": "write exp(lgamma(s)); for a law, write its density",
+    **dict.fromkeys(
+        ("delta", "dirac", "DiracDelta"),
+        "write a narrow normal(mean, std); in one dimension a point source is diff(x > a, x)",
+    ),
+}
+
 
 def closest(word: str, known: Iterable[str]) -> str:
     """The known word that was likely meant, or "" if none is close."""

@@ -31,6 +31,8 @@ ADDITIONS = {
     "control-constraint": "a `where` on a control",
     "sensitivity": "a derivative by a `param`",
     "fit": "`fit`",
+    "outline-parameter": "varying a `param` that sets the domain, the time, a date, a law or the regimes' rates",
+    "moving-jump": "varying a `param` that moves a jump in a coefficient, the data or an integrand",
     "sensors": "several `observe` lines",
     "modulo": "a reading that wraps",
     "counts": "a reading of counts",

@@ -166,3 +166,58 @@ def test_a_column_by_number_or_by_name(compiled, tmp_path):
         boundary u = 0
     """)
     assert module.source(np.zeros((1, 1))) == -50
+
+
+def test_elasticity_is_written_with_vectors(compiled):
+    outline, module = compiled("""
+        domain x in [0, 1]^2
+        unknown u, v
+        let w = [u, v]
+        let stress = (2 if x[2] > 0.5 else 1)*(div(w)*eye(2) + grad(w) + transpose(grad(w)))
+        equation div(stress) = [0, 1]
+        boundary w = 0 where x[1] = 0
+        boundary stress @ normal = 0
+    """)
+    x, u, du = np.array([[1, 0.75]]), np.zeros((1, 2)), np.array([[[1.0, 2], [3, 4]]])
+    assert [(line.unknown, line.dirichlet) for line in outline.boundaries] == [
+        (0, True),
+        (1, True),
+        (0, False),
+        (1, False),
+    ]
+    assert module.flux(x, u, du).tolist() == [[[14, 10], [10, 26]]]
+    assert module.boundary_residual(x, u, du, np.array([[1.0, 0]])).tolist() == [[0, 0, 14, 10]]
+
+
+def test_a_payoff_without_a_choice_gives_its_mean(compiled):
+    outline, module = compiled(ASSET + "    dynamics dS = S*dW\n    discount 0.1\n    reward terminal S^2")
+    assert (outline.kind, outline.uses, outline.equation.linear) == ("parabolic", (), True)
+    assert module.potential(X, None, None).tolist() == [-0.1, -0.1]
+    assert module.time_data(X).tolist() == [[900], [2500]]
+
+
+@pytest.mark.parametrize(("name", "moves"), [("a", True), ("b", False)])
+def test_a_param_that_moves_the_domain_is_told_apart(compiled, name, moves):
+    outline, _ = compiled(f"""
+        param a = 1
+        param b = 2
+        let width = 2*a
+        domain x in [0, width]
+        unknown u
+        eigenvalue E
+        equation -b*diff(u, x, 2) = E*u
+        boundary u = 0
+        report force = diff(E, {name})
+    """)
+    assert outline.has("outline-parameter") == moves
+
+
+@pytest.mark.parametrize(("payoff", "moves"), [("S > K", True), ("max(S - K, 0)", False), ("K*(S > 1)", False)])
+def test_a_param_that_moves_a_jump_is_told_apart(compiled, payoff, moves):
+    text = f"""
+    param K = 2
+    dynamics dS = dW
+    reward terminal ({payoff})
+    report d = diff(V, K) at t = 0, S = 1
+    """
+    assert compiled(ASSET + text)[0].has("moving-jump") == moves

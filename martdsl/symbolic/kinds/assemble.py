@@ -1,28 +1,32 @@
 """Runs the stages that make a model. Each is tried whatever became of the others, so that all errors are found."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
 from martdsl.errors import MartError, Span
 from martdsl.language import syntax, words
 from martdsl.language.names import DEFINITIONS
+from martdsl.symbolic.algebra.leaves import Leaf
+from martdsl.symbolic.algebra.tensor import Tensor
+from martdsl.symbolic.arguments import with_definitions
 from martdsl.symbolic.kinds.density import add_density
 from martdsl.symbolic.kinds.domain import read_domain
 from martdsl.symbolic.kinds.draft import Draft
 from martdsl.symbolic.kinds.equations.bellman import add_control
-from martdsl.symbolic.kinds.equations.boundary import add_boundaries, read_condition
+from martdsl.symbolic.kinds.equations.boundary import add_boundaries, read_conditions
 from martdsl.symbolic.kinds.equations.equation import read_modes
 from martdsl.symbolic.kinds.equations.evolution import add_guess, add_start, add_time_data, read_time_data
 from martdsl.symbolic.kinds.equations.reading import read_equation
 from martdsl.symbolic.kinds.equations.system import read_system
 from martdsl.symbolic.kinds.filtering import add_observation, add_state
-from martdsl.symbolic.kinds.recognise import STOPS, additions
+from martdsl.symbolic.kinds.recognise import OBJECTIVES, STOPS, additions, is_derived, outline_parameters
 from martdsl.symbolic.kinds.reports.fitting import read_fit
 from martdsl.symbolic.kinds.reports.quantities import Reporter
 from martdsl.symbolic.kinds.reports.requests import Request
 from martdsl.symbolic.kinds.samples import domain_of, read_clusters, read_samples
 from martdsl.symbolic.kinds.solver import add_setting
-from martdsl.symbolic.lowering.guards import ErrorList
+from martdsl.symbolic.lowering.guards import ErrorList, switches
 from martdsl.symbolic.lowering.meanings import check_role, declared_value
 from martdsl.symbolic.lowering.problem import Problem
 from martdsl.symbolic.model import Model
@@ -98,12 +102,12 @@ def _begin(problem: Problem, kind: Kind) -> Draft:
 
 def _add_differential_problem(draft: Draft, errors: ErrorList) -> None:
     declared = draft.problem.declared
-    found = [errors.attempt(line.span, read_condition, draft, line) for line in declared.all("boundary")]
-    conditions = [condition for condition in found if condition]
+    found = [errors.attempt(line.span, read_conditions, draft, line) for line in declared.all("boundary")]
+    conditions = [condition for entries in found for condition in entries or ()]
     if statement := declared.one("dynamics"):
         errors.attempt(statement.span, draft.problem.lowering.increments)
-    if statement := declared.one("control", *STOPS):
-        errors.attempt(statement.span, add_control, draft, conditions)
+    if is_derived(declared):
+        errors.attempt(declared.all("control", *STOPS, *OBJECTIVES)[0].span, add_control, draft, conditions)
     elif len(draft.outline.unknowns) > 1:
         errors.attempt(declared.all("equation")[0].span, read_system, draft, conditions)
     elif statement := declared.one("equation"):
@@ -143,7 +147,7 @@ def _finish(draft: Draft, reporter: Reporter, errors: ErrorList, whole_file: Spa
     integrals, integrands = reporter.lay_out(requests)
     quantities, evaluators = reporter.finish_all(requests)
     draft.set(combinations=tuple(reporter.requests.combinations), shown=tuple(reporter.lowering.reports))
-    draft.set(parameters={name: value.evaluate() for name, value in problem.parameters.items()})
+    _add_parameters(draft, [result for function in integrands for result in function.results])
     draft.set(integrals=integrals, reports=tuple(quantities[: len(reports)]))
     draft.set(normalization=quantities[-1] if scales else None)
     if fit:
@@ -161,6 +165,21 @@ def _finish(draft: Draft, reporter: Reporter, errors: ErrorList, whole_file: Spa
     pairs = tuple((found[0], answer[0]) for found, answer in answers)
     exact_module = replace(module, title=f"The known answers in {name}.", functions=known)
     return Model(draft.outline, dict(problem.files), pairs, module, exact_module, reporter, draft)
+
+
+def _add_parameters(draft: Draft, integrands: Sequence[Tensor]) -> None:
+    """Notes where differentiating the generated functions would miss a part of what a varied `param` does."""
+    declared, parameters = draft.problem.declared, draft.problem.parameters
+    if not parameters:
+        return
+    draft.set(parameters={name: value.evaluate() for name, value in parameters.items()})
+    for span in outline_parameters(declared, parameters):
+        draft.use("outline-parameter", span)
+    formulas = [*draft.ingredients, *integrands, draft.formulas.get("flux", Tensor.of(0))]
+    conditions = (switch for formula in formulas for switch in switches(formula))
+    for part in with_definitions(conditions):
+        if isinstance(part, Leaf) and part.name in parameters:
+            draft.use("moving-jump", declared.by_name[part.name].span)
 
 
 def _normalization(draft: Draft, reporter: Reporter, statement: syntax.Statement) -> Request:

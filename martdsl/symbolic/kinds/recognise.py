@@ -1,6 +1,6 @@
 """Tells the kind of a problem from its statements, and checks that they belong together."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from martdsl.errors import MartError, Span, UnsupportedError
 from martdsl.language import limits
@@ -55,9 +55,6 @@ def misplaced(declared: Declarations, kind: Kind) -> Iterator[MartError]:
     if len(equations) > len(unknowns) > 0:
         message = f"there are {len(equations)} equations for {_count(len(unknowns), 'unknown')}"
         yield MartError(message, equations[len(unknowns)].span, "remove it, or declare an `unknown` for each equation")
-    elif len(unknowns) > len(equations) > 0:
-        message = f"there are {len(unknowns)} unknowns, but only {_count(len(equations), 'equation')}"
-        yield MartError(message, unknowns[len(equations)].names[0].span, "write one `equation` for each unknown")
     kind = _rules(declared, kind)
     for statement in declared.all("jump", "regime") if kind == "filter" or len(unknowns) > 1 else ():
         where = "a filter" if kind == "filter" else "a system"
@@ -90,8 +87,13 @@ def missing(declared: Declarations, kind: Kind, span: Span) -> Iterator[MartErro
 
 
 def _rules(declared: Declarations, kind: Kind) -> Kind:
-    """A stopping problem is stated as a control problem is."""
-    return "control" if declared.one(*STOPS) and kind in ("parabolic", "boundary-value") else kind
+    return "control" if is_derived(declared) and kind in ("parabolic", "boundary-value") else kind
+
+
+def is_derived(declared: Declarations) -> bool:
+    """Whether the equation follows from dynamics and payoffs, as it does for a control, a stop or a plain mean."""
+    is_mean = declared.one(*OBJECTIVES) and declared.one("dynamics") and not declared.one("equation")
+    return bool(is_mean or declared.one("control", *STOPS))
 
 
 def _count(number: int, noun: str) -> str:
@@ -100,6 +102,16 @@ def _count(number: int, noun: str) -> str:
 
 def _a_problem(kind: Kind) -> str:
     return f"{'an' if kind == 'eigenvalue' else 'a'} {kind} problem"
+
+
+def outline_parameters(declared: Declarations, names: Collection[str]) -> Iterator[Span]:
+    """Where one of these `param`s sets numbers of the outline or moves a boundary, and not just a coefficient."""
+    nodes = [line.value for line in declared.all("domain", "time", "control")]
+    nodes += [line.values[1] for line in declared.all("regime")]
+    nodes += [line.where for line in declared.all("domain", "boundary") if line.where]
+    nodes += [binding.value for line in declared.all("start", *STOPS) for binding in line.bindings]
+    nodes += [binding.value for line in declared.all("jump") for binding in line.bindings if binding.drawn]
+    return (node.span for node in nodes for name in names if declared.reaches(node, declared.by_name[name]))
 
 
 def additions(declared: Declarations) -> Iterator[tuple[str, Span]]:

@@ -111,6 +111,9 @@ class Lowering(Reading):
             return CONSTANTS["pi" if name == "π" else name]
         if name in self.reports:
             return self.reports[name]
+        if name == "normal":
+            normal = take(Tensor.of(self.problem.normal), (1, self.problem.continuum.dimension))
+            return take(normal, 1) if self.problem.continuum.is_scalar else normal
         if name in words.OUTCOMES:
             return meanings.outcome(self, name)
         if self.problem.declared.report(name):

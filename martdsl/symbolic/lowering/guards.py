@@ -19,7 +19,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 _MOST_AXES = 4
 _DESCRIPTIONS = {
-    "normal": "`dn`",
+    "normal": "`dn` or `normal`",
     "columns": "a `column`",
     "integral": "an `integral`",
     "expect": "an `expect`",

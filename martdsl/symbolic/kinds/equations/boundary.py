@@ -1,7 +1,7 @@
 """The `boundary` statements."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,15 +31,27 @@ class Condition:
     where: Junction
     linear: bool
     homogeneous: bool
-    at_infinity: bool = False
+    at_infinity: bool
+    owners: tuple[int, ...]  # the unknowns that it could be the condition of, the likeliest first
 
 
-def read_condition(draft: Draft, statement: Statement) -> Condition:
-    problem, space = draft.problem, draft.space
+def read_conditions(draft: Draft, statement: Statement) -> list[Condition]:
+    """One, or in a system one for each entry of a vector."""
+    problem = draft.problem
     left, right = (problem.lowering.value(side) for side in problem.sound(statement).values)
-    residual = left - right
+    residual, count = left - right, len(problem.unknowns)
+    if count == 1 or residual.rank != 1 or residual.sizes[0] > count:
+        return [_condition(draft, statement, residual, _owners(draft, left, residual))]
+    entries = [take(residual, place + 1) for place in range(residual.sizes[0])]
+    return [
+        _condition(draft, statement, entry, _owners(draft, entry, entry, place)) for place, entry in enumerate(entries)
+    ]
+
+
+def _condition(draft: Draft, statement: Statement, residual: Tensor, owners: tuple[int, ...]) -> Condition:
+    problem, space = draft.problem, draft.space
     _check_residual(draft, residual)
-    place = _owner(draft, left, residual)
+    place = owners[0]
     u, state = problem.unknowns[place], [array for its in problem.unknowns for array in (its.value, its.gradient)]
     dirichlet, linear = not residual.depends_on(*state[1::2]), is_linear(residual, *state)
     at_zero = residual.substitute(dict.fromkeys(state, 0)) if linear else None
@@ -66,18 +78,23 @@ def read_condition(draft: Draft, statement: Statement) -> Condition:
             check_selects(draft.domain, where)
     line = BoundaryLine(dirichlet, data is not None, statement.span, place)
     homogeneous = at_zero is not None and vanishes(at_zero)
-    return Condition(line, residual, data or Tensor.of(0), where, linear, homogeneous, statement.at_infinity)
+    return Condition(line, residual, data or Tensor.of(0), where, linear, homogeneous, statement.at_infinity, owners)
 
 
 def add_boundaries(draft: Draft, conditions: Sequence[Condition]) -> None:
     """The line without `where` comes last, wherever it stands in the file."""
     first: dict[tuple[Junction, int, bool], Condition] = {}
-    for condition in conditions:
-        key = condition.where, condition.line.unknown, condition.at_infinity
+    for condition in sorted(conditions, key=lambda condition: len(condition.owners)):
+        keys = [(condition.where, owner, condition.at_infinity) for owner in condition.owners]
+        key = next((key for key in keys if key not in first), keys[0])
         if (earlier := first.setdefault(key, condition)) is not condition:
             message = f"this part of the boundary already has a condition, on line {earlier.line.span.line}"
             raise MartError(message, condition.line.span, "remove one of the two, or give each its own `where`")
-    ordered = sorted(conditions, key=lambda condition: condition.where == ALWAYS)
+    owners = {id(condition): owner for (_, owner, _), condition in first.items()}
+    owned = [
+        replace(condition, line=replace(condition.line, unknown=owners[id(condition)])) for condition in conditions
+    ]
+    ordered = sorted(owned, key=lambda condition: condition.where == ALWAYS)
     if finite := [condition for condition in ordered if not condition.at_infinity]:
         _add_finite(draft, finite)
     if far := [condition for condition in ordered if condition.at_infinity]:
@@ -125,19 +142,14 @@ def _check_far(draft: Draft, value: Tensor | None, name: str) -> None:
         )
 
 
-def _owner(draft: Draft, left: Tensor, residual: Tensor) -> int:
-    """Which unknown of a system a line is for: the one that is differentiated, or else the first on its left."""
-    unknowns = draft.problem.unknowns
-    ranks = [
-        (
-            left.depends_on(u.gradient),
-            residual.depends_on(u.gradient),
-            left.depends_on(u.value),
-            residual.depends_on(u.value),
-        )
-        for u in unknowns
-    ]
-    return ranks.index(max(ranks))
+def _owners(draft: Draft, left: Tensor, residual: Tensor, entry: int | None = None) -> tuple[int, ...]:
+    """The unknowns in a condition: first those that it differentiates, and among equals those on its left."""
+    ranks = {
+        place: (residual.depends_on(u.gradient), place == entry, left.depends_on(u.gradient), left.depends_on(u.value))
+        for place, u in enumerate(draft.problem.unknowns)
+        if residual.depends_on(u.value, u.gradient)
+    }
+    return tuple(sorted(ranks, key=ranks.__getitem__, reverse=True))
 
 
 def _check_residual(draft: Draft, residual: Tensor) -> None:

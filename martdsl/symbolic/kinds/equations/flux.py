@@ -6,6 +6,7 @@ that term added to every derivative; the flux is then the coefficient of n.
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,16 +34,23 @@ _HALVINGS = 20  # of a segment, done twice: a jump keeps its size meanwhile, and
 _ENTRIES = 100  # of a coefficient, among which the factor in front of a divergence is looked for
 
 
+class Row(NamedTuple):
+    """One scalar equation."""
+
+    statement: Statement
+    entry: tuple[int, ...] = ()  # if the statement equates vectors
+
+
 class Flux:
     """Of one equation."""
 
-    def __init__(self, draft: Draft, statement: Statement) -> None:
+    def __init__(self, draft: Draft, row: Row) -> None:
         self.draft, problem = draft, draft.problem
         self._gradients = [unknown.gradient for unknown in problem.unknowns]
         self._state = {*self._gradients, *(unknown.value for unknown in problem.unknowns)}
         reading = Lowering(problem, marks_interfaces=True)
-        left, right = (reading.value(side) for side in statement.values)
-        self._residual = (left - right).substitute(dict.fromkeys(reading.averages, 1))
+        left, right = (reading.value(side) for side in row.statement.values)
+        self._residual = take(left - right, *row.entry).substitute(dict.fromkeys(reading.averages, 1))
         if sides := alternatives(self._residual, problem.unknown):
             self._residual = sides.continuation
         self._operands = {
@@ -101,13 +109,13 @@ class Flux:
         return UnsupportedError(message, self.jumping.span if self.jumping else None, remedy)
 
 
-def add_flux(draft: Draft, statements: Sequence[Statement]) -> None:
-    """`statements` are the equations, in the order of their unknowns."""
-    fluxes = [Flux(draft, statement) for statement in statements]
+def add_flux(draft: Draft, rows: Sequence[Row]) -> None:
+    """`rows` are the equations, in the order of their unknowns."""
+    fluxes = [Flux(draft, row) for row in rows]
     if (jumping := next((flux.jumping for flux in fluxes if flux.jumping), None)) is None:
         return
     vector = draft.components([flux.vector(u) for flux, u in zip(fluxes, draft.problem.unknowns, strict=True)])
-    state, span = (draft.unknown.value, draft.unknown.gradient), statements[0].span if len(statements) == 1 else None
+    state, span = (draft.unknown.value, draft.unknown.gradient), rows[0].statement.span if len(rows) == 1 else None
     draft.use("interface", jumping.span)
     draft.add("flux", state, vector, "The vector whose normal part is continuous across an interface.", span)
     draft.add("flux_by_value", state, draft.by_value(vector), "Its derivative by the unknown.", None)

@@ -44,7 +44,8 @@ def normal_form(problem: Problem, probes: Probes, residual: Tensor) -> NormalFor
         raise MartError(f"the unknown `{name}` does not occur in the equation", remedy=f"state it in terms of {name}")
     if not is_linear(residual, u.hessian):
         message = "the equation is not linear in the second derivatives"
-        raise UnsupportedError(message, remedy="for a Bellman equation, state the control problem with `control`")
+        remedy = "for a Bellman equation, state the control problem with `control`; one obstacle is max(PDE, g - u) = 0"
+        raise UnsupportedError(message, remedy=remedy)
     residual = _without_quotient(problem, residual)
     diffusion = 2 * space.by_hessian(residual, u.hessian)
     if vanishes(diffusion):
@@ -89,8 +90,9 @@ def _first_order_sign(problem: Problem, probes: Probes, residual: Tensor) -> int
     if space.time is not None:
         sign = probes.sign(partial(residual, rate_of(space, u))) or 1
         return sign if problem.declared.one("terminal") else -sign
-    growth = dot(drift - drift.substitute({u.gradient: 0}), take(Tensor.of(u.gradient), (1, space.dimension)))
-    return -(probes.sign(partial(residual, u.value)) or probes.sign(growth)) or 1
+    slope = take(Tensor.of(u.gradient), (1, space.dimension))
+    growth = probes.sign(dot(drift, slope)) if drift.depends_on(u.gradient) else 0  # +1 for a convex Hamiltonian
+    return -(probes.sign(partial(residual, u.value)) or growth) or 1
 
 
 def definite_sign(diffusion: Tensor, probes: Probes, certain: bool) -> int:

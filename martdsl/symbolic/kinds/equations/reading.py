@@ -11,7 +11,7 @@ from martdsl.symbolic.kinds.draft import Draft
 from martdsl.symbolic.kinds.equations.boundary import Condition
 from martdsl.symbolic.kinds.equations.equation import add_eigenvalue, add_equation
 from martdsl.symbolic.kinds.equations.evolution import check_direction
-from martdsl.symbolic.kinds.equations.flux import add_flux
+from martdsl.symbolic.kinds.equations.flux import Row, add_flux
 from martdsl.symbolic.kinds.equations.jumps import without_nonlocal
 from martdsl.symbolic.kinds.equations.normal_form import normal_form
 from martdsl.symbolic.kinds.equations.obstacle import add_contact, alternatives
@@ -72,7 +72,7 @@ def read_equation(draft: Draft, statement: Statement, conditions: Sequence[Condi
         or (has_density and jumps(formula_of(problem) or Tensor.of(1)))
     )
     if may_jump and not draft.outline.weighted_laplacian:
-        add_flux(draft, [statement])
+        add_flux(draft, [Row(statement)])
 
 
 def _residual(reading: Lowering, statement: Statement) -> Tensor:

@@ -16,7 +16,7 @@ from martdsl.symbolic.kinds.draft import Draft
 from martdsl.symbolic.kinds.equations.boundary import Condition
 from martdsl.symbolic.kinds.equations.equation import add_eigenvalue, check_eigenproblem
 from martdsl.symbolic.kinds.equations.evolution import add_time_data, check_direction, read_time_data
-from martdsl.symbolic.kinds.equations.flux import add_flux
+from martdsl.symbolic.kinds.equations.flux import Row, add_flux
 from martdsl.symbolic.kinds.equations.normal_form import (
     definite_sign,
     eigenvalue_weights,
@@ -35,12 +35,11 @@ __lazy_modules__ = ["scipy"]
 
 def read_system(draft: Draft, conditions: Sequence[Condition]) -> None:
     problem, unknowns = draft.problem, draft.problem.unknowns
-    written = {statement: _residual(draft, statement) for statement in problem.declared.all("equation")}
-    statements = _in_order(draft, written)
-    residuals = []
-    for statement, u in zip(statements, unknowns, strict=True):
-        with blame(statement.span):
-            residuals.append(_oriented(draft, written[statement], u, statement.span))
+    written = {row: its for line in problem.declared.all("equation") for row, its in _residuals(draft, line).items()}
+    rows, residuals = _in_order(draft, written), []
+    for row, u in zip(rows, unknowns, strict=True):
+        with blame(row.statement.span):
+            residuals.append(_oriented(draft, written[row], u, row.statement.span))
     span = problem.declared.all("equation")[0].span
     residual, problem.eigenvalue_power = without_power(stack(residuals), problem.eigenvalue)
     if problem.declared.one("eigenvalue"):
@@ -55,20 +54,21 @@ def read_system(draft: Draft, conditions: Sequence[Condition]) -> None:
     _add_functions(draft, residual)
     _describe(draft, residual, conditions, evolving, span)
     if problem.lowering.differentiates_jump:
-        add_flux(draft, statements)
+        add_flux(draft, rows)
 
 
 def _jets(unknowns: Sequence[Unknown]) -> list[Array]:
     return [array for u in unknowns for array in (u.value, u.gradient, u.hessian)]
 
 
-def _residual(draft: Draft, statement: Statement) -> Tensor:
+def _residuals(draft: Draft, statement: Statement) -> dict[Row, Tensor]:
+    """An equation of vectors is one for each entry."""
     problem = draft.problem
     with blame(statement.span):
         left, right = (problem.lowering.value(side) for side in problem.sound(statement).values)
         residual = left - right
-        if residual.shape:
-            message = f"the sides of the equation are not scalars: each is {residual.describe()}"
+        if residual.rank > 1 or max(residual.sizes, default=1) > len(problem.unknowns):
+            message = f"each side is {residual.describe()}, but there are {len(problem.unknowns)} unknowns"
             raise MartError(message, remedy="write one scalar equation for each unknown")
         if residual.depends_on(*problem.lowering.averages):
             raise UnsupportedError("an equation cannot hold an integral", remedy="write it without one")
@@ -76,16 +76,21 @@ def _residual(draft: Draft, statement: Statement) -> Tensor:
         if not is_linear(residual, *(u.hessian for u in problem.unknowns)):
             message = "the equation is not linear in the second derivatives"
             raise UnsupportedError(message, remedy="a system cannot hold an obstacle or a Bellman equation")
-        return residual
+        if not residual.shape:
+            return {Row(statement): residual}
+        return {Row(statement, (place,)): entry for place, entry in enumerate(_rows(residual), 1)}
 
 
 def _evolves(draft: Draft, residual: Tensor, u: Unknown) -> bool:
     return draft.space.time is not None and not partial(residual, rate_of(draft.space, u)).is_zero
 
 
-def _in_order(draft: Draft, residuals: dict[Statement, Tensor]) -> list[Statement]:
+def _in_order(draft: Draft, residuals: dict[Row, Tensor]) -> list[Row]:
     """Gives each unknown its equation: the one with its time derivative, or else its highest derivative."""
     unknowns, declared = draft.problem.unknowns, draft.problem.declared.all("unknown")
+    if len(residuals) != len(unknowns):
+        message = f"there are {len(unknowns)} unknowns, but {len(residuals)} equation{'s' * (len(residuals) > 1)}"
+        raise MartError(message, declared[-1].names[0].span, "write one `equation` for each unknown")
     scores = np.array(
         [
             [

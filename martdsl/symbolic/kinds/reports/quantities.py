@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.language.settings import checked_setting
-from martdsl.language.syntax import Name, Node, Statement
+from martdsl.language.syntax import Node, Statement
 from martdsl.symbolic.algebra.leaves import Array, Expr, Shape
 from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.kinds.domain import Domain
@@ -56,7 +57,8 @@ class Reporter:
             for part in self._with_differentiated(tensor):
                 if part.depends_on(problem.normal):
                     raise MartError(
-                        "`dn` has a meaning only on the boundary", remedy="write surface(dn(u)), or diff(u, x)"
+                        "`dn` and `normal` have a meaning only on the boundary",
+                        remedy="write surface(dn(u)), or diff(u, x)",
                     )
                 require_only(part, allowed, "a result")
             for average in self.averages_in(tensor):
@@ -208,10 +210,10 @@ class Reporter:
     def _check_fixed(self, statement: Statement, tensor: Tensor) -> None:
         """A derivative by a `param` is taken at a fixed point, and `at S = K` leaves open whether K moves it."""
         varied = {its.parameter for array, its in self.lowering.sensitivities.items() if tensor.depends_on(array)}
-        for node in (node for binding in statement.bindings for node in binding.value.walk()):
-            if isinstance(node, Name) and self.problem.declared.by_name.get(node.text) in varied:
-                message = f"the point moves with `{node.text}`, by which this report is differentiated"
-                raise UnsupportedError(message, node.span, "give the point as a number, or by another `param`")
+        for binding, parameter in product(statement.bindings, varied):
+            if self.problem.declared.reaches(binding.value, parameter):
+                message = f"the point moves with `{parameter.name}`, by which this report is differentiated"
+                raise UnsupportedError(message, binding.value.span, "give the point as a number, or by another `param`")
 
     def _arguments(self) -> tuple[Columns | Array, ...]:
         controls = (Columns("controls", self.controls),) if self.controls else ()
