@@ -12,5 +12,10 @@ DIALECT = Dialect(
         '    jax.config.update("jax_enable_x64", True)',
     ),
     prefix="jnp",
-    spellings={"erf": "jax.lax.erf({0})", "erfc": "jax.lax.erfc({0})", "logistic": "jax.nn.sigmoid({0})"},
+    spellings={
+        **{name: f"jax.lax.{name}({{0}})" for name in ("erf", "erfc", "lgamma", "digamma")},
+        "zeta": "jax.scipy.special.zeta({0}, {1})",
+        "logistic": "jax.nn.sigmoid({0})",
+        "derivative": "jax.vmap(jax.jacrev(lambda _row: {0}(_row[None])[0]))",
+    },
 )

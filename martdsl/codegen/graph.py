@@ -58,6 +58,13 @@ class Graph:
     def __init__(self, dialect: Dialect) -> None:
         self._prefix, self._spellings = dialect.prefix, {**NUMPY, **dialect.spellings}
         self._known: dict[tuple[object, ...], Code] = {}
+        self.imports: dict[str, Code] = {}  # the user's functions
+
+    def spells(self, name: str) -> bool:
+        return name in self._spellings
+
+    def imported(self, name: str) -> Code:
+        return self.imports.setdefault(name, Code("", (), (), Binding.ATOM, constant=True, costly=False, hint=name))
 
     def code(
         self,

@@ -9,9 +9,23 @@ from martdsl.backend import Backend, Dialect
 
 HOST = Dialect(
     framework="NumPy",
-    preamble=("import numpy as np", "import scipy"),
+    preamble=(
+        "import numpy as np",
+        "import scipy",
+        "from martdsl.numerics.duals import differentiated",
+        "from martdsl.numerics.intervals import bounded",
+        "from martdsl.numerics.splines import Spline",
+    ),
     prefix="np",
-    spellings={"erf": "scipy.special.erf({0})", "erfc": "scipy.special.erfc({0})"},
+    spellings={
+        **{name: f"scipy.special.{name}({{0}})" for name in ("erf", "erfc", "digamma")},
+        "lgamma": "scipy.special.gammaln({0})",
+        "zeta": "scipy.special.zeta({0}, {1})",
+        "derivative": "differentiated({0})",
+        # These two let the module run on intervals.
+        "spline": "Spline({0}, {1})",
+        "supplied": "bounded({0})",
+    },
 )
 
 

@@ -39,11 +39,11 @@ def not_finite(graph: Graph, value: float) -> Code:
     return graph.negative(code) if value < 0 else code
 
 
-def table(graph: Graph, values: Values) -> Code:
+def table(graph: Graph, values: Values, hint: str = "") -> Code:
     """Spelt out, or packed if Python would be slow to read that."""
     if values.size <= _LONGEST_LIST:
         text = repr(values.tolist()).replace("inf", "math.inf").replace("nan", "math.nan")
-        return graph.call("array", graph.code(text), hint="")
+        return graph.call("array", graph.code(text), hint=hint)
     packed = base64.b64encode(values.astype("<f8").tobytes()).decode()
-    flat = graph.call("array", graph.code(f'memoryview(base64.b64decode("{packed}")).cast("d")'), hint="")
-    return graph.code(f"{{0}}.reshape{values.shape}", flat) if values.ndim > 1 else flat
+    flat = graph.call("array", graph.code(f'memoryview(base64.b64decode("{packed}")).cast("d")'), hint=hint)
+    return graph.code(f"{{0}}.reshape{values.shape}", flat, hint=hint) if values.ndim > 1 else flat

@@ -10,18 +10,24 @@ from types import ModuleType
 import numpy as np
 
 from martdsl.backend import Array, Backend, Dialect
-from martdsl.codegen.names import BINDER, DEFAULTS, PARAMS
+from martdsl.codegen.names import BINDER, DEFAULTS, PARAMS, SUPPLIER, supplied_name
 
 _NUMPY = np.ndarray | np.generic
 
 
-def load_module(source: str, backend: Backend | None = None) -> ModuleType:
+def load_module(
+    source: str, backend: Backend | None = None, supplied: Mapping[str, object] | None = None
+) -> ModuleType:
     """Its constants end up on the backend's device. Tracebacks and `inspect.getsource` show its lines."""
     name = f"martdsl_generated_{hashlib.sha256(source.encode()).hexdigest()[:8]}"
     module = ModuleType(name)
     module.__file__ = filename = f"<{name}>"
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     statements, names = ast.parse(source).body, module.__dict__
+    functions = {supplied_name(name): function for name, function in (supplied or {}).items()}
+    for line in [line for line in statements if isinstance(line, ast.ImportFrom) and line.module == SUPPLIER]:
+        statements.remove(line)
+        names |= {alias.asname or alias.name: functions[alias.name] for alias in line.names}
 
     def run(part: list[ast.stmt]) -> None:
         exec(compile(ast.Module(part, []), filename, "exec"), names)

@@ -9,6 +9,7 @@ from sympy import Mul
 from martdsl.codegen import literals
 from martdsl.codegen.arithmetic import Arithmetic
 from martdsl.codegen.axes import POINTS, Value, offset_of
+from martdsl.codegen.coefficients import spline_value, supplied_value
 from martdsl.codegen.graph import Code, Graph, hint_from
 from martdsl.codegen.prepare import Guard, guarded, outermost
 from martdsl.symbolic.algebra import nodes
@@ -25,6 +26,7 @@ from martdsl.symbolic.algebra.leaves import (
     is_number,
     number,
 )
+from martdsl.symbolic.algebra.opaque import Digamma, Interpolated, LogGamma, NormalCdf, Supplied, Zeta
 from martdsl.symbolic.algebra.sums import position_in, reindex, split_indicators, stretches
 from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.arguments import with_definitions
@@ -34,6 +36,10 @@ _SPELLINGS = {
     nodes.Magnitude: "abs",
     sympy.Abs: "abs",
     nodes.Sign: "sign",
+    nodes.Floor: "floor",
+    LogGamma: "lgamma",
+    Digamma: "digamma",
+    Zeta: "zeta",
     nodes.Larger: "maximum",
     nodes.Smaller: "minimum",
     nodes.Angle: "atan2",
@@ -158,13 +164,18 @@ class Lowering(Arithmetic):
         if isinstance(expr, Guard):
             condition, inner, safe = expr.args
             return self.where(condition, self.value(inner), self.number(float(safe)), hint="guarded")
+        if isinstance(expr, Interpolated):
+            return spline_value(self, expr)
+        if isinstance(expr, NormalCdf):
+            tail = self.value(sympy.erfc(-expr.args[0] / sympy.sqrt(2), evaluate=False))
+            return self.binary(tail, "/", self.number(2), "ncdf")
         operands = [self.value(arg) for arg in expr.args]
         if isinstance(expr, nodes.Modulo):
             return self.binary(operands[0], "%", operands[1])
         if isinstance(expr, sympy.cot):
             return self.binary(self.number(1), "/", self.value(sympy.tan(*expr.args, evaluate=False)))
         name = _SPELLINGS.get(type(expr), type(expr).__name__)
-        if all(operand.python for operand in operands):
+        if all(operand.python for operand in operands) and (name in _IN_PYTHON or hasattr(math, name)):
             template = _IN_PYTHON.get(name, f"math.{name}({{0}})")
             return Value(self.graph.code(template, *(operand.code for operand in operands)), python=True)
         if name in ("maximum", "minimum") and any(operand.python for operand in operands):
@@ -219,6 +230,9 @@ class Lowering(Arithmetic):
         value, graph = self.value(body), self.graph
         outer = tuple(axis for axis in value.axes if axis not in own)
         table = self.arranger.full(value, (*outer, *own))
+        if isinstance(expr, Supplied):
+            shape = [*map(sympy.S, expr.result), *[own[0].size] * expr.order]
+            return self._entry(Value(supplied_value(graph, expr, table, len(outer)), outer), shape, positions)
         if isinstance(expr, nodes.Others):
             after = graph.call("flip", graph.call("product_before", graph.call("flip", table)), hint="product_after")
             result = graph.binary(graph.call("product_before", table), "*", after, costly=True, hint="others")

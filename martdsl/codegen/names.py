@@ -19,6 +19,7 @@ CONTRACT = frozenset(
 )
 # `with_parameters(...)` makes what each function takes as its argument `params`, which is `DEFAULTS` if left out.
 BINDER, PARAMS, DEFAULTS = "with_parameters", "params", "DEFAULTS"
+SUPPLIER = "functions"  # the module from which the user's own functions are imported
 PYTHON = frozenset(
     [*keyword.kwlist, "math", "base64", "types", "abs", "float", "int", "len", "max", "memoryview", "min", "round"]
 )
@@ -41,6 +42,15 @@ class Scope:
         name = next(choice for choice in choices if choice not in self.taken)
         self.taken.add(name)
         return name
+
+
+def supplied_name(name: str) -> str:
+    """Of one of the user's functions, in the module that supplies it."""
+    return Scope(keyword.kwlist).claim(name)
+
+
+def import_line(name: str, local: str) -> str:
+    return f"from {SUPPLIER} import {supplied_name(name)}" + ("" if local == supplied_name(name) else f" as {local}")
 
 
 def one_line(text: str) -> str:

@@ -1,12 +1,15 @@
 """The array operations that generated code uses, as NumPy spells them. A `Dialect` replaces those that differ.
 
 Each must be a call, an attribute or a subscript, so that it needs no brackets. `{xp}` is the dialect's prefix.
+
+A dialect may add `derivative`, which turns a function of rows into its derivative by them; without it a `function` of
+the user's cannot be differentiated.
 """
 
 _SAME_NAME = ("exp", "log", "sqrt", "abs", "sign", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh")
 
 NUMPY = {
-    **{name: f"{{xp}}.{name}({{0}})" for name in (*_SAME_NAME, "erf", "erfc")},
+    **{name: f"{{xp}}.{name}({{0}})" for name in (*_SAME_NAME, "floor", "erf", "erfc", "lgamma", "digamma")},
     **{name: f"{{xp}}.{name}({{0}}, {{1}})" for name in ("maximum", "minimum", "atan2", "logaddexp", "broadcast_to")},
     **{name: f"{{xp}}.{name}({{0}}, axis={{axis}})" for name in ("sum", "prod", "min", "max", "stack", "concatenate")},
     **{name: f"{{xp}}.linalg.{name}({{0}})" for name in ("inv", "det", "cholesky", "diagonal")},
@@ -24,6 +27,8 @@ NUMPY = {
     "pad": "{xp}.pad({0}, [{unpadded}({1}, {2})])",  # zeros before and after, along the last axis
     "flip": "{0}[..., ::-1]",
     "product_before": "{xp}.cumulative_prod({0}, axis=-1, include_initial=True)[..., :-1]",
+    "zeta": "{xp}.zeta({0}, {1})",
+    "cell": '{xp}.searchsorted({0}, {1}, side="right")',
     "at_least": "{xp}.maximum({0}, {1})",  # {1} is a Python number
     "at_most": "{xp}.minimum({0}, {1})",
 }

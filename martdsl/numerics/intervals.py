@@ -6,13 +6,14 @@ value: the root of [-1, 4] is [0, 2].
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, NDArray
+
+from martdsl.numerics.wrapped import COMPOSED, REARRANGING, Wrapped
 
 type Floats = NDArray[np.float64]
 type Ends = tuple[NDArray[Any], NDArray[Any]]
@@ -26,71 +27,58 @@ def enclose(function: Callable[[Any], Any], lower: ArrayLike, upper: ArrayLike) 
     For a condition the bounds are 0 or 1: whether it must hold, and whether it can.
     """
     with np.errstate(all="ignore"):
-        low, high = _ends(function(Interval(np.asarray(lower, float), np.asarray(upper, float))))
+        low, high = ends_of(function(Interval(np.asarray(lower, float), np.asarray(upper, float))))
     return np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
 
 
-class Interval(NDArrayOperatorsMixin):
+class Interval(Wrapped):
     """An array of which each entry is known only to lie between two ends. An end that is NaN is unknown."""
 
     def __init__(self, low: NDArray[Any], high: NDArray[Any]) -> None:
-        self.low, self.high = low, high
+        self.low, self.high = self.parts = low, high
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        rule = _UFUNCS.get(ufunc.__name__)
-        if rule is None or method != "__call__" or options:
-            return NotImplemented
-        return type(self)(*rule(ufunc, *operands))
+        return self._apply(_UFUNCS, ufunc, operands, options) if method == "__call__" else NotImplemented
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        rule = _FUNCTIONS.get(function.__name__)
-        return NotImplemented if rule is None else type(self)(*rule(function, *arguments, **options))
+        return self._apply(_FUNCTIONS, function, arguments, options)
 
-    def __array__(self, *_: Any, **__: Any) -> NDArray[Any]:
-        raise TypeError("an interval has no single value")
+    def _apply(self, rules: Mapping[str, Callable[..., Ends]], function: Any, arguments: Any, options: Any) -> Any:
+        if rule := rules.get(name := function.__name__):
+            return Interval(*rule(function, *arguments, **options))
+        return COMPOSED[name](*arguments, **options) if name in COMPOSED else NotImplemented
 
-    def __bool__(self) -> bool:
-        raise TypeError("an interval has no single truth value")
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        """A position that is certain, such as a regime's, may index a plain array."""
+        return self.low if self.dtype.kind == "i" and np.array_equal(*self.parts) else super().__array__()
 
-    def __len__(self) -> int:
-        return len(self.low)
+    def round(self) -> Interval:
+        return self._map(np.round)
 
-    def __getitem__(self, key: Any) -> Interval:
-        return type(self)(self.low[key], self.high[key])
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.low.shape
-
-    @property
-    def ndim(self) -> int:
-        return self.low.ndim
-
-    @property
-    def T(self) -> Interval:
-        return self.transpose()
-
-    @property
-    def mT(self) -> Interval:
-        return type(self)(self.low.mT, self.high.mT)
-
-    def transpose(self, *order: int) -> Interval:
-        return type(self)(self.low.transpose(*order), self.high.transpose(*order))
-
-    def reshape(self, *shape: Any) -> Interval:
-        return type(self)(self.low.reshape(*shape), self.high.reshape(*shape))
-
-    def astype(self, dtype: Any) -> Interval:
-        return type(self)(self.low.astype(dtype), self.high.astype(dtype))
+    def clip(self, least: int, greatest: int) -> Interval:
+        return self._map(lambda end: end.clip(least, greatest))
 
 
-def _ends(value: Any) -> Ends:
+def bounded(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """For the user's function of rows, which may do what intervals cannot. Then nothing is known of its values."""
+
+    def call(rows: Interval) -> Any:
+        try:
+            return function(rows)
+        except Exception:  # it has run on plain arrays, so the fault is not its own
+            shape = (len(rows), *np.shape(function(np.nan_to_num(rows.low[:1], neginf=0)))[1:])
+            return Interval(np.full(shape, -np.inf), np.full(shape, np.inf))
+
+    return lambda rows: call(rows) if isinstance(rows, Interval) else function(rows)
+
+
+def ends_of(value: Any) -> Ends:
     return (value.low, value.high) if isinstance(value, Interval) else (np.asarray(value),) * 2
 
 
 def _rising(function: Any, *operands: Any, **options: Any) -> Ends:
     """In every operand."""
-    lows, highs = zip(*map(_ends, operands), strict=True)
+    lows, highs = zip(*map(ends_of, operands), strict=True)
     return function(*lows, **options), function(*highs, **options)
 
 
@@ -99,18 +87,18 @@ def _falling(function: Any, operand: Any) -> Ends:
 
 
 def _within(least: float, greatest: float, rule: Callable[..., Ends]) -> Callable[..., Ends]:
-    return lambda function, value: rule(function, Interval(*(np.clip(end, least, greatest) for end in _ends(value))))
+    return lambda function, value: rule(function, Interval(*(np.clip(end, least, greatest) for end in ends_of(value))))
 
 
 def _difference(function: Any, left: Any, right: Any) -> Ends:
     """Rising in the left operand, and falling in the right."""
-    (a, b), (c, d) = _ends(left), _ends(right)
+    (a, b), (c, d) = ends_of(left), ends_of(right)
     return function(a, d), function(b, c)
 
 
 def _valley(bottom: float, function: Any, value: Any) -> Ends:
     """Falling to this argument, and rising from it."""
-    low, high = _ends(value)
+    low, high = ends_of(value)
     return function(np.fmin(np.fmax(bottom, low), high)), np.maximum(function(low), function(high))
 
 
@@ -121,7 +109,7 @@ def _hull(corners: Sequence[NDArray[Any]]) -> Ends:
 def _multiply(_: Any, left: Any, right: Any) -> Ends:
     if left is right:
         return _valley(0, np.square, left)
-    first, second = (_ends(side)[: 1 + isinstance(side, Interval)] for side in (left, right))
+    first, second = (ends_of(side)[: 1 + isinstance(side, Interval)] for side in (left, right))
     low, high = _hull([a * b for a in first for b in second])
     if np.isnan(low).any():  # an infinite end is never reached, so its product with 0 is 0
         return _hull([np.where((a == 0) | (b == 0), 0, a * b) for a in first for b in second])
@@ -138,14 +126,14 @@ def _reciprocal(value: Any) -> Any:
 
 def _power(_: Any, base: Any, exponent: Any) -> Ends:
     if isinstance(exponent, Interval):
-        return _ends(np.exp(exponent * np.log(base)))
+        return ends_of(np.exp(exponent * np.log(base)))
     if np.ndim(exponent) == 0 and exponent == 2:
         return _valley(0, np.square, base)
     size = np.abs(exponent)
     even, fractional = size % 2 == 0, size % 1 != 0
     ends = [
         np.where(even, magnitude, np.where(fractional, np.maximum(end, 0), end)) ** size
-        for end, magnitude in zip(_ends(base), _valley(0, np.abs, base), strict=True)
+        for end, magnitude in zip(ends_of(base), _valley(0, np.abs, base), strict=True)
     ]
     return _rising(partial(np.where, np.less(exponent, 0)), _reciprocal(Interval(*ends)), Interval(*ends))
 
@@ -168,30 +156,30 @@ def _unless(broken: NDArray[np.bool_], ends: Ends, least: Any = -np.inf, greates
 
 
 def _angle(function: Any, y: Any, x: Any) -> Ends:
-    (below, above), (left, _) = _ends(y), _ends(x)
-    corners = _hull([function(a, b) for a in _ends(y) for b in _ends(x)])
+    (below, above), (left, _) = ends_of(y), ends_of(x)
+    corners = _hull([function(a, b) for a in ends_of(y) for b in ends_of(x)])
     return _unless((below <= 0) & (above >= 0) & (left <= 0), corners, -np.pi, np.pi)
 
 
 def _remainder(_: Any, dividend: Any, divisor: Any) -> Ends:
     periods = np.floor(dividend / divisor)
-    least, greatest = _ends(divisor)
+    least, greatest = ends_of(divisor)
     wraps = periods.low != periods.high
-    return _unless(wraps, _ends(dividend - periods * divisor), np.minimum(least, 0), np.maximum(greatest, 0))
+    return _unless(wraps, ends_of(dividend - periods * divisor), np.minimum(least, 0), np.maximum(greatest, 0))
 
 
 def _greater(function: Any, left: Any, right: Any) -> Ends:
-    (a, b), (c, d) = _ends(left), _ends(right)
+    (a, b), (c, d) = ends_of(left), ends_of(right)
     return function(a, d), function(b, c) | np.isnan(b) | np.isnan(c)
 
 
 def _equal(_: Any, left: Any, right: Any) -> Ends:
-    return _ends(np.greater_equal(left, right) & np.greater_equal(right, left))
+    return ends_of(np.greater_equal(left, right) & np.greater_equal(right, left))
 
 
 def _contract(contraction: Callable[..., NDArray[Any]], *factors: Any) -> Ends:
     """A sum of products: exact if one factor is an interval, and by centres and radii otherwise."""
-    ends = [_ends(factor) for factor in factors]
+    ends = [ends_of(factor) for factor in factors]
     finite = [np.isfinite(low) & np.isfinite(high) for low, high in ends]
     ends = [_unless(~known, pair, 0, 0) for known, pair in zip(finite, ends, strict=True)]
     centres = [(low + high) / 2 for low, high in ends]
@@ -216,7 +204,7 @@ def _einsum(function: Any, subscripts: str, *factors: Any) -> Ends:
 
 
 def _where(_: Any, condition: Any, then: Any, otherwise: Any) -> Ends:
-    (must, can), (a, b), (c, d) = _ends(condition), _ends(then), _ends(otherwise)
+    (must, can), (a, b), (c, d) = ends_of(condition), ends_of(then), ends_of(otherwise)
     return (
         np.where(must, a, np.where(can, np.minimum(a, c), c)),
         np.where(must, b, np.where(can, np.maximum(b, d), d)),
@@ -225,20 +213,8 @@ def _where(_: Any, condition: Any, then: Any, otherwise: Any) -> Ends:
 
 def _rearranged(function: Any, value: Any, *arguments: Any, **options: Any) -> Ends:
     """Rising in the first argument, which may be a list of arrays."""
-    low, high = zip(*map(_ends, value), strict=True) if isinstance(value, list | tuple) else _ends(value)
+    low, high = zip(*map(ends_of, value), strict=True) if isinstance(value, list | tuple) else ends_of(value)
     return function(low, *arguments, **options), function(high, *arguments, **options)
-
-
-def _running_product(_: Any, value: Interval, axis: int, include_initial: bool = False) -> Ends:
-    factors = np.moveaxis(value, axis, 0)  # type: ignore[call-overload]
-    products = [np.ones(factors.shape[1:])]
-    for place in range(len(factors)):
-        products.append(products[-1] * factors[place])
-    return _ends(np.stack(products[0 if include_initial else 1 :], axis=axis))
-
-
-def _product(function: Any, value: Interval, axis: int) -> Ends:
-    return _rearranged(np.take, Interval(*_running_product(function, value, axis)), -1, axis=axis)
 
 
 def _inverse(function: Any, matrix: Interval) -> Ends:
@@ -251,7 +227,7 @@ def _inverse(function: Any, matrix: Interval) -> Ends:
         row = (rows[..., place, :] / pivot[..., None])[..., None, :]
         rows = np.where(unit[:, None], row, rows - rows[..., :, place, None] * row)
         determinant = determinant * pivot
-    return _ends(determinant if function is np.linalg.det else rows[..., len(identity) :])
+    return ends_of(determinant if function is np.linalg.det else rows[..., len(identity) :])
 
 
 def _cholesky(_: Any, matrix: Any) -> Ends:
@@ -261,23 +237,26 @@ def _cholesky(_: Any, matrix: Any) -> Ends:
         column = np.where(places > place, matrix[..., place] / root, np.where(places == place, root, 0.0))
         matrix = matrix - column[..., :, None] * column[..., None, :]
         columns.append(column)
-    return _ends(np.stack(columns, axis=-1))
+    return ends_of(np.stack(columns, axis=-1))
 
 
-_RISING = "add positive exp sinh tanh arctan erf ndtr expit sign floor ceil maximum minimum logaddexp"
+_RISING = "add positive exp expm1 arcsinh sinh tanh arctan erf ndtr expit sign floor ceil maximum minimum logaddexp"
 _UFUNCS: dict[str, Callable[..., Ends]] = {
     **dict.fromkeys([*_RISING.split(), "bitwise_and", "bitwise_or", "logical_and", "logical_or"], _rising),
     **dict.fromkeys(["negative", "erfc", "invert", "logical_not"], _falling),
     **dict.fromkeys(["absolute", "square", "cosh"], partial(_valley, 0)),
-    **dict.fromkeys(["sqrt", "log"], _within(0, np.inf, _rising)),
+    **dict.fromkeys(["sqrt", "log", "log2", "log10"], _within(0, np.inf, _rising)),
     **dict.fromkeys(["greater", "greater_equal"], _greater),
+    "log1p": _within(-1, np.inf, _rising),
+    "psi": lambda function, value: _unless(value.low <= 0, _rising(function, value)),
+    "_zeta": lambda function, power, value: _unless(value.low <= 0, _falling(partial(function, power), value)),
     "arcsin": _within(-1, 1, _rising),
     "arccos": _within(-1, 1, _falling),
     "gammaln": lambda function, value: _unless(value.low < 0, _valley(_LEAST_GAMMA, function, value)),
     "subtract": _difference,
     "multiply": _multiply,
     "divide": lambda _, left, right: _multiply(None, left, _reciprocal(right)),
-    "reciprocal": lambda _, value: _ends(_reciprocal(value)),
+    "reciprocal": lambda _, value: ends_of(_reciprocal(value)),
     "power": _power,
     "sin": partial(_wave, np.pi / 2),
     "cos": partial(_wave, 0.0),
@@ -290,16 +269,10 @@ _UFUNCS: dict[str, Callable[..., Ends]] = {
     "not_equal": lambda _, left, right: _falling(np.logical_not, Interval(*_equal(None, left, right))),
     "matmul": _contract,
 }
-_REARRANGED = (
-    "sum mean min max any all stack concatenate hstack column_stack broadcast_to pad diagonal reshape moveaxis"
-)
 _FUNCTIONS: dict[str, Callable[..., Ends]] = {
-    **dict.fromkeys(_REARRANGED.split(), _rearranged),
+    **dict.fromkeys([*REARRANGING, "min", "max", "any", "all"], _rearranged),
     **dict.fromkeys(["inv", "det"], _inverse),
-    "clip": _rising,
     "where": _where,
     "einsum": _einsum,
-    "prod": _product,
-    "cumulative_prod": _running_product,
     "cholesky": _cholesky,
 }

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from martdsl.symbolic.algebra import nodes
 from martdsl.symbolic.algebra.leaves import Array, Expr, Index, Leaf, Param
+from martdsl.symbolic.algebra.opaque import Interpolated
 from martdsl.symbolic.algebra.sums import subexpressions
 from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.module import Columns, Module
@@ -35,7 +36,7 @@ def with_definitions(roots: Iterable[Expr]) -> Iterator[Expr]:
 
 
 def _structure(part: Expr) -> Iterable[Expr]:
-    """The whole numbers in a node."""
+    """What the node's code is made from, besides its operands."""
     match part:
         case Index():
             return [part.size]
@@ -45,6 +46,8 @@ def _structure(part: Expr) -> Iterable[Expr]:
             return tuple(part.args[1:])
         case nodes.Delta() | nodes.Step():
             return tuple(part.args)
+        case Interpolated():
+            return part.sources
         case nodes.Pieces():
             return [part.args[0], *part.ends]
     return ()

@@ -12,12 +12,14 @@ from sympy import S
 
 from martdsl.symbolic.algebra import nodes
 from martdsl.symbolic.algebra.indexing import take
-from martdsl.symbolic.algebra.leaves import Array, Expr, arrays_in, is_constant, is_number, number, whole
+from martdsl.symbolic.algebra.leaves import Array, Expr, arrays_in, is_number, number, whole
 from martdsl.symbolic.algebra.linalg import inv, transpose
-from martdsl.symbolic.algebra.sums import subexpressions
 from martdsl.symbolic.algebra.tensor import Tensor, join
 from martdsl.symbolic.kinds.draft import Draft
+from martdsl.symbolic.lowering.guards import jumps
 from martdsl.symbolic.module import Function
+from martdsl.symbolic.structure.ranges import ranges_of
+from martdsl.symbolic.structure.smoothness import is_continuous
 
 _LARGEST_JACOBIAN = 1000  # dimensions; a larger one does not fit in memory at the probes
 
@@ -31,8 +33,8 @@ class Facts:
 
     def is_continuous(self, *names: str) -> bool:
         """Without jumps in any argument, so that a path's derivative is the expectation's. Kinks are allowed."""
-        parts = subexpressions(*(formula.body for formula in self._named(names)))
-        return all(is_constant(part) or not isinstance(part, (*nodes.JUMPS, nodes.Angle)) for part in parts)
+        ranges = ranges_of(self._space, self._draft.outline.factors, self._draft.outline.time)
+        return all(is_continuous(formula, ranges) for formula in self._named(names))
 
     def is_smooth(self, *names: str) -> bool:
         """Continuously differentiable inside the domain."""
@@ -80,7 +82,7 @@ class Facts:
             return False
         if whole(size) == 1 or equation.self_adjoint or self._draft.outline.weighted_laplacian:
             return True
-        if whole(size) > _LARGEST_JACOBIAN or not self.is_continuous("diffusion", "drift"):
+        if whole(size) > _LARGEST_JACOBIAN or jumps(diffusion) or jumps(drift):
             return False
         flux = 2 * drift - self._formulas.get("diffusion_divergence", Tensor.of(0))
         jacobian = self._space.gradient(inv(diffusion) @ flux if diffusion.rank == 2 else flux / diffusion)

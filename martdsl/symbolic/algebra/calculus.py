@@ -12,6 +12,7 @@ from martdsl.symbolic.algebra import nodes
 from martdsl.symbolic.algebra.leaves import Array, Expr, Shape, arrays_in, fresh, whole
 from martdsl.symbolic.algebra.linalg import narrowest, transpose
 from martdsl.symbolic.algebra.nodes import Delta, Entry, Mask, entry_parts
+from martdsl.symbolic.algebra.opaque import Supplied
 from martdsl.symbolic.algebra.sums import total
 from martdsl.symbolic.algebra.tensor import Tensor, concatenate
 
@@ -185,7 +186,7 @@ def _derivative(expr: Expr, by: Expr, chain: bool) -> Expr:
 
     if isinstance(expr, Array | Entry):
         return _of_entry(expr, by)
-    if isinstance(expr, nodes.Indicator | nodes.Sign):
+    if isinstance(expr, nodes.Indicator | nodes.Sign | nodes.Floor):
         return S.Zero
     if isinstance(expr, nodes.Pieces):
         return expr.with_pieces([slope(piece) for piece in expr.pieces])
@@ -196,6 +197,8 @@ def _derivative(expr: Expr, by: Expr, chain: bool) -> Expr:
         row, body = expr.args[0].opened()
         if isinstance(expr, nodes.Others):
             return total(row, _second_of_product(expr, row) * slope(body))
+        if isinstance(expr, Supplied):
+            return total(row, expr.func(*expr.args, row) * slope(body))
         column, body = body.opened()
         return total(row, total(column, _matrix_weight(expr, row, column) * slope(body)))
     slopes = [slope(arg) for arg in expr.args]

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.symbolic.algebra import nodes
 from martdsl.symbolic.algebra.leaves import Array, Expr, Index, free_indices, is_constant, is_number, number, whole
+from martdsl.symbolic.algebra.opaque import Interpolated, Special, Supplied
 from martdsl.symbolic.algebra.sums import split_indicators
 
 Values = NDArray[Any]
@@ -31,6 +32,7 @@ _ENTRYWISE: dict[type, Callable[..., Any]] = {
     sympy.erfc: np.vectorize(math.erfc, otypes=[float]),
     nodes.Magnitude: np.abs,
     nodes.Sign: np.sign,
+    nodes.Floor: np.floor,
     nodes.Larger: np.maximum,
     nodes.Smaller: np.minimum,
     nodes.Modulo: np.mod,
@@ -97,6 +99,8 @@ class _Frame:
         if expr.is_Mul:
             product = reduce(np.multiply, map(self.value, expr.args))
             return reduce(lambda rest, mask: np.where(self.value(mask), rest, 0), split_indicators(expr)[0], product)
+        if isinstance(expr, Special | Interpolated):
+            return expr.evaluate(*map(self.value, expr.args))
         function = nodes.RELATIONS[expr.rel_op] if expr.is_Relational else _ENTRYWISE.get(type(expr))
         return (function or getattr(np, type(expr).__name__))(*map(self.value, expr.args))
 
@@ -146,6 +150,10 @@ class _Frame:
         _check_size(free_indices(body) | set(own), MAX_FACTORED_ENTRIES if is_constant(body) else MAX_POINT_ENTRIES)
         table = np.moveaxis(inner._full(inner.value(body), sizes), range(len(own)), range(-len(own), 0))
         outer = np.indices(table.shape[: -len(own)], sparse=True)
+        if isinstance(expr, Supplied):
+            values = expr.evaluate(expr.order, table.reshape(-1, table.shape[-1]))
+            places = self._places(positions, values.shape[1:])
+            return np.asarray(values.reshape((*table.shape[:-1], *values.shape[1:]))[(*outer, *places)])
         return np.asarray(_LOOKUPS[type(expr)](table)[(*outer, *self._places(positions, sizes[: len(positions)]))])
 
 

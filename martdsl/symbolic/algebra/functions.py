@@ -6,11 +6,13 @@ from functools import partial, reduce
 
 import sympy
 
+from martdsl.errors import MartError
 from martdsl.symbolic.algebra import linalg, nodes
 from martdsl.symbolic.algebra.indexing import reduce_entries
 from martdsl.symbolic.algebra.leaves import Expr
+from martdsl.symbolic.algebra.opaque import LogGamma, NormalCdf
 from martdsl.symbolic.algebra.sums import total
-from martdsl.symbolic.algebra.tensor import Tensor, entrywise
+from martdsl.symbolic.algebra.tensor import Tensor, entrywise, stack
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,16 @@ def clip(value: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
     return entrywise(clipped, value, lower, upper)
 
 
+def cross(left: Tensor, right: Tensor) -> Tensor:
+    """Of two vectors in the plane it is a scalar."""
+    if left.sizes != right.sizes or left.sizes not in ((2,), (3,)):
+        message = f"`cross` needs two vectors of length 3, or of length 2, not {left.describe()} and {right.describe()}"
+        raise MartError(message, remedy="use `outer` or `*` for other products")
+    pairs = ((2, 3), (3, 1), (1, 2)) if left.sizes == (3,) else ((1, 2),)
+    minors = [left.at(i) * right.at(j) - left.at(j) * right.at(i) for i, j in pairs]
+    return stack(minors) if len(minors) > 1 else Tensor.of(minors[0])
+
+
 _SMOOTH = ("exp", "log", "sqrt", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "erf", "erfc")
 
 CONSTANTS = {"pi": Tensor.of(sympy.pi), "e": Tensor.of(sympy.E), "inf": Tensor.of(sympy.oo)}
@@ -45,6 +57,11 @@ FUNCTIONS: dict[str, Builtin] = {
     "log10": Builtin(partial(entrywise, lambda entry: sympy.log(entry) / sympy.log(10))),
     "abs": Builtin(partial(entrywise, nodes.Magnitude)),
     "sign": Builtin(partial(entrywise, nodes.Sign)),
+    "floor": Builtin(partial(entrywise, nodes.Floor)),
+    "ceil": Builtin(partial(entrywise, lambda entry: -nodes.Floor(-entry))),
+    "ncdf": Builtin(partial(entrywise, NormalCdf)),
+    "lgamma": Builtin(partial(entrywise, LogGamma)),
+    "cross": Builtin(cross, 2, 2),
     "atan2": Builtin(partial(entrywise, nodes.Angle), 2, 2),
     "mod": Builtin(partial(entrywise, nodes.Modulo), 2, 2),
     "clip": Builtin(clip, 3, 3),

@@ -23,6 +23,7 @@ from martdsl.symbolic.algebra.leaves import (
     limits,
     whole,
 )
+from martdsl.symbolic.algebra.opaque import Supplied
 from martdsl.symbolic.algebra.sums import breaks, position_in, reindex, stretches, subexpressions
 from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.display.naming import Definitions
@@ -179,7 +180,8 @@ class Renderer:
 
     def _call(self, node: Expr, arguments: Sequence[str]) -> str:
         name = type(node).__name__
-        return self._write("call", _FUNCTIONS.get(name, name.lower()), ", ".join(arguments))
+        shown = self.name(node.label) if hasattr(node, "label") else _FUNCTIONS.get(name, name.lower())
+        return self._write("call", shown, ", ".join(arguments))
 
     def _condition(self, expr: Expr) -> str:
         if expr.is_Relational:
@@ -323,6 +325,11 @@ class Renderer:
         letters = [self._letter(index) for index in own]
         if isinstance(expr, nodes.Others):
             text = self._write("Others", letters[0], places[0], self._at_least(body, _REDUCTION))
+        elif isinstance(expr, Supplied):
+            text, rank = self._call(expr, [self._whole(body, own) or self._matrix(body, own)]), len(expr.result)
+            text = self._write("entry", text, ", ".join(places[:rank])) if rank else text
+            for place in places[rank:]:
+                text = self._write("entry", self._write("brackets", self._write("gradient", text)), place)
         else:
             text = self._call(expr, [self._matrix(body, own)])
             text = self._write("entry", text, ", ".join(places)) if places else text

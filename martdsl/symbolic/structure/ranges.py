@@ -7,10 +7,12 @@ from functools import reduce
 import numpy as np
 import sympy
 
+from martdsl.numerics import intervals
 from martdsl.symbolic.algebra import nodes
 from martdsl.symbolic.algebra.calculus import Space
 from martdsl.symbolic.algebra.evaluate import evaluate_over
 from martdsl.symbolic.algebra.leaves import Array, Expr, free_indices, is_constant, is_number, number, whole
+from martdsl.symbolic.algebra.opaque import Interpolated, NormalCdf
 from martdsl.symbolic.outline import Factor, Time
 
 Interval = tuple[float, float]
@@ -24,6 +26,8 @@ _RISING = {
     sympy.atan: np.arctan,
     sympy.erf: math.erf,
     nodes.Sign: np.sign,
+    nodes.Floor: np.floor,
+    NormalCdf: NormalCdf.evaluate,
     nodes.Larger: max,
     nodes.Smaller: min,
     nodes.LogAddExp: np.logaddexp,
@@ -85,6 +89,9 @@ def _combined(node: Expr, parts: list[Interval]) -> Interval:
         return reduce(_times, parts)
     if node.is_Pow:
         return _power(parts[0], number(node.exp)) if is_number(node.exp) else (0, math.inf)
+    if isinstance(node, Interpolated):
+        enclosure = node.evaluate(*(intervals.Interval(*np.array(part, float)) for part in parts))
+        return float(enclosure.low), float(enclosure.high)
     if isinstance(node, nodes.Pieces):
         return min(part[0] for part in parts[1::2]), max(part[1] for part in parts[1::2])
     if rising := _RISING.get(type(node)):

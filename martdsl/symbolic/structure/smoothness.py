@@ -7,19 +7,19 @@ from sympy import Add
 from martdsl.symbolic.algebra import nodes
 from martdsl.symbolic.algebra.calculus import partial
 from martdsl.symbolic.algebra.leaves import Expr, arrays_in, free_indices, is_constant, is_number, number, whole
+from martdsl.symbolic.algebra.opaque import Digamma, Interpolated, LogGamma, Supplied, Zeta
 from martdsl.symbolic.algebra.sums import subexpressions
 from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.structure.ranges import Ranges, bounds
 
 TINY_SQUARE = sympy.Rational(1, 10**60)  # a floor under a squared norm that is divided by
 _BROKEN = (
-    nodes.Indicator,
-    nodes.Sign,
+    *nodes.JUMPS,
+    Supplied,
     nodes.Larger,
     nodes.Smaller,
     nodes.Least,
     nodes.Greatest,
-    nodes.Modulo,
     sympy.cot,
 )
 
@@ -32,6 +32,17 @@ def is_smooth(tensor: Tensor, ranges: Ranges | None = None, norms: bool = False)
     return all(is_constant(node) or _is_smooth_here(node, ranges or {}, norms) for node in subexpressions(tensor.body))
 
 
+def is_continuous(tensor: Tensor, ranges: Ranges) -> bool:
+    """Without jumps. It may have kinks and poles."""
+
+    def may_jump(node: Expr) -> bool:
+        if isinstance(node, Interpolated):
+            return node.continuous_derivatives([bounds(arg, ranges) for arg in node.args]) < 0
+        return isinstance(node, (*nodes.JUMPS, nodes.Angle, Supplied))
+
+    return not any(may_jump(node) for node in subexpressions(tensor.body) if not is_constant(node))
+
+
 def _is_smooth_here(node: Expr, ranges: Ranges, norms: bool) -> bool:
     def keeps_sign(expr: Expr) -> bool:
         low, high = bounds(expr, ranges)
@@ -41,6 +52,10 @@ def _is_smooth_here(node: Expr, ranges: Ranges, norms: bool) -> bool:
         return False
     if isinstance(node, sympy.log | nodes.Magnitude | sympy.Abs):
         return keeps_sign(node.args[0])
+    if isinstance(node, Interpolated):
+        return node.continuous_derivatives([bounds(arg, ranges) for arg in node.args]) > 0
+    if isinstance(node, LogGamma | Digamma | Zeta):
+        return bounds(node.args[-1], ranges)[0] > 0
     if isinstance(node, nodes.Angle):
         return keeps_sign(node.args[0]) or bounds(node.args[1], ranges)[0] > 0
     if isinstance(node, sympy.asin | sympy.acos | sympy.tan):

@@ -11,7 +11,9 @@ from sympy.core.relational import Relational
 
 from martdsl.symbolic.algebra import nodes
 from martdsl.symbolic.algebra.calculus import Space
+from martdsl.symbolic.algebra.constants import data
 from martdsl.symbolic.algebra.leaves import Expr, arrays_in, free_indices, is_constant, is_number, number, whole
+from martdsl.symbolic.algebra.opaque import Digamma, Interpolated, LogGamma, Zeta
 from martdsl.symbolic.algebra.sums import reindex, rewrite, subexpressions
 from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.structure.ranges import Ranges, bounds
@@ -19,21 +21,21 @@ from martdsl.symbolic.structure.ranges import Ranges, bounds
 _MOST_BRANCHES = 256  # past this a level is kept whole: it has the same zeros, but it is not smooth
 _MOST_PERIODS = 128  # past this one sine stands for all the jumps of a remainder
 
-_JUMPS = (nodes.Mask, nodes.Sign, nodes.Modulo)
+_JUMPS = (nodes.Mask, nodes.Sign, nodes.Modulo, nodes.Floor)
 _EXTREMES = (nodes.Larger, nodes.Smaller, nodes.Least, nodes.Greatest)
 _MAGNITUDES = (nodes.Magnitude, sympy.Abs)
 _PIECEWISE = (*_JUMPS, *_EXTREMES, *_MAGNITUDES)
 
 
 def find_switches(values: Sequence[Tensor], levels: Sequence[Tensor], space: Space, ranges: Ranges) -> list[Tensor]:
-    """Smooth scalars whose zeros hold every jump and kink of the `values`, and every zero of the `levels`."""
+    """Smooth columns whose zeros hold every jump and kink of the `values`, and every zero of the `levels`."""
     search = _Switches(space, ranges)
     for tensor in levels:
         for entry in _entries(tensor.body):
             search.add_zeros(entry)
     for tensor in values:
         search.visit(tensor.body, kinks=True)
-    return [Tensor.of(level) for level in search.found]
+    return [*map(Tensor.of, search.found), *(level - data("knots", knots) for level, knots in search.grids)]
 
 
 def find_poles(values: Sequence[Tensor], space: Space, ranges: Ranges) -> list[Tensor]:
@@ -66,8 +68,8 @@ def _singular_at(node: Expr) -> Expr:
         polynomial = is_number(node.exp) and number(node.exp) >= 0 and number(node.exp).is_integer()
         return None if polynomial else node.base
     match node:
-        case sympy.log():
-            return node.args[0]
+        case sympy.log() | LogGamma() | Digamma() | Zeta():
+            return node.args[-1]
         case sympy.tan():
             return sympy.cos(node.args[0])
         case sympy.cot():
@@ -85,6 +87,7 @@ class _Switches:
     def __init__(self, space: Space, ranges: Ranges) -> None:
         self.space, self.ranges = space, ranges
         self.found: dict[Expr, None] = {}
+        self.grids: dict[tuple[Tensor, tuple[float, ...]], None] = {}  # a level, and the values where it switches
         self._seen: set[tuple[Expr, bool]] = set()
 
     def visit(self, node: Expr, kinks: bool) -> None:
@@ -98,9 +101,11 @@ class _Switches:
         if isinstance(node, nodes.Sign):
             self._add_all(node.args)
             return
-        if isinstance(node, nodes.Modulo):
+        if isinstance(node, nodes.Modulo | nodes.Floor):
             for entry in _entries(node):
-                self._add_all(self._wraps(*entry.args) if isinstance(entry, nodes.Modulo) else ())
+                self._add_all(self._wraps(*_quotient(entry)) if isinstance(entry, type(node)) else ())
+        elif isinstance(node, Interpolated):
+            self._add_knots(node)
         elif isinstance(node, nodes.Angle):
             self._add_all(node.args[:1])
         elif kinks and isinstance(node, _MAGNITUDES):
@@ -109,6 +114,14 @@ class _Switches:
             self._add_all(first - second for first, second in combinations(_rivals(node), 2))
         for part in [node.opened()[1]] if isinstance(node, nodes.Binder) else node.args:
             self.visit(part, kinks)
+
+    def _add_knots(self, node: Expr) -> None:
+        """All those of a linear spline; of a cubic one the ends, beyond which it is constant."""
+        for argument, knots in zip(node.args, node.spline.knots, strict=True):
+            for entry in _entries(argument):
+                places = tuple(knots if node.spline.degree == 1 else knots[[0, -1]])
+                branches = (branch for branch in self._branches(_unrolled(entry)) if _is_spatial(branch, self.space))
+                self.grids |= dict.fromkeys((Tensor.of(branch), places) for branch in branches)
 
     def _add_all(self, levels: Iterable[Expr]) -> None:
         for level in levels:
@@ -152,6 +165,10 @@ class _Switches:
                 linear = sympy.expand_mul(level - rest - weight * node) == 0
                 return [sympy.sin(sympy.pi * (dividend + rest / weight) / divisor)] if linear else None
             forms = [dividend - period * divisor for period in periods]
+        elif isinstance(node, nodes.Floor):
+            if (periods := self._periods(*_quotient(node))) is None:
+                return None
+            forms = [S(period) for period in periods]
         elif isinstance(node, nodes.Sign):
             forms = [S.One, S.NegativeOne]
         else:
@@ -166,6 +183,11 @@ class _Switches:
         if (periods := self._periods(dividend, divisor)) is None:
             return [sympy.sin(sympy.pi * dividend / divisor)]
         return [dividend - period * divisor for period in periods]
+
+
+def _quotient(node: Expr) -> tuple[Expr, Expr]:
+    """A floor or a remainder jumps where the first of these is a multiple of the second."""
+    return node.args[0], node.args[1] if isinstance(node, nodes.Modulo) else S.One
 
 
 def _rivals(extreme: Expr) -> Sequence[Expr]:
@@ -203,10 +225,14 @@ def _factors(level: Expr, space: Space) -> Iterator[Expr]:
             continue
         if (factor.is_Pow and is_number(factor.exp)) or isinstance(factor, _MAGNITUDES):
             yield from _factors(factor.args[0], space)
-        elif all(array.varies == "never" or array in space.columns for array in arrays_in(factor)):
+        elif _is_spatial(factor, space):
             core = factor.as_content_primitive()[1] if factor.is_Add else factor
             leading = next(term for term in sympy.Add.make_args(core) if not is_constant(term))
             yield -core if leading.could_extract_minus_sign() else core
+
+
+def _is_spatial(expr: Expr, space: Space) -> bool:
+    return _moves(expr, space) and all(array.varies == "never" or array in space.columns for array in arrays_in(expr))
 
 
 def _moves(expr: Expr, space: Space) -> bool:
