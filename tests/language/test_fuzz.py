@@ -29,6 +29,13 @@ HOLES = [
     "domain x in R^d\nnoise W in R^d\ncontrol y in R\nunknown u\n"
     "dynamics dx = ({})*dt + y*dW\ncost running {}\ndiscount 1",
     "domain x in {}\nunknown u\nequation laplacian(u) = u\nstart x ~ {}",
+    "domain x in R^d\ndomain y in [0, 1]\nunknown u, t\nequation laplacian(u) = {}\nequation laplacian(t) = u\n"
+    "boundary dn(t) = {}",
+    "domain y in R\nregime t in 1..2 rates [[-1, 1], [1, -1]]\njump N rate {} size x ~ normal(0, 1)\n"
+    "dynamics dy = dt + ({})*dN\nunknown u\nstop reward y",
+    "domain x in [0, 1]^d\ndomain y in [0, 1]\nunknown u\nequation div(({})*grad(u)) = 1\nboundary u = 0\n"
+    "report t = u at x = 0, y = [0, 1]\nreport r = {} at x = 0, y = 1",
+    "domain x in R^d\ndomain y in R\nunknown u\nequation max(laplacian(u) - u, {}) = 0\nboundary u = {} at infinity",
 ]
 PRELUDE = "param d = 2\nparam c = [1, 2]\nparam A = [[2, 1], [1, 3]]\nlet i = 1\n"
 
