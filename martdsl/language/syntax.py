@@ -34,7 +34,7 @@ class Number(Node):
 
 @dataclass(frozen=True, eq=False)
 class Given(Node):
-    """A number or an array that takes the place of a `param`'s definition."""
+    """A number or an array that takes the place of a `param`'s definition, or the Python code of a `function`."""
 
     name: str
     value: object

@@ -57,13 +57,14 @@ CONSTANTS = ("pi", "π", "e", "inf")
 OUTCOMES = ("stopped", "loglikelihood")  # names that only a result can use
 ELEMENTWISE = (
     *("exp", "log", "sqrt", "abs", "sign", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"),
-    *("sech", "coth", "log10", "erf", "erfc", "atan2", "clip", "mod"),
+    *("sech", "coth", "log10", "erf", "erfc", "atan2", "clip", "mod", "floor", "ceil", "ncdf", "lgamma"),
 )
 REDUCTIONS = ("sum", "prod", "mean", "min", "max")
 LINEAR_ALGEBRA = (
     "dot",
     "norm",
     "outer",
+    "cross",
     "trace",
     "transpose",
     "diag",
@@ -77,7 +78,7 @@ LINEAR_ALGEBRA = (
 CALCULUS = ("grad", "div", "laplacian", "hessian", "diff", "dn", "generator")
 AVERAGES = ("expect", "integral", "surface", "smooth")
 LAWS = ("normal", "uniform", "poisson")
-DATA = ("load", "samples", "column")
+DATA = ("load", "samples", "column", "interp")
 SETS = ("periodic", "box", "ball")
 FUNCTIONS = (*ELEMENTWISE, *REDUCTIONS, *LINEAR_ALGEBRA, *CALCULUS, *AVERAGES, *LAWS, *DATA, *SETS)
 
@@ -97,6 +98,9 @@ _ALIASES = {
     "maximum": "max",
     "minimum": "min",
     "tr": "trace",
+    **dict.fromkeys(("normcdf", "pnorm", "Phi"), "ncdf"),
+    **dict.fromkeys(("gammaln", "loggamma"), "lgamma"),
+    **dict.fromkeys(("interpolate", "interp1", "interp1d", "spline"), "interp"),
     "sgn": "sign",
     "N": "normal",
     "gaussian": "normal",
@@ -119,13 +123,11 @@ RECIPES = {
     "cot": "cos(s)/sin(s)",
     "sec": "1/cos(s)",
     "log2": "log(s)/log(2)",
-    "floor": "s - mod(s, 1)",
     **dict.fromkeys(("asinh", "arcsinh"), "log(s + sqrt(s^2 + 1))"),
     **dict.fromkeys(("acosh", "arccosh"), "log(s + sqrt(s^2 - 1))"),
     **dict.fromkeys(("atanh", "arctanh"), "log((1 + s)/(1 - s))/2"),
     **dict.fromkeys(("heaviside", "Heaviside", "step"), "1 if s > 0 else 0"),
     **dict.fromkeys(("sigmoid", "logistic"), "(1 + tanh(s/2))/2"),
-    **dict.fromkeys(("normcdf", "pnorm"), "erfc(-s/sqrt(2))/2"),
 }
 
 # What to write for those that need more than a definition.

@@ -31,7 +31,7 @@ ADDITIONS = {
     "control-constraint": "a `where` on a control",
     "sensitivity": "a derivative by a `param`",
     "fit": "`fit`",
-    "outline-parameter": "varying a `param` that sets the domain, the time, a date, a law or the regimes' rates",
+    "outline-parameter": "varying a `param` that sets the domain, the time, a date, a law, a table or a generator",
     "moving-jump": "varying a `param` that moves a jump in a coefficient, the data or an integrand",
     "sensors": "several `observe` lines",
     "modulo": "a reading that wraps",

@@ -221,3 +221,23 @@ def test_a_param_that_moves_a_jump_is_told_apart(compiled, payoff, moves):
     report d = diff(V, K) at t = 0, S = 1
     """
     assert compiled(ASSET + text)[0].has("moving-jump") == moves
+
+
+def test_tables_and_supplied_functions_are_coefficients(compiled):
+    text = """
+        function well(x, depth)
+        let xs = [i/4 for i in 0..4]
+        domain x in [0, 1]^2
+        unknown u
+        let plane = interp(x[1], x[2], xs, [0, 1], outer(xs, [1, 3]), order=1)
+        equation laplacian(u) + well(depth=2, x=x)*u + interp(x[1], xs, xs^3) + plane = 0
+        boundary u = 0
+    """
+    _, module = compiled(text, well=lambda x, depth: depth * x[:, 1])
+    x = np.array([[0.3, 0.25]])
+    assert module.potential(x, None, None) == pytest.approx(0.5)
+    assert module.source(x) == pytest.approx(0.3**3 + 0.3 * 1.5)
+    for given, cause in (({}, "is not supplied"), ({"well": 3}, "is not a function"), ({"well": np.dot}, "well")):
+        with pytest.raises(MartError, match=cause) as caught:
+            compiled(text, **given)
+        assert caught.value.span.line in (2, 7)

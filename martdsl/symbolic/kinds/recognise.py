@@ -111,6 +111,13 @@ def outline_parameters(declared: Declarations, names: Collection[str]) -> Iterat
     nodes += [line.where for line in declared.all("domain", "boundary") if line.where]
     nodes += [binding.value for line in declared.all("start", *STOPS) for binding in line.bindings]
     nodes += [binding.value for line in declared.all("jump") for binding in line.bindings if binding.drawn]
+    calls = [node for line in declared.statements for node in line.walk() if isinstance(node, Call)]
+    nodes += [
+        table
+        for call in calls
+        if call.function.text == "interp"
+        for table in call.arguments[len(call.arguments) // 2 :]
+    ]
     return (node.span for node in nodes for name in names if declared.reaches(node, declared.by_name[name]))
 
 

@@ -6,7 +6,8 @@ from martdsl.errors import MartError
 from martdsl.language import syntax, words
 from martdsl.symbolic.algebra import indexing
 from martdsl.symbolic.algebra.functions import FUNCTIONS
-from martdsl.symbolic.algebra.leaves import Array
+from martdsl.symbolic.algebra.leaves import Array, whole
+from martdsl.symbolic.algebra.supplied import interpolated, supplied
 from martdsl.symbolic.algebra.tensor import Tensor, join
 from martdsl.symbolic.lowering import guards, laws
 from martdsl.symbolic.lowering.averages import lower_average
@@ -21,6 +22,8 @@ def lower_call(lowering: Reading, call: syntax.Call, scope: Scope) -> Tensor:
     name, problem = call.function.text, lowering.problem
     if function := problem.declared.function(name):
         given = arrange_arguments(call, problem.sound(function).parameters)
+        if function.word == "function":
+            return _supplied(function, [lowering.value(given[parameter], scope) for parameter in function.parameters])
         bound = {parameter: lowering.lower(argument, scope) for parameter, argument in given.items()}
         return lowering.lower(function.value, replace(scope, bound=bound, differentials=False))
     if name in words.SETS:
@@ -29,6 +32,8 @@ def lower_call(lowering: Reading, call: syntax.Call, scope: Scope) -> Tensor:
         raise MartError("`poisson` is the law of a reading", remedy="write: observe n ~ poisson(RATE)")
     if name in words.LAWS:
         return _law(lowering, call, scope)
+    if name == "interp":
+        return _interpolated(lowering, call, scope)
     if name in words.DATA:
         return _data(lowering, call)
     if call.keywords and name != "surface":
@@ -42,6 +47,26 @@ def lower_call(lowering: Reading, call: syntax.Call, scope: Scope) -> Tensor:
     arguments = [lowering.value(argument, scope) for argument in call.arguments]
     guards.check_count(name, len(arguments), FUNCTIONS[name].fewest, FUNCTIONS[name].most)
     return FUNCTIONS[name].apply(*arguments)
+
+
+def _supplied(statement: syntax.Statement, arguments: list[Tensor]) -> Tensor:
+    match statement.values:
+        case [syntax.Given(value=code)] if callable(code):
+            return supplied(statement.name, code, arguments)
+    remedy = f"pass it: martdsl.load(FILE, {statement.name}=f) in Python, or --functions FILE.py"
+    raise MartError(f"the function `{statement.name}` is not supplied", statement.span, remedy)
+
+
+def _interpolated(lowering: Reading, call: syntax.Call, scope: Scope) -> Tensor:
+    axes = 2 if len(call.arguments) > 3 else 1
+    names = ("x", "xs", "ys") if axes == 1 else ("x", "y", "xs", "ys", "table")
+    if len(call.arguments) not in (3, 5):
+        remedy = "write interp(x, xs, ys) or interp(x, y, xs, ys, table), with order=1 for straight lines"
+        raise MartError(f"`interp` takes 3 or 5 arguments, not {len(call.arguments)}", remedy=remedy)
+    given = arrange_arguments(call, names, ("order",))
+    order = whole(indexing.integer(lowering.constant(given["order"], "`order`"), "`order`")) if "order" in given else 3
+    *coordinates, table = (lowering.value(given[name], scope) for name in names)
+    return interpolated(coordinates[:axes], coordinates[axes:], table, order)
 
 
 def law_arguments(lowering: Reading, call: syntax.Call, scope: Scope) -> tuple[Tensor, Tensor, bool]:

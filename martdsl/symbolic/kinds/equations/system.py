@@ -105,7 +105,9 @@ def _in_order(draft: Draft, residuals: dict[Row, Tensor]) -> list[Row]:
         float,
     )
     as_written = np.eye(len(unknowns)) / (2 * len(unknowns))  # settles ties
-    places = scipy.optimize.linear_sum_assignment(scores + as_written, maximize=True)[1]
+    places = (scores + as_written).argmax(axis=1)
+    if len(set(places)) < len(places):  # rare, and SciPy's optimisers take half a second to import
+        places = scipy.optimize.linear_sum_assignment(scores + as_written, maximize=True)[1]
     for statement, row, place in zip(declared, scores, places, strict=True):
         if not row[place]:
             remedy = "each unknown needs an equation of its own, in which it occurs"
