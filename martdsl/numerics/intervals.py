@@ -6,7 +6,9 @@ value: the root of [-1, 4] is [0, 2].
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial, reduce
 from typing import Any
 
@@ -17,7 +19,9 @@ from martdsl.numerics.wrapped import COMPOSED, REARRANGING, Wrapped
 
 type Floats = NDArray[np.float64]
 type Ends = tuple[NDArray[Any], NDArray[Any]]
+type Step = tuple[str, Sequence[Any], Interval]  # an operation's name, its operands and its result
 
+_steps: ContextVar[list[Step] | None] = ContextVar("steps", default=None)
 _LEAST_GAMMA = 1.4616321449683623  # where the gamma function is least
 
 
@@ -45,8 +49,14 @@ class Interval(Wrapped):
 
     def _apply(self, rules: Mapping[str, Callable[..., Ends]], function: Any, arguments: Any, options: Any) -> Any:
         if rule := rules.get(name := function.__name__):
-            return Interval(*rule(function, *arguments, **options))
-        return COMPOSED[name](*arguments, **options) if name in COMPOSED else NotImplemented
+            result = Interval(*rule(function, *arguments, **options))
+        elif name in COMPOSED:
+            result = COMPOSED[name](*arguments, **options)
+        else:
+            return NotImplemented
+        if (steps := _steps.get()) is not None:
+            steps.append((name, arguments, result))
+        return result
 
     def __array__(self, *_: Any, **__: Any) -> Any:
         """A position that is certain, such as a regime's, may index a plain array."""
@@ -57,6 +67,17 @@ class Interval(Wrapped):
 
     def clip(self, least: int, greatest: int) -> Interval:
         return self._map(lambda end: end.clip(least, greatest))
+
+
+@contextmanager
+def recorded() -> Iterator[list[Step]]:
+    """Collects the operations on intervals that are done inside."""
+    steps: list[Step] = []
+    token = _steps.set(steps)
+    try:
+        yield steps
+    finally:
+        _steps.reset(token)
 
 
 def bounded(function: Callable[[Any], Any]) -> Callable[[Any], Any]:

@@ -17,7 +17,10 @@ _MOST_ROUNDS = 80
 _SMALLEST = 1e-12  # of a side, as a share of the box that was given: rounding starts to matter
 _NEGLIGIBLE = 1e-6  # of the range seen in all the boxes: a smaller excess is the tail of something else
 _CLIMBS = 5  # line searches along all axes, to get from a point on a bump to its top
-_LADDER = 2.0 ** -np.arange(40.0, -0.5, -0.5)  # distances at which a bump's fall is looked for, as shares of the box
+_MOST_POINTS = 1024  # that are climbed, times the dimension squared; but at least the next
+_FEWEST_POINTS = 16
+# A bump's fall is looked for at these shares of the box, and then at these shares of the first that is far enough.
+_LADDERS = 16.0 ** -np.arange(10, -1, -1), 2.0 ** -np.arange(3.5, -0.5, -0.5)
 
 
 def find_outliers(
@@ -40,6 +43,16 @@ def find_outliers(
         search = _Search(function, *np.atleast_2d(lower, upper), np.asarray(low), np.asarray(high), margin)
         points, goals = search.run(budget)
         return search.describe(points, goals) if len(points) else (points, points.copy())
+
+
+def distinct(points: Floats, widths: Floats, reach: float = 1.0) -> tuple[Floats, Floats]:
+    """Without each point that lies within so many widths of an earlier one."""
+    waiting, chosen = np.arange(len(points)), []
+    while len(waiting):
+        chosen.append(top := waiting[0])
+        apart = np.abs(points[waiting] - points[top]) > reach * np.minimum(widths[top], widths[waiting])
+        waiting = waiting[apart.any(axis=1)]
+    return points[chosen], widths[chosen]
 
 
 @dataclass(frozen=True)
@@ -98,10 +111,7 @@ class _Search:
             count = min(max(_BATCH // cost, 1), budget // cost, len(waiting.goal))
             if not count:
                 break
-            # Each goal's best box comes before any goal's second, so that one false alarm cannot take the budget.
-            waiting = waiting[np.lexsort((-waiting.promise, waiting.goal))]
-            rank = np.arange(len(waiting.goal)) - np.searchsorted(waiting.goal, waiting.goal)
-            order = np.lexsort((-waiting.promise, rank))
+            order = _in_turns(waiting.goal, waiting.promise)
             children, points, goal = self._narrow(waiting[order[:count]])
             waiting = children + waiting[order[count:]]
             hits.append((points, goal))
@@ -151,7 +161,7 @@ class _Search:
     def describe(self, points: Floats, goal: Indices) -> tuple[Floats, Floats]:
         """One point and width for each bump that these points lie on."""
         heights = (self.values(points, goal) - self.seen[goal]) / self.allowance[goal]
-        highest = np.argsort(-heights, kind="stable")[: max(_BATCH // points.shape[1] ** 2, 16) // 4]
+        highest = _in_turns(goal, heights)[: max(_MOST_POINTS // points.shape[1] ** 2, _FEWEST_POINTS)]
         points, goal = points[highest], goal[highest]
         before, after = self._half_widths(points, goal)
         for _ in range(_CLIMBS):  # a peak with slow tails proves narrower each time that it is climbed
@@ -163,12 +173,8 @@ class _Search:
                 break
         points, widths = self._centred(points, goal, (after - before) / 2), before + after
         heights = (self.values(points, goal) - self.seen[goal]) / self.allowance[goal]
-        waiting, chosen = np.argsort(-heights, kind="stable"), []
-        while len(waiting):
-            chosen.append(top := waiting[0])
-            apart = np.abs(points[waiting] - points[top]) > np.minimum(widths[top], widths[waiting])
-            waiting = waiting[apart.any(axis=1)]
-        return points[chosen], widths[chosen]
+        highest = np.argsort(-heights, kind="stable")
+        return distinct(points[highest], widths[highest])
 
     def _climb(self, points: Floats, goal: Indices, reach: Floats) -> Floats:
         steps = np.array([0, -1, 1, -2, 2, -3, 3, -4, 4]) / 4  # 0 first, which wins a tie
@@ -193,10 +199,20 @@ class _Search:
         half = ((self.values(points, goal) + self.seen[goal]) / 2)[:, None, None]
         found = []
         for direction, room in ((-1, points - lower), (1, upper - points)):
-            distances = np.minimum((upper - lower)[..., None] * _LADDER, room[..., None])
-            fallen = self.values(_lines(points, points[..., None] + direction * distances), goal) < half
-            found.append(np.where(fallen.any(axis=2), _picked(distances, fallen.argmax(axis=2)) / 2**0.25, room))
+            reach = upper - lower
+            for ladder in _LADDERS:
+                distances = np.minimum(reach[..., None] * ladder, room[..., None])
+                fallen = self.values(_lines(points, points[..., None] + direction * distances), goal) < half
+                reach = np.where(fallen.any(axis=2), _picked(distances, fallen.argmax(axis=2)), room)
+            found.append(np.where(fallen.any(axis=2), reach / 2**0.25, room))  # between two rungs
         return found[0], found[1]
+
+
+def _in_turns(goal: Indices, merit: Floats) -> Indices:
+    """An order in which each goal's best comes before any goal's second, so that no false alarm takes all."""
+    order = np.lexsort((-merit, goal))
+    rank = np.arange(len(goal)) - np.searchsorted(goal[order], goal[order])
+    return order[np.lexsort((-merit[order], rank))]
 
 
 def _lines(points: Floats, places: Floats) -> Floats:

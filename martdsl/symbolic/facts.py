@@ -16,6 +16,7 @@ from martdsl.symbolic.algebra.leaves import Array, Expr, arrays_in, is_number, n
 from martdsl.symbolic.algebra.linalg import inv, transpose
 from martdsl.symbolic.algebra.tensor import Tensor, join
 from martdsl.symbolic.kinds.draft import Draft
+from martdsl.symbolic.kinds.probes import vanishes
 from martdsl.symbolic.lowering.guards import jumps
 from martdsl.symbolic.module import Function
 from martdsl.symbolic.structure.ranges import ranges_of
@@ -110,6 +111,25 @@ class Facts:
             ratios = (probes(steering) / probes(flux)).ravel()
         exponent = float(np.median(ratios[np.isfinite(ratios)])) if np.isfinite(ratios).any() else 0.0
         return exponent if exponent and probes.agree(steering, exponent * flux) else None
+
+    @cached_property
+    def constant_solution(self) -> float | None:
+        """Where every constant solves the equation: the one that also meets all the boundary conditions."""
+        equation, u = self._draft.outline.equation, self._draft.problem.unknown
+        if equation is None or not {"lower_order", "boundary_residual"} <= set(self._formulas):
+            return None
+        terms, residuals = (
+            self._formulas[name].substitute({u.gradient: 0}) for name in ("lower_order", "boundary_residual")
+        )
+        if not vanishes(terms) or any(array.varies != "never" and array != u.value for array in residuals.arrays):
+            return None
+        at_zero, at_one = (residuals.evaluate({u.value: level}) for level in (0.0, 1.0))
+        if not len(lines := np.flatnonzero(at_zero != at_one)):
+            return None
+        constant = float(at_zero[lines[0]] / (at_zero - at_one)[lines[0]])
+        return (
+            constant if (abs(residuals.evaluate({u.value: constant})) <= 1e-12 * abs(at_one - at_zero)).all() else None
+        )
 
     @cached_property
     def _formulas(self) -> dict[str, Tensor]:

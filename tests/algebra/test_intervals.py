@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from martdsl.codegen.driver import analyse, build_host
+from martdsl.numerics.hidden import find_hidden
 from martdsl.numerics.intervals import enclose
 from martdsl.numerics.outliers import find_outliers
 
@@ -76,3 +77,31 @@ def test_narrow_bumps_wells_and_patches_are_found_with_their_widths(dimension):
 
 def test_a_loose_enclosure_is_no_outlier():
     assert not len(outliers_of(lambda x: np.sin(x[:, 0]) / x[:, 0] + 1e3 * (x[:, 1] - x[:, 1]), 2)[0])
+
+
+@pytest.mark.parametrize("dimension", [2, 20])
+@pytest.mark.parametrize(
+    "feature",
+    [
+        "exp(-dot(x - c, A @ (x - c))/1e-6)",
+        "1/cosh(norm(x - c)/1e-3)^2",
+        "1/(1 + dot(x - c, x - c)/1e-6)",
+        "(norm(x - c) < 1e-3)",
+        "max(1 - norm(x - c)/1e-3, 0)",
+        "0",
+    ],
+)
+def test_a_feature_far_smaller_than_its_background_is_found(feature, dimension):
+    text = f"""
+        param d = {dimension}
+        let c = [3*sin(i) for i in 1..d]
+        let A = [[0.8^abs(i - j) for j in 1..d] for i in 1..d]
+        domain x in R^d
+        unknown u
+        equation laplacian(u) = dot(x, x)^2 + exp(x[1] + x[2]) + sum(sin(x)) - 0.01*{feature}
+    """
+    source, side = build_host(analyse(text)).source, np.full(dimension, 5.0)
+    points, widths = find_hidden(source, -side, side, np.random.default_rng(0).normal(size=(500, dimension)))
+    assert len(points) == (feature != "0")
+    assert (np.abs(points - 3 * np.sin(np.arange(1, dimension + 1))) < 1e-3).all()
+    assert ((widths > 5e-4) & (widths < 4e-3)).all()
