@@ -275,7 +275,7 @@ class Bundle:
         except TypeError:
             self.left_out.add(f"a {type(value).__module__}.{type(value).__qualname__}")
             return "None"
-        make, arguments, state = (*recipe, None)[:3]
+        make, arguments, state = recipe[0], recipe[1], recipe[2] if len(recipe) > 2 else None
         name = self._assigned(value, f"{self._value(make)}({self._call(*arguments)})")
         if state is not None:
             setter = f"{name}.__setstate__" if hasattr(value, "__setstate__") else f"vars({name}).update"

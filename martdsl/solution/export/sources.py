@@ -56,7 +56,7 @@ class ModuleSource:
 
         def holds(node: ast.AST) -> bool:
             if isinstance(node, ast.FunctionDef):
-                first = min(part.lineno for part in (node, *node.decorator_list))
+                first = node.decorator_list[0].lineno if node.decorator_list else node.lineno
                 return (node.name, first) == (code.co_name, code.co_firstlineno)
             if not isinstance(node, ast.Lambda) or (code.co_name, code.co_firstlineno) != ("<lambda>", node.lineno):
                 return False
