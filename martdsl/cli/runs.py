@@ -4,6 +4,7 @@ __lazy_modules__ = [
     "numpy",
     "martdsl.solution.csv_output",
     "martdsl.solution.display",
+    "martdsl.solution.points",
     "martdsl.solution.record",
     "martdsl.tables",
 ]
@@ -20,6 +21,7 @@ import martdsl
 from martdsl.cli.common import PATH, device_option, say, split_at_commas
 from martdsl.solution.csv_output import csv_text, entry_names
 from martdsl.solution.display import aligned, result_rows
+from martdsl.solution.points import component_labels
 from martdsl.solution.record import describe_estimate, strict_json
 from martdsl.tables import read_table
 
@@ -78,17 +80,19 @@ def _print_values(solution: "martdsl.Solution", points: Path, expr: str | None, 
     known = solution.covers(table)
     if known.any():  # else the field's own refusal says why
         table = table[known]
-    labelled = solution.kind in ("classify", "cluster")
-    name = "label" if labelled else solution.source.model.outline.unknown or "mean"
+    outline, labelled = solution.source.model.outline, solution.kind in ("classify", "cluster")
     if errors:
-        parts = dict(zip((name, f"grad({name})"), solution.errors(table), strict=True))
-        header = [f"{entry} error" for stem, part in parts.items() for entry in entry_names(stem, part.shape[1:])]
+        parts = dict(zip(("{}", "grad({})"), solution.errors(table), strict=True))
+        header = [
+            f"{name} error" for form, part in parts.items() for name in component_labels(outline, part.shape[1:], form)
+        ]
         values = np.hstack([part.reshape(len(table), -1) for part in parts.values()])
     elif labelled and expr == "scores":
         values, header = solution.scores(table), list(solution.classes)
     else:
         values = solution(table) if expr is None else solution.eval(expr, table)
-        header = entry_names(expr or name, values.shape[1:])
+        name = expr or ("label" if labelled else "mean" if solution.kind == "filter" else None)
+        header = entry_names(name, values.shape[1:]) if name else component_labels(outline, values.shape[1:])
     values = values.reshape(len(table), -1)
     rows = np.full((len(known), values.shape[1]), "" if values.dtype.kind == "U" else np.nan, values.dtype)
     rows[known] = values

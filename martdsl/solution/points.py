@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from martdsl import tables
 from martdsl.errors import MartError
+from martdsl.solution.csv_output import entry_names
 from martdsl.symbolic.outline import Factor, Floats, Outline
 
 
@@ -45,6 +46,17 @@ def coordinate_names(outline: Outline) -> list[str]:
 def coordinate_labels(outline: Outline) -> list[str]:
     """For a picture: as the file writes them, x[1], x[2], ..."""
     return _sample_columns(outline) or _variable_columns(space_variables(outline), "{}[{}]")
+
+
+def component_labels(outline: Outline, shape: Sequence[int], form: str = "{}") -> list[str]:
+    """Of a field's entries at one point, or with the form `grad({})` its gradient's."""
+    if len(outline.unknowns) < 2:
+        return entry_names(form.format(outline.unknown or "value"), shape)
+    has_space = form != "{}" and not is_scalar(outline)
+    before = len(shape) - 1 - has_space  # 1 if there is an axis for the modes
+    modes = [f"[{mode + 1}]" for mode in range(shape[0])] if before else [""]
+    stems = [form.format(unknown + mode) for mode in modes for unknown in outline.unknowns]
+    return [name for stem in stems for name in entry_names(stem, shape[before + 1 :])]
 
 
 def control_labels(outline: Outline) -> list[str]:

@@ -6,7 +6,6 @@ control.py, samples.py, curves.py   what other kinds have besides
 """
 
 import io
-import math
 from functools import partial
 from pathlib import Path
 
@@ -69,5 +68,5 @@ def _panels(evaluator: Evaluator, view: View) -> list[Panel]:
     cutter = Cutter(evaluator, view)
     if text := view.expression:
         return Slicer(cutter, partial(evaluator.expression, text), partial(entry_names, text)).panels(view.along)
-    unknown = Slicer(cutter, evaluator.values, lambda shape: component_names(evaluator, math.prod(shape)))
+    unknown = Slicer(cutter, evaluator.values, partial(component_names, evaluator))
     return control.panels(unknown) if record.kind == "control" and not view.along else unknown.panels(view.along)

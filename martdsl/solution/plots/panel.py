@@ -9,6 +9,7 @@ from matplotlib.cm import ScalarMappable
 
 from martdsl.solution.display import entries, with_error
 from martdsl.solution.evaluation import Evaluator
+from martdsl.solution.points import component_labels
 from martdsl.symbolic.outline import Floats
 
 Panel = Callable[[Axes], None]
@@ -60,17 +61,17 @@ def coloured_dots(axes: Axes, across: Floats, up: Floats, values: Floats) -> Non
     colour_bar(axes, axes.scatter(across, up, c=values, s=8, linewidths=0, rasterized=True, **colours(values)))
 
 
-def component_names(evaluator: Evaluator, count: int) -> list[str]:
+def component_names(evaluator: Evaluator, shape: tuple[int, ...]) -> list[str]:
     """Of the unknown's modes or entries; a mode's name has its eigenvalue."""
     outline = evaluator.model.outline
-    stem = outline.unknown or "value"
-    names = [stem] if count == 1 else [f"{stem}[{place + 1}]" for place in range(count)]
+    names = component_labels(outline, () if shape == (1,) else shape)
     if outline.eigenvalue and (estimate := evaluator.record.outcome.results.get(outline.eigenvalue.name)):
         levels = (
             with_error(value, error if error and error > 1e-7 * abs(value) else None)  # a title has room for 7 digits
             for _, value, error in entries(outline.eigenvalue.name, estimate)
         )
-        return [f"{name}: {outline.eigenvalue.name} = {level}" for name, level in zip(names, levels, strict=False)]
+        each = (level for level in levels for _ in outline.unknowns or [""])
+        return [f"{name}: {outline.eigenvalue.name} = {level}" for name, level in zip(names, each, strict=False)]
     return names
 
 

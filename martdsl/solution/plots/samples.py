@@ -20,7 +20,7 @@ def gain(evaluator: Evaluator) -> list[Panel]:
     points, names = _samples(evaluator), coordinate_labels(evaluator.model.outline)
     found = evaluator.field.at(points, 1)
     values = as_columns(found.value)
-    name = panel.component_names(evaluator, values.shape[1])[0]
+    name = panel.component_names(evaluator, values.shape[1:])[0]
     gradient = np.reshape(np.asarray(found.gradient), (*values.shape, -1))[:, 0]
     if len(names) == 1:
         return [
@@ -43,7 +43,7 @@ def gain(evaluator: Evaluator) -> list[Panel]:
 def modes(evaluator: Evaluator) -> list[Panel]:
     points = _samples(evaluator)
     values = as_columns(evaluator.values(points))
-    names = panel.component_names(evaluator, values.shape[1])[: panel.MOST_PANELS]
+    names = panel.component_names(evaluator, values.shape[1:])[: panel.MOST_PANELS]
     flat, (across, up) = _flattened(evaluator, points)
     if points.shape[1] == 1:
         return [partial(_over_histogram, points[:, 0], values[:, : len(names)], across, names)]
