@@ -2,7 +2,8 @@
 
 A block with a `title` is saved under that name. Python blocks share a namespace, and an `output` block shows what the
 one before it prints. In `sh` and `console` blocks, each
-`martdsl` command must succeed, and print what the page shows: the same words, and numbers that agree within their errors.
+`martdsl` command must succeed, and print what the page shows: the same words, and numbers that agree within their
+errors.
 """
 
 import math
