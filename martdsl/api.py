@@ -39,8 +39,9 @@ class Problem:
     """A checked problem. `load` and `loads` make one."""
 
     def __init__(self, text: str, file: str, folder: Path, params: Mapping[str, object]) -> None:
-        given = {name: as_param(value) for name, value in params.items()}
-        self.source = Source(text, file, folder.absolute(), given)
+        given = {name: as_param(value) for name, value in params.items() if not callable(value)}
+        functions = {name: value for name, value in params.items() if callable(value)}
+        self.source = Source(text, file, folder.absolute(), given, functions=functions)
         self.outline = self.source.model.outline
 
     @property
@@ -196,7 +197,7 @@ class Problem:
 
 
 def load(path: str | Path, /, **params: object) -> Problem:
-    """`params` replace the file's: numbers, arrays, or constant expressions as text."""
+    """`params` replace the file's: numbers, arrays, or constant expressions as text. A callable is a `function`."""
     return Problem(read_text(path), str(path), Path(path).parent, params)
 
 
@@ -205,19 +206,25 @@ def loads(text: str, /, **params: object) -> Problem:
     return Problem(text, "<string>", Path(), params)
 
 
-def load_solution(run: str | Path, backend: str | None = None, device: str | None = None) -> Solution:
+def load_solution(run: str | Path, backend: str | None = None, device: str | None = None, **functions: Any) -> Solution:
     """It is evaluated on NumPy, unless a backend or a device is named. Either backend opens any run."""
     source, record = storage.read_run(Path(run))
+    source = replace(source, functions=functions)
     framework = load_backend(backend or DEFAULT_BACKEND, device) if backend or device else None
     uses_framework = framework and needs_framework(record.settings.method)
     return Solution(source, record, framework if framework and uses_framework else host_backend(), Path(run))
 
 
 def sweep(
-    path: str | Path, values: Mapping[str, Iterable[object]], /, out: str | Path | None = None, **options: Any
+    path: str | Path,
+    values: Mapping[str, Iterable[object]],
+    /,
+    out: str | Path | None = None,
+    functions: Mapping[str, Any] | None = None,
+    **options: Any,
 ) -> Iterator[Solution]:
     """Solves for every combination of the parameters' values. Each run is a folder under `out`."""
-    for problem, run in plan_sweep(path, values, out):
+    for problem, run in plan_sweep(path, values, out, functions or {}):
         solution = problem.solve(out=run, **options)
         yield solution
         if solution.interrupted:
@@ -225,14 +232,18 @@ def sweep(
 
 
 def plan_sweep(
-    path: str | Path, values: Mapping[str, Iterable[object]], out: str | Path | None, in_subfolders: bool = True
+    path: str | Path,
+    values: Mapping[str, Iterable[object]],
+    out: str | Path | None,
+    functions: Mapping[str, Any],
+    in_subfolders: bool = True,
 ) -> list[tuple[Problem, Path | None]]:
     """Every problem and its run's folder, all checked before any is solved."""
     if out is not None and in_subfolders and storage.is_run(Path(out)):
         raise MartError(f"{out} holds a run, and a sweep needs a folder for several", remedy="choose another folder")
     plan = []
     for combination in itertools.product(*values.values()):
-        problem = load(path, **dict(zip(values, combination, strict=True)))
+        problem = load(path, **dict(zip(values, combination, strict=True)), **functions)
         run = None if out is None else Path(out, _run_name(problem.source) if in_subfolders else "")
         if run:
             storage.check_destination(run, problem.source)

@@ -1,16 +1,25 @@
 """What the commands share: exit statuses, options, and finding a problem's file."""
 
+__lazy_modules__ = ["martdsl.solution.functions", "martdsl.solution.storage", "martdsl.tables", "runpy"]
+
 import re
+import runpy
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import click
 
+import martdsl
 from martdsl.errors import MartError
 from martdsl.language.words import suggestion
 from martdsl.launch import find_launch
+from martdsl.solution.functions import declared_functions
+from martdsl.solution.storage import function_names
+from martdsl.tables import read_text
 
 OTHER_FAILURE, BAD_INPUT, UNCONVERGED = 1, 2, 3
 
@@ -19,6 +28,7 @@ PATH = click.Path(path_type=Path)
 backend_option = click.option("--backend", default="jax", metavar="NAME", help="jax (default), torch, or a plug-in.")
 device_option = click.option("--device", metavar="cpu|cuda", help="Default: the best there is.")
 set_option = click.option("--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Replace a `param`.")
+functions_option = click.option("--functions", type=PATH, metavar="FILE.py", help="Defines the `function`s. It is run.")
 
 
 def say(message: str) -> None:
@@ -43,6 +53,35 @@ def locate(file: Path) -> Path:
     if file.is_file() or not re.fullmatch(r"[\w-]+", str(file)):
         return file
     return example(str(file), f"there is no file or example named {file}")
+
+
+def load_problem(file: Path, assignments: Sequence[str], functions: Path | None) -> "martdsl.Problem":
+    path = locate(file)
+    return martdsl.load(path, **single_values(assignments), **functions_for(path, functions))
+
+
+def load_run(
+    run: Path, functions: Path | None, backend: str | None = None, device: str | None = None
+) -> "martdsl.Solution":
+    return martdsl.load_solution(
+        run, backend, device, **(_supplied(functions, function_names(run)) if functions else {})
+    )
+
+
+def functions_for(problem: Path, functions: Path | None) -> dict[str, Any]:
+    return _supplied(functions, declared_functions(read_text(problem))) if functions else {}
+
+
+def _supplied(file: Path, names: Sequence[str]) -> dict[str, Any]:
+    read_text(file)  # says why, if it cannot be read
+    try:
+        with redirect_stdout(sys.stderr):
+            defined = runpy.run_path(str(file))
+    except Exception as failure:
+        raise MartError(f"{file} failed: {type(failure).__name__}: {failure}") from None
+    if absent := [name for name in names if not callable(defined.get(name))]:
+        raise MartError(f"{file} defines no function `{absent[0]}`", remedy=f"write there: def {absent[0]}(x): ...")
+    return {name: defined[name] for name in names}
 
 
 def example(name: str, complaint: str) -> Path:

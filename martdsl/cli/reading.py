@@ -9,22 +9,25 @@ from typing import Any
 import click
 
 import martdsl
-from martdsl.cli.common import BAD_INPUT, PATH, backend_option, locate, say, set_option, single_values
+from martdsl.cli.common import BAD_INPUT, PATH, backend_option, functions_option, load_problem, say, set_option
 
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=PATH)
 @set_option
+@functions_option
 @click.option("--method", metavar="M", help="Also refuse what this method cannot solve. Default: as `solve` chooses.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, for an editor.")
-def check(files: Sequence[Path], assignments: Sequence[str], method: str | None, as_json: bool) -> None:
+def check(
+    files: Sequence[Path], assignments: Sequence[str], functions: Path | None, method: str | None, as_json: bool
+) -> None:
     """List every error in the files, and refuse what `solve` would."""
-    params, findings = single_values(assignments), []
+    findings = []
     for file in files:
         found: dict[str, Any] = {"file": str(file), "kind": None, "method": None, "diagnostics": []}
         findings.append(found)
         try:
-            problem = martdsl.load(locate(file), **params)
+            problem = load_problem(file, assignments, functions)
             found["kind"] = problem.kind
             found["method"] = problem.assess(method=method)
         except martdsl.MartError as error:
@@ -42,22 +45,26 @@ def check(files: Sequence[Path], assignments: Sequence[str], method: str | None,
 @click.command()
 @click.argument("file", type=PATH)
 @set_option
+@functions_option
 @click.option("--latex", is_flag=True, help="Write LaTeX.")
-def inspect(file: Path, assignments: Sequence[str], latex: bool) -> None:
+def inspect(file: Path, assignments: Sequence[str], functions: Path | None, latex: bool) -> None:
     """Show the kind of problem and the derived mathematics."""
-    print(martdsl.load(locate(file), **single_values(assignments)).inspect(latex).rstrip("\n"))
+    print(load_problem(file, assignments, functions).inspect(latex).rstrip("\n"))
 
 
 @click.command("compile")
 @click.argument("file", type=PATH)
 @backend_option
 @set_option
+@functions_option
 @click.option("--output", "-o", type=PATH, metavar="FILE.py", help="Default: stdout.")
-def compile_module(file: Path, backend: str, assignments: Sequence[str], output: Path | None) -> None:
+def compile_module(
+    file: Path, backend: str, assignments: Sequence[str], functions: Path | None, output: Path | None
+) -> None:
     """Write the module that `solve` runs."""
     if output and output.suffix != ".py":
         raise martdsl.MartError(f"{output} is not the name of a Python module", remedy="end the name in .py")
-    code = martdsl.load(locate(file), **single_values(assignments)).compile(backend)
+    code = load_problem(file, assignments, functions).compile(backend)
     if output:
         output.write_text(code, encoding="utf-8")
     else:

@@ -18,7 +18,7 @@ import click
 import numpy as np
 
 import martdsl
-from martdsl.cli.common import PATH, device_option, say, split_at_commas
+from martdsl.cli.common import PATH, device_option, functions_option, load_run, say, split_at_commas
 from martdsl.solution.csv_output import csv_text, entry_names
 from martdsl.solution.display import aligned, result_rows
 from martdsl.solution.points import component_labels
@@ -39,6 +39,7 @@ backend_option = click.option("--backend", metavar="NAME", help="jax, torch, or 
 @click.option("--tol", type=float, metavar="T", help="Of a report. Default: the run's.")
 @click.option("--max-time", type=float, metavar="S", help="Of a report. Default: the run's.")
 @click.option("--json", "as_json", is_flag=True, help="Print the reports as one JSON object.")
+@functions_option
 @backend_option
 @device_option
 def evaluate(
@@ -48,6 +49,7 @@ def evaluate(
     errors: bool,
     reports: Sequence[str],
     as_json: bool,
+    functions: Path | None,
     backend: str | None,
     device: str | None,
     **limits: float | None,
@@ -62,7 +64,7 @@ def evaluate(
         raise martdsl.MartError("--json, --tol and --max-time go with --report, not with points")
     if errors + bool(expr) + bool(reports) > 1:
         raise martdsl.MartError("--errors, --expr and --report exclude each other")
-    solution = martdsl.load_solution(run, backend, device)
+    solution = load_run(run, functions, backend, device)
     if solution.status != "converged":
         say(f"warning: the solve in {run} ended {solution.status}")
     if points:
@@ -108,6 +110,7 @@ def _print_values(solution: "martdsl.Solution", points: Path, expr: str | None, 
 @click.option("--expr", metavar="EXPR", help="What to draw. Default: the unknown.")
 @click.option("--along", metavar="X[,Y]", help="One or two coordinates to cut along, or an expression to draw against.")
 @click.option("--at", multiple=True, metavar="NAME=VALUE", help="A variable or coordinate of the point to cut through.")
+@functions_option
 @backend_option
 @device_option
 def plot(
@@ -116,12 +119,13 @@ def plot(
     expr: str | None,
     along: str | None,
     at: Sequence[str],
+    functions: Path | None,
     backend: str | None,
     device: str | None,
 ) -> None:
     """Draw a saved solution."""
     path = output or run / "plot.png"
-    martdsl.load_solution(run, backend, device).plot(
+    load_run(run, functions, backend, device).plot(
         path, expr=expr, along=split_at_commas(along) if along else (), at=_point(at)
     )
     print(path)
@@ -130,9 +134,10 @@ def plot(
 @click.command()
 @click.argument("run", type=PATH)
 @click.option("--output", "-o", type=PATH, metavar="FILE.py", help="Default: stdout.")
-def export(run: Path, output: Path | None) -> None:
+@functions_option
+def export(run: Path, functions: Path | None, output: Path | None) -> None:
     """Write a saved solution as one NumPy module that runs without martdsl."""
-    text = martdsl.load_solution(run).export(output)
+    text = load_run(run, functions).export(output)
     print(output or text.rstrip("\n"))
 
 

@@ -38,6 +38,7 @@ EXIT_STATUS = {"converged": 0, "unconverged": common.UNCONVERGED, "failed": comm
 @common.backend_option
 @common.device_option
 @common.set_option
+@common.functions_option
 @click.option("--method", metavar="M", help="Default: the best for the kind.")
 @click.option("--tol", type=float, metavar="T", help="The relative tolerance. Default: 1e-3.")
 @click.option("--max-time", type=float, metavar="S", help="In seconds. Default: 300.")
@@ -54,6 +55,7 @@ def solve(
     backend: str,
     device: str | None,
     assignments: Sequence[str],
+    functions: Path | None,
     solver: Sequence[str],
     out: Path | None,
     resume: bool,
@@ -74,7 +76,10 @@ def solve(
         values = common.parse_assignments(assignments)
         sweeping = any(len(parts) > 1 for parts in values.values())
         settings = _solver_settings(solver) | {key: value for key, value in named.items() if value is not None}
-        for problem, run in plan_sweep(common.locate(file), values, out, in_subfolders=sweeping):
+        path = common.locate(file)
+        for problem, run in plan_sweep(
+            path, values, out, common.functions_for(path, functions), in_subfolders=sweeping
+        ):
             with _display(f"{file.stem} {_describe_params(problem.source.params)}".strip(), speaks) as listener:
                 solution = problem.solve(backend, device, out=run, resume=resume, progress=listener, **settings)
             solutions.append(solution)

@@ -2,9 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from martdsl.codegen.driver import Model, analyse
 from martdsl.errors import MartError
+from martdsl.solution.functions import Signatures, changed_function, signatures
 from martdsl.tables import as_in_format_1
 
 Param = str | NDArray[Any]  # a constant expression, or an array
@@ -27,6 +28,8 @@ class Source:
     folder: Path | Mapping[str, Path]  # a run has its own copy of each data file, and may read no other
     params: Mapping[str, Param]
     run_format: int | None = None  # of the run that it was read from
+    functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    saved_signatures: Signatures = field(default_factory=dict)  # in a run: of the functions that were solved with
 
     @property
     def model(self) -> Model:
@@ -34,9 +37,21 @@ class Source:
 
     @cached_property
     def _analysed(self) -> tuple[Model, dict[Path, tuple[int, int] | None]]:
+        if absent := [name for name in self.saved_signatures if name not in self.functions]:
+            remedy = f"pass it again: martdsl.load_solution(RUN, {absent[0]}=f) in Python, or --functions FILE.py"
+            raise MartError(f"this needs the function `{absent[0]}`, and a run holds no code", remedy=remedy)
         with as_in_format_1() if self.run_format == 1 else nullcontext():
-            model = analyse(self.text, self.file, self.folder, self.params)
+            model = analyse(self.text, self.file, self.folder, {**self.params, **self.functions})
+        if self.saved_signatures and (name := changed_function(self.saved_signatures, signatures(model))):
+            remedy = "pass the one that was solved with, or solve again"
+            raise MartError(f"the function `{name}` is not the one that this run was solved with", remedy=remedy)
         return model, {path: _stamp(path) for path in model.files.values()}
+
+    @cached_property
+    def signatures(self) -> Signatures:
+        if self.saved_signatures or not self.functions:
+            return self.saved_signatures
+        return {**{name: [] for name in self.functions}, **signatures(self.model)}
 
     def data_files(self) -> dict[str, Path]:
         """By their names in the text. They must still be the ones that the model was made from."""

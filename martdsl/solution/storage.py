@@ -26,6 +26,7 @@ from safetensors.numpy import load_file, save
 
 from martdsl.errors import MartError
 from martdsl.solution.csv_output import csv_text
+from martdsl.solution.functions import changed_function
 from martdsl.solution.record import Record, typed
 from martdsl.solution.source import Param, Source
 from martdsl.solution.track import track_columns
@@ -46,14 +47,16 @@ class Manifest(NamedTuple):
     params: dict[str, str]
     array_params: list[str]
     data: dict[str, str]  # which copy stands for which name in the text
+    functions: dict[str, list[float]]  # a few values of each that the user supplied
 
 
 def check_destination(folder: Path, source: Source) -> None:
     """Refuses all but a new or empty folder, or a run of this very problem."""
     elsewhere = "choose another folder, or remove this one"
     if is_run(folder):
-        if _read_manifest(folder).fingerprint != source.fingerprint:
-            message = f"{folder} holds a run of another problem: its text, parameters or data differ"
+        saved = _read_manifest(folder)
+        if saved.fingerprint != source.fingerprint or changed_function(saved.functions, source.signatures):
+            message = f"{folder} holds a run of another problem: its text, parameters, data or functions differ"
             raise MartError(message, remedy=elsewhere)
         if (folder / DATA).is_symlink():
             raise MartError(f"{folder / DATA} is a link, so it will not be written to", remedy=elsewhere)
@@ -107,6 +110,10 @@ def read_run(folder: Path) -> tuple[Source, Record]:
         return source, Record.rebuild(json.loads(metadata["record"]), arrays)
 
 
+def function_names(folder: Path) -> list[str]:
+    return list(_read_manifest(folder).functions)
+
+
 def damaged(folder: Path, fault: object) -> MartError:
     cause = f"{fault} is missing" if isinstance(fault, KeyError) else fault
     return MartError(f"the run {folder} is damaged: {cause}", remedy="get it again, or solve the problem again")
@@ -148,6 +155,7 @@ def _read_manifest(folder: Path) -> Manifest:
         if typed(version, int, "martdsl_format") not in FORMATS:
             message = f"{folder} is a run in format {version}; this martdsl reads up to {FORMATS[-1]}"
             raise MartError(message, remedy="upgrade martdsl")
+        entries.setdefault("functions", {})
         manifest = Manifest(*(typed(entries[key], kind, key) for key, kind in Manifest.__annotations__.items()))
         if strays := [copy for copy in manifest.data.values() if not COPY.fullmatch(copy)]:
             raise ValueError(f"{MANIFEST} names {strays[0]!r}, which is not one of a run's data files")
@@ -161,7 +169,7 @@ def _read_problem(folder: Path, manifest: Manifest) -> Source:
     text = _member(folder, PROBLEM).read_text(encoding="utf-8")
     copies = {name: _member(folder, copy) for name, copy in manifest.data.items()}
     name = "".join(filter(str.isprintable, Path(manifest.file).name))
-    source = Source(text, name, copies, params, manifest.martdsl_format)
+    source = Source(text, name, copies, params, manifest.martdsl_format, saved_signatures=manifest.functions)
     if source.fingerprint != manifest.fingerprint:
         raise ValueError(f"{PROBLEM}, its parameters or its data are not those that were solved")
     return source
@@ -173,7 +181,9 @@ def _write_problem(folder: Path, source: Source) -> None:
     texts = {name: value for name, value in source.params.items() if isinstance(value, str)}
     arrays = {name: value for name, value in source.params.items() if not isinstance(value, str)}
     version = source.run_format or FORMATS[-1]
-    manifest = Manifest(version, source.fingerprint, Path(source.file).name, texts, list(arrays), copies)
+    manifest = Manifest(
+        version, source.fingerprint, Path(source.file).name, texts, list(arrays), copies, dict(source.signatures)
+    )
     write_file(folder / MANIFEST, _json(manifest._asdict()))  # first, since it marks the folder as this problem's
     write_file(folder / PROBLEM, source.text.encode())
     if arrays:

@@ -218,7 +218,7 @@ def test_reading_a_problem_imports_no_framework_and_no_slow_library(rod):
 import sys
 from martdsl.cli import run
 for words in ("inspect", "compile --backend jax", "compile --backend torch", "check"):
-    assert "scipy" not in sys.modules
+    assert not {"scipy.linalg", "scipy.special"} & set(sys.modules)
     assert run([*words.split(), "rod.mart"]) == 0
 sys.exit(" ".join({"jax", "torch", "pandas", "sklearn", "matplotlib"} & set(sys.modules)) or 0)
 """

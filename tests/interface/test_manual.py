@@ -1,9 +1,8 @@
 """Runs the manual's examples, each page in a folder of its own.
 
 A block with a `title` is saved under that name. Python blocks share a namespace, and an `output` block shows what the
-one before it prints. In `sh` and `console` blocks, each
-`martdsl` command must succeed, and print what the page shows: the same words, and numbers that agree within their
-errors.
+one before it prints. In `sh` and `console` blocks, each `martdsl` command must succeed, and print what the page shows:
+the same words, and numbers that agree within their errors.
 """
 
 import math

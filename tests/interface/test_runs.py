@@ -148,3 +148,31 @@ def test_ctrl_c_saves_a_real_solve_and_the_other_backend_finishes_it(rod):
     exact = ((np.pi**2 - 1) * np.exp(0.5) - np.pi * (1 - np.e)) / (1 + np.pi**2) ** 2
     assert solution.status == "converged"
     assert solution.results["mid"].value == pytest.approx(exact, rel=3e-3)
+
+
+def test_a_run_asks_again_for_a_supplied_function_and_knows_it_by_its_values(command, rod, solver):
+    rod.write_text("function heat(x)\n" + rod.read_text().replace("q*sum(c)", "heat(x)"))
+    Path("mine.py").write_text("print('loading')\ndef heat(x):\n    return 271828 * x\n")
+    assert "not supplied" in command("solve", rod).err
+    done = command("solve", rod, "--functions", "mine.py", "--out", "run", "--json")
+    assert json.loads(done.out)["status"] == "converged", done.err
+    assert not any(b"def heat" in content for content in contents("run").values())
+    martdsl.load_solution("run").save("copy")
+    with pytest.raises(MartError, match="needs the function `heat`"):
+        martdsl.load_solution("copy")(0.5)
+    assert martdsl.load_solution("copy", heat=lambda x: x * 271828.0).source.model.outline.kind == "boundary-value"
+    with pytest.raises(MartError, match="not the one"):
+        martdsl.load_solution("copy", heat=lambda x: 271828 * abs(x))(0.5)
+    with pytest.raises(MartError, match="another problem"):
+        martdsl.load(rod, heat=lambda x: x).solve(out="run", resume=True)
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"), [("1 / 0", "ZeroDivisionError"), ("heat = 3", "defines no function `heat`")]
+)
+def test_a_faulty_file_of_functions_is_bad_input(command, rod, code, cause):
+    rod.write_text("function heat(x)\n" + rod.read_text())
+    Path("mine.py").write_text(code)
+    done = command("check", rod, "--functions", "mine.py")
+    assert done.status == 2
+    assert cause in done.err
