@@ -42,7 +42,8 @@ def test_a_cube_cut_out_is_six_planes():
 
 def test_boundary_lines_and_integrands_have_switches():
     more = "boundary dn(u) = 1 where x[2] = 1 and abs(x[1]) < 0.25\nreport a = integral(u*(x[1] > 0.6))"
-    assert roots(module_of("1", "[-1, 1]^2", more).switches, 0, 2) == [-0.25, 0.25, 0.6]
+    more += "\nreport b = surface(u, x[2] = 1 and x[1] <= -0.7)"
+    assert roots(module_of("1", "[-1, 1]^2", more).switches, 0, 2) == [-0.7, -0.25, 0.25, 0.6]
 
 
 def test_poles():

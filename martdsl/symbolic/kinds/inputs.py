@@ -1,5 +1,6 @@
 """The functions that only some methods need, each derived when it is first asked for."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
@@ -14,12 +15,9 @@ from martdsl.symbolic.structure.switches import find_poles, find_switches
 type Derivation = Callable[[], Sequence[Function]]  # of NAME, and perhaps NAME_gradient and NAME_curvature
 
 # Their kinks are those of the functions that they are derived from, or are not the problem's.
-_DERIVED = frozenset(
-    [
-        *("diffusion_divergence", "drift", "potential", "source", "rayleigh", "boundary_by_value"),
-        *("boundary_by_gradient", "hamiltonian_gradient", "hamiltonian_curvature", "optimal_control"),
-        *("basis", "basis_gradient", "log_density_gradient"),
-    ]
+_PASSED_OVER = re.compile(
+    r"drift|potential|source|rayleigh|optimal_control|basis|guess|(report|measured)_.*"
+    r"|.*_(divergence|gradient|curvature|by_value|by_hessian)"
 )
 
 
@@ -55,16 +53,12 @@ def network_inputs(draft: Draft) -> dict[str, Derivation]:
 def singular_sets(draft: Draft, functions: Sequence[Function]) -> dict[str, Derivation]:
     """`switches` and `poles`, of all that these functions, the data and the cuts say."""
     space = draft.space
+    extent = draft.outline.factors, draft.outline.time
 
     def formulas() -> list[Tensor]:
-        found = [column for item in draft.differentiated for column in item.columns]
-        for function in functions:
-            if function.name in _DERIVED or function.name.startswith("report_"):
-                continue
-            assert isinstance(function.result, Tensor)
-            exact = {function.arguments[1]: 0} if function.name == "boundary_selected" else {}  # without its slack
-            found.append(function.result.substitute(exact))
-        return found
+        data = [column for item in draft.differentiated for column in item.columns]
+        results = [part for own in functions if not _PASSED_OVER.fullmatch(own.name) for part in own.results]
+        return [*data, *(result.substitute({draft.problem.slack: 0}) for result in results)]
 
     def switches() -> Sequence[Function]:
         columns = find_switches(formulas(), draft.domain.cuts, space, ranges_of(space, *extent))
@@ -74,5 +68,4 @@ def singular_sets(draft: Draft, functions: Sequence[Function]) -> dict[str, Deri
         columns = find_poles(formulas(), space, ranges_of(space, *extent))
         return [Function("poles", (points(space),), join(columns), "Each pole and cusp is a zero of one column.")]
 
-    extent = draft.outline.factors, draft.outline.time
     return {"switches": cache(switches), "poles": cache(poles)}
