@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from array_api_compat import array_namespace
 from scipy import interpolate, special
+from test_generated_modules import calls
+from test_parameters import numpy_with_arguments
 
 from martdsl.backend import backend_names, load_backend
-from martdsl.codegen.driver import load
+from martdsl.codegen.driver import analyse, build, describe, load
 from martdsl.errors import MartError
 from martdsl.numerics.intervals import enclose
 from martdsl.symbolic.algebra.calculus import Space
@@ -139,3 +141,37 @@ def test_a_function_that_intervals_cannot_follow_is_unbounded():
 def test_bad_input_is_named(make, message):
     with pytest.raises(MartError, match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "f(x[1])",
+        "sum(f(x[i]) for i in 1..3) + sum(f(x))",
+        "div((1 + V(x)^2)*grad(u))",
+        "dot(grad(V(k*x)), grad(u))",
+        "V(k*ones(3))*(V(x) > 1)*f(u)",
+        "det(eye(3) + outer(x, x))",
+        "div(interp(norm(x), [0, 1, 2, 3], [1, k, 3, 1])*grad(u))",
+        "interp(k, [0, 1, 3], [1, 2, 0], order=1)*interp(u, x[2], [0, 1], [0, 1], [[1, 2], [3, 4]])",
+        "lgamma(k) + ncdf(k*x[1]) + floor(k)*x[ceil(3/2)] + floor(x[1]/k)",
+    ],
+)
+def test_a_file_with_them_gives_a_whole_module(term):
+    text = f"""
+        param k = 1.5
+        function f(s)
+        function V(x)
+        domain x in [0, 1]^3
+        unknown u
+        equation laplacian(u) + {term} = 1
+        boundary u = f(x[1])
+    """
+    model = analyse(text, params={"f": np.sin, "V": surface})
+    program = build(model, numpy_with_arguments())
+    assert describe(model, False) and describe(model, True)
+    assert np.isfinite(program.host.switches(POINTS)).all() and np.isfinite(program.host.poles(POINTS)).all()
+    for name, arguments in calls(model):
+        found, expected = (getattr(module, name)(*arguments) for module in (program.module, program.host))
+        assert np.isfinite(expected).all()
+        np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-12)

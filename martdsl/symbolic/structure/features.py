@@ -97,7 +97,8 @@ def _values(bodies: Sequence[Expr]) -> Iterator[Expr]:
         node = pending.pop(0)
         if node not in seen and isinstance(node, sympy.Expr) and not isinstance(node, nodes.Indicator):
             seen.add(node)
-            yield node
+            if not isinstance(node, nodes.Table):
+                yield node
             # The parts of a mixture say no more than its logarithm and its shares.
             pending += () if isinstance(node, nodes.LogAddExp | nodes.Logistic) else node.args
 
