@@ -17,10 +17,11 @@ from threadpoolctl import threadpool_limits
 import martdsl
 from martdsl.backend import Backend, load_backend
 from martdsl.methods.samples.deadline import Deadline
+from martdsl.methods.samples.folds import enclosing
 from martdsl.methods.samples.gain.field import in_blocks
 from martdsl.methods.samples.gain.graph import GraphFit, fit_resolved
 from martdsl.methods.samples.gain.seams import NO_SEAMS
-from martdsl.methods.samples.gain.weak_form import Sweep, enclosing
+from martdsl.methods.samples.gain.weak_form import Sweep
 
 COUNT = 20_000
 DRAWS = {1: 10, 2: 3}  # by dimension; beyond, one, as the dense baseline takes seconds for each epsilon

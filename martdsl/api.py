@@ -98,7 +98,7 @@ class Problem:
         crew = join(framework, launch) if launch else None
         if launch and launch.rank and not crew:  # each solves alone, and the first keeps the run
             run, resume = None, False
-        lead = partial(self._lead, framework, crew, run, resume, progress, settings)
+        lead = partial(self._lead, framework, device, crew, run, resume, progress, settings)
         if crew:
             with framework.active():
                 ending = crew.run(self.source.fingerprint, lead, partial(self._helper, framework, crew))
@@ -109,12 +109,13 @@ class Problem:
             what = f"the method {record.settings.method}" if crew else f"the backend {framework.name}"
             unshared = f"{what} does not share out its work, so {launch.size} processes are no faster than one"
             record = replace(record, outcome=with_warning(record.outcome, unshared))
-        backend = framework if needs_framework(record.settings.method) else host_backend()
+        backend = framework if needs_framework(self.outline, record.settings, device) else host_backend()
         return Solution(self.source, record, backend, run if saved else None, interrupted)
 
     def _lead(
         self,
         framework: Backend,
+        device: str | None,
         crew: Crew | None,
         run: Path | None,
         resume: bool,
@@ -126,7 +127,7 @@ class Problem:
         chosen = _choose_settings(self.outline, settings, earlier.settings if earlier else None)
 
         def attempt(chosen: Settings) -> tuple[Monitor, Outcome, bool]:
-            backend = framework if needs_framework(chosen.method) else host_backend()
+            backend = framework if needs_framework(self.outline, chosen, device) else host_backend()
             monitor = Monitor(self.source, chosen, backend, run, earlier, progress)
             return monitor, *self._run_solver(backend, crew, monitor)
 
@@ -154,9 +155,8 @@ class Problem:
         """The filter at its prior, to be given one observation at a time."""
         if self.kind != "filter":
             raise MartError(f"a problem of kind {self.kind} is not a filter", remedy="a filter has an `observe` line")
-        framework = load_backend(backend, device)
-        with framework.active():
-            return online_filter(driver.build(self.source.model, framework), _choose_settings(self.outline, settings))
+        load_backend(backend, device)  # only to check its name: one reading at a time is quickest on NumPy
+        return online_filter(driver.build(self.source.model, host_backend()), _choose_settings(self.outline, settings))
 
     def _open(self, run: Path | None, resume: bool) -> Record | None:
         if run is None:
@@ -211,7 +211,7 @@ def load_solution(run: str | Path, backend: str | None = None, device: str | Non
     source, record = storage.read_run(Path(run))
     source = replace(source, functions=functions)
     framework = load_backend(backend or DEFAULT_BACKEND, device) if backend or device else None
-    uses_framework = framework and needs_framework(record.settings.method)
+    uses_framework = framework and needs_framework(source.model.outline, record.settings, device)
     return Solution(source, record, framework if framework and uses_framework else host_backend(), Path(run))
 
 

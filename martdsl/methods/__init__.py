@@ -38,7 +38,8 @@ def methods_for(outline: Outline) -> tuple[str, ...]:
         case "poisson":
             return ("graph", "galerkin", "diffusion-map", *(["martingale"] if has_formula else []))
         case "filter":
-            return ("graph", "galerkin", "diffusion-map", "constant")
+            exact = ["kalman"] if outline.observation and outline.observation.linear_gaussian else []
+            return (*exact, "hybrid", "bootstrap", "ensemble", "graph", "galerkin", "diffusion-map", "constant")
         case "classify" | "cluster":
             return ("graph", "diffusion-map")
         case _:
@@ -49,9 +50,11 @@ def solver_for(method: str) -> Method:
     return cast(Method, import_module(f"martdsl.methods.{_PACKAGES.get(method, 'samples')}"))
 
 
-def needs_framework(method: str) -> bool:
-    """The others run on NumPy and SciPy, whatever the backend."""
-    return method != "elements"
+def needs_framework(outline: Outline, settings: Settings, device: str | None = None) -> bool:
+    """The others run on NumPy and SciPy, whatever the backend. `device` is the one asked for, if any."""
+    if settings.method in _PACKAGES:
+        return settings.method != "elements"
+    return bool(import_module("martdsl.methods.samples").needs_framework(outline, settings, device))
 
 
 def successor(outline: Outline, method: str) -> str | None:

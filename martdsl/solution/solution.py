@@ -151,7 +151,7 @@ class Solution:
         """Further results with their errors, each written as a `report` line. Nothing is trained, or saved."""
         asked = {key: value for key, value in (("tol", tol), ("max_time", max_time)) if value is not None}
         settings = replace(self.record.settings, **{key: checked_setting(key, value) for key, value in asked.items()})  # type: ignore[arg-type]
-        lacks_framework = self.backend.dialect is HOST and needs_framework(settings.method)
+        lacks_framework = self.backend.dialect is HOST and needs_framework(self.source.model.outline, settings)
         backend = load_backend(DEFAULT_BACKEND) if lacks_framework else self.backend
         with self.evaluating(), backend.active():
             return further_reports(self.source, self.record, lines, settings, backend)

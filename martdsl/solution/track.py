@@ -25,10 +25,17 @@ def track_columns(outline: Outline, arrays: Mapping[str, NDArray[Any]]) -> tuple
 
 
 def mean_at(outline: Outline, arrays: Mapping[str, NDArray[Any]], times: Floats) -> Floats:
-    """The posterior mean, linear between the rows of the track."""
+    """The posterior mean, linear between the rows of the track, by the shortest way round a periodic side."""
     known = arrays["track_t"]
     slack = 1e-9 * (known[-1] - known[0])
     if times.min() < known[0] - slack or times.max() > known[-1] + slack:
         raise MartError(f"the track is known only for {time_name(outline)} from {known[0]:g} to {known[-1]:g}")
-    means = np.column_stack([np.interp(times, known, mean) for mean in arrays["track_mean"].T])
+    sides = [
+        (f.shape == "periodic", low, high) for f in outline.factors for low, high in zip(f.lower, f.upper, strict=True)
+    ]
+    columns = []
+    for mean, (periodic, low, high) in zip(arrays["track_mean"].T, sides, strict=True):
+        column = np.interp(times, known, np.unwrap(mean, period=high - low) if periodic else mean)
+        columns.append(low + (column - low) % (high - low) if periodic else column)
+    means = np.column_stack(columns)
     return means[:, 0] if is_scalar(outline) else means

@@ -202,14 +202,50 @@ class Density:
     labels: NDArray[np.str_] | None = None  # what `classify` names; "" is unlabelled
 
 
+@dataclass(frozen=True)
+class Sensor:
+    """One `observe` line."""
+
+    name: str
+    kind: Literal["normal", "counts", "continuous"]
+    size: int
+    suffix: str  # of its generated functions
+    span: Span
+    linear: bool  # its mean is linear in the state
+    even_noise: bool  # its noise does not depend on the state
+    correlated: bool = False  # else `observation_variance` is generated too
+    period: float = 0.0  # of a reading that wraps
+
+
 @dataclass(frozen=True, eq=False)
 class Observation:
-    name: str
-    continuous: bool
-    size: int
-    span: Span
+    """A filter's sensors, its track, and what the compiler knows of its model."""
+
+    sensors: tuple[Sensor, ...]
+    linear_dynamics: bool  # a linear drift, and additive noise
+    additive_noise: bool
+    timed: bool  # time occurs in the dynamics or a sensor
+    linear_gaussian: bool  # every posterior is Gaussian
+    input_names: tuple[str, ...] = ()  # what `column(...)` names
     times: Floats | None = None  # None: simulate a track
-    values: Floats | None = None  # (rows, size)
+    values: Floats | None = None  # (rows, size); NaN is missing
+    inputs: Floats | None = None  # (rows, inputs)
+
+    @property
+    def size(self) -> int:
+        return sum(sensor.size for sensor in self.sensors)
+
+    @property
+    def continuous(self) -> bool:
+        return any(sensor.kind == "continuous" for sensor in self.sensors)
+
+    @property
+    def span(self) -> Span:
+        return self.sensors[0].span
+
+    def entries(self, kind: str) -> NDArray[np.bool_]:
+        """Which entries of a reading belong to sensors of that kind."""
+        return np.array([sensor.kind == kind for sensor in self.sensors for _ in range(sensor.size)])
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@
     filtering/      the posterior of a hidden state, from its readings
     labels/         classes and clusters
     estimators.py   the last two as scikit-learn estimators
-    neighbours.py   the graph of nearest neighbours that `gain` and `labels` share
+    folds.py        errors from ten independent parts
+neighbours.py   the graph of nearest neighbours that `gain` and `labels` share
 
 Each is loaded only when it is asked for, as they need different libraries.
 """
@@ -12,7 +13,8 @@ Each is loaded only when it is asked for, as they need different libraries.
 from __future__ import annotations
 
 __lazy_modules__ = [
-    "martdsl.methods.samples.filtering.particles",
+    "martdsl.methods.samples.filtering.fitting",
+    "martdsl.methods.samples.filtering.online",
     "martdsl.methods.samples.filtering.tracking",
     "martdsl.methods.samples.gain.equation",
     "martdsl.methods.samples.labels.labelling",
@@ -20,8 +22,9 @@ __lazy_modules__ = [
 
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError
-from martdsl.methods.samples.filtering.particles import OnlineFilter
-from martdsl.methods.samples.filtering.tracking import solve_filter
+from martdsl.methods.samples.filtering.fitting import solve_fit
+from martdsl.methods.samples.filtering.online import OnlineFilter
+from martdsl.methods.samples.filtering.tracking import assess_filter, solve_filter, worth_compiling
 from martdsl.methods.samples.gain.equation import restore_equation, solve_equation
 from martdsl.methods.samples.labels.labelling import assess_labels, restore_labels, solve_labels
 from martdsl.results import Field, Listener, Outcome, Settings
@@ -29,16 +32,38 @@ from martdsl.symbolic.outline import Outline
 
 __all__ = ["OnlineFilter", "assess", "needs_framework", "online_filter", "restore", "solve"]
 
+# A fit checks the file again at each value, so its parameters may stand anywhere.
+SUPPORTED = {
+    "filter": (
+        "sensors",
+        "modulo",
+        "counts",
+        "inputs",
+        "loglikelihood",
+        "smooth",
+        "fit",
+        "outline-parameter",
+        "moving-jump",
+    ),
+}
+
 
 def assess(program: Program) -> None:
     """Raises what `solve` would refuse."""
     outline = program.outline
+    outline.refuse_unsupported(
+        "for filters" if outline.kind == "filter" else "for samples", SUPPORTED.get(outline.kind, ())
+    )
     if outline.kind in ("classify", "cluster"):
         assess_labels(outline)
+    elif outline.kind == "filter":
+        assess_filter(outline)
 
 
-def needs_framework(outline: Outline, settings: Settings) -> bool:
-    """Whether the work repays the import of JAX or Torch. Without one, the same code runs on NumPy."""
+def needs_framework(outline: Outline, settings: Settings, device: str | None) -> bool:
+    """Whether the work repays the import of JAX or Torch. `device` is the one asked for, if any."""
+    if outline.kind == "filter":
+        return worth_compiling(outline, settings, device)
     return outline.kind not in ("classify", "cluster")
 
 
@@ -46,6 +71,8 @@ def solve(program: Program, settings: Settings, listener: Listener, resume: Outc
     """Classes and clusters take seconds, so a resumed solve of them starts again."""
     assess(program)
     match program.outline.kind:
+        case "filter" if program.outline.fit:
+            return solve_fit(program, settings, listener)
         case "filter":
             return solve_filter(program, settings, listener, resume)
         case "classify" | "cluster":
@@ -66,4 +93,5 @@ def restore(program: Program, settings: Settings, outcome: Outcome) -> Field:
 
 def online_filter(program: Program, settings: Settings) -> OnlineFilter:
     """The filter at its prior."""
+    assess(program)
     return OnlineFilter(program, settings)

@@ -1,108 +1,157 @@
-"""Filters on their way along a track, with all that they have recorded. A pass can stop and go on at any reading."""
+"""A filter on its way along a track, with all that it has recorded. A pass can stop and go on after any block."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from martdsl.codegen.program import Program
-from martdsl.methods.samples.filtering.particles import Filters
-from martdsl.methods.samples.gain.weak_form import FOLDS
-from martdsl.problem.domain import Domain
-from martdsl.problem.place import on_host
-from martdsl.problem.quantities import Nodes, evaluate, integrate
-from martdsl.results import Derivatives
+from martdsl.methods.samples.filtering.engines.legs import Filter, Sample, Summary
+from martdsl.methods.samples.filtering.engines.updates import CREDIT_MEMORY
+from martdsl.methods.samples.filtering.model.records import Stop
+from martdsl.methods.samples.filtering.reports import Averages, averages_of, pools
 from martdsl.symbolic.outline import Floats, Outline, Quantity
 
+BLOCK = 16  # stops between two looks at the clock
 
-class Readings(NamedTuple):
-    times: Floats
-    values: Floats
-    truth: Floats | None = None  # of a simulated track, at the same times and at the start
+
+class History(NamedTuple):
+    """A row for each stop. Of a pool's rows, the first has all the filters, and each other leaves one out."""
+
+    means: Floats  # (stops, pools, D)
+    covariances: Floats  # (stops, D, D)
+    credit: Floats  # (stops, filters)
+    loglikelihoods: Floats  # (stops, pools): of the readings so far
+    # These add up over the legs, and fade as the filter forgets.
+    unevenness: Floats
+    smoothing: Floats
+    step_errors: Floats  # in standard deviations
+    lasting_squares: Floats  # of the step errors, in the coordinate that forgets least
+    linear_squares: Floats  # of the linear updates' biases
+
+    @property
+    def step_bias(self) -> Floats:
+        return np.asarray(np.maximum(self.step_errors, np.sqrt(self.lasting_squares)))
+
+    @property
+    def linear_bias(self) -> Floats:
+        """Twice the root of the sum, since each reading's bias has a sign of its own."""
+        return np.asarray(2 * np.sqrt(self.linear_squares))
+
+
+class Waiting(NamedTuple):
+    """A report's posterior, whose smoothed twin is still being carried."""
+
+    stop: int
+    sample: Sample
+    memory: float  # the share of a later reading's news that would still reach it
 
 
 class Pass:
-    """It stops at the start, at each reading, at each report and at the end."""
-
-    def __init__(self, program: Program, filters: Filters, readings: Readings) -> None:
-        outline = program.outline
-        assert outline.time is not None and outline.observation is not None
-        self.program, self.filters, self.continuous = program, filters, outline.observation.continuous
-        start, end = outline.time.start, outline.time.end
-        marks = np.unique([start, end, *(_time_of(outline, quantity) for quantity in outline.reports)])
-        nearest = marks[np.abs(readings.times[:, None] - marks).argmin(axis=1)]
-        times = np.where(np.abs(readings.times - nearest) <= 1e-9 * (end - start), nearest, readings.times)
-        self.stops = np.union1d(marks, times[(times > start) & (times < end)])
-        self._readings = Readings(times, readings.values)
-        if self.continuous:
-            self._readings = Readings(self.stops, between(self.stops, times, readings.values))
-        self._domain = Domain(on_host(program))
-        self.means: list[Floats] = []
-        self.covariances: list[Floats] = []
-        self.reports: dict[str, Floats] = {}  # pooled, then with each filter left out
+    def __init__(self, program: Program, filters: Filter, stops: list[Stop]) -> None:
+        self.program, self.filters, self.stops = program, filters, stops
+        measures, places = program.outline.integrals.measures, {stop.time: index for index, stop in enumerate(stops)}
+        self.reported = {q.name: places[time_of(program.outline, q)] for q in program.outline.reports}
+        self._wanted = set(self.reported.values())
+        smoothing = (q for q in program.outline.reports if any(measures[column] == "smooth" for column in q.columns))
+        self._smoothed = {self.reported[quantity.name] for quantity in smoothing}
+        self.done = 0  # stops
+        self.averages: dict[int, Averages] = {}  # by stop
+        self._blocks: list[History] = []
+        self._waiting: list[Waiting] = []
 
     @property
     def finished(self) -> bool:
-        return len(self.means) == len(self.stops)
+        return self.done == len(self.stops)
 
-    def step(self) -> None:
-        """To the next stop."""
-        index, (times, values, _) = len(self.means), self._readings
-        stop = float(self.stops[index])
-        if not self.continuous:
-            self.filters.advance(stop)
-            for reading in values[np.searchsorted(times, stop) : np.searchsorted(times, stop, "right")]:
-                self.filters.update(reading, 1.0)
-        elif index:
-            self.filters.follow(stop, (values[index] - values[index - 1]) / (stop - times[index - 1]))
-        self._record(stop)
+    @property
+    def history(self) -> History:
+        self._blocks = [History(*map(np.concatenate, zip(*self._blocks, strict=True)))]
+        return self._blocks[0]
+
+    @property
+    def latest(self) -> History:
+        """The last block, at least."""
+        return self._blocks[-1]
+
+    def advance(self) -> None:
+        """By a block of stops, or to the next report."""
+        before, lasts = self.filters.legs, []
+        while not self.finished and len(lasts) < BLOCK and not (lasts and self.done - 1 in self._wanted):
+            self.filters.go(self.stops[self.done])
+            lasts.append(self.filters.legs - before - 1)
+            self.done += 1
+        legs = Summary(*map(np.array, zip(*self.filters.summaries(), strict=True)))
+        self._blocks.append(History(*(column[lasts] for column in self._history_of(legs))))
+        faded = float(np.prod(legs.memory.max(axis=1)))
+        self._waiting = [waiting._replace(memory=waiting.memory * faded) for waiting in self._waiting]
+        self._report()
+
+    def _history_of(self, legs: Summary) -> History:
+        """A row for each leg."""
+        credits = np.vstack([self.latest.credit[-1] if self._blocks else 0 * legs.credit[0], legs.credit[:-1]])
+        top = legs.evidence.max(axis=1, keepdims=True)
+        densities = (pools(CREDIT_MEMORY * credits) @ np.exp(legs.evidence - top)[..., None])[..., 0]
+        loglikelihoods = np.cumsum(top + np.log(densities + 1e-300), axis=0)
+        usual, longest = legs.memory.mean(axis=1), legs.memory.max(axis=1)
+        sums = np.column_stack(
+            [legs.unevenness, legs.smoothing, legs.step_error, legs.step_error**2, legs.linear_bias**2]
+        )
+        memories, carried = np.column_stack([usual, usual, usual, longest**2, usual]), np.zeros(5)
+        if self._blocks:
+            loglikelihoods += self.latest.loglikelihoods[-1]
+            carried = np.array([column[-1] for column in self.latest[4:]])
+        for row, memory in zip(sums, memories, strict=True):
+            row += memory * carried
+            carried = row
+        return History(pools(legs.credit) @ legs.means, legs.covariance, legs.credit, loglikelihoods, *sums.T)
+
+    def _report(self) -> None:
+        """Takes the averages that are due, and has the filter carry the states that later readings still inform."""
+        stop, filters, kept = self.done - 1, self.filters, [0]
+        waiting, self._waiting = self._waiting, []
+        for slot, one in enumerate(waiting, 1):
+            if self.finished or filters.forgotten(slot, one.memory):
+                self._average(one.stop, one.sample, filters.sample(slot))
+            else:
+                self._waiting.append(one)
+                kept.append(slot)
+        if stop in self._smoothed and not self.finished:
+            self._waiting.append(Waiting(stop, filters.sample(), 1.0))
+            kept.append(0)
+        elif stop in self._wanted:
+            self._average(stop, sample := filters.sample(), sample)
+        if kept != list(range(len(waiting) + 1)):
+            filters.rearrange(kept)
+
+    def _average(self, stop: int, filtered: Sample, smoothed: Sample) -> None:
+        history = self.latest if stop == self.done - 1 else self.history
+        loglikelihoods = history.loglikelihoods[stop - self.done]
+        self.averages[stop] = averages_of(self.program, self.stops[stop].time, filtered, smoothed, loglikelihoods)
 
     def to_arrays(self, prefix: str) -> dict[str, Floats]:
-        arrays = {"means": np.array(self.means), "covariances": np.array(self.covariances), **self.filters.to_arrays()}
-        arrays |= {f"report.{name}": rows for name, rows in self.reports.items()}
+        arrays = {f"filter.{name}": array for name, array in self.filters.to_arrays().items()} | self.history._asdict()
+        arrays["averaged"] = np.array(list(self.averages), float)
+        arrays["waiting"] = np.array([(waiting.stop, waiting.memory) for waiting in self._waiting]).reshape(-1, 2)
+        for stop, parts in (*self.averages.items(), *(waiting[:2] for waiting in self._waiting)):
+            arrays |= {f"{stop}.{name}": part for name, part in parts._asdict().items()}
         return {prefix + name: array for name, array in arrays.items()}
 
     def restore(self, arrays: Mapping[str, Floats], prefix: str) -> None:
-        own = {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
-        self.means, self.covariances = list(own["means"]), list(own["covariances"])
-        self.reports = {name.removeprefix("report."): rows for name, rows in own.items() if name.startswith("report.")}
-        self.filters.restore(own)
+        def parts(start: str, names: tuple[str, ...]) -> list[Floats]:
+            return [arrays[f"{prefix}{start}{name}"] for name in names]
 
-    def _record(self, now: float) -> None:
-        outline, (states, weights) = self.program.outline, self.filters.weighted()
-        rows, masses = self._domain.moved(states.reshape(-1, states.shape[-1]), 0.0), weights.ravel() / FOLDS
-        self.means.append(masses @ rows)
-        offsets = rows - self.means[-1]
-        self.covariances.append((offsets.T * masses) @ offsets)
-        for quantity in outline.reports:
-            if _time_of(outline, quantity) == now:
-                timed = np.insert(rows, rows.shape[1], now, 1)
-                self.reports[quantity.name] = _report(self.program, quantity, timed, weights)
+        own = prefix + "filter."
+        self.filters.restore({name.removeprefix(own): array for name, array in arrays.items() if name.startswith(own)})
+        self._blocks = [History(*parts("", History._fields))]
+        self.done = len(self.latest.means)
+        averaged, waiting = parts("", ("averaged", "waiting"))
+        self.averages = {int(stop): Averages(*parts(f"{int(stop)}.", Averages._fields)) for stop in averaged}
+        self._waiting = [
+            Waiting(int(stop), Sample(*parts(f"{int(stop)}.", Sample._fields)), memory) for stop, memory in waiting
+        ]
 
 
-def between(times: Floats, known: Floats, values: Floats) -> Floats:
-    return np.column_stack([np.interp(times, known, column) for column in values.T])
-
-
-def _report(program: Program, quantity: Quantity, rows: Floats, weights: Floats) -> Floats:
-    """The replicates are NaN where every particle gives the same, and only states farther out would not."""
-    timed = replace(quantity, point=np.append(np.zeros(rows.shape[1] - 1), rows[0, -1]))
-
-    def value(states: Floats, kept: Floats) -> Floats:
-        mass = (kept[:, None] * weights).ravel() / kept.sum()
-        integrals = integrate(program, Nodes(states, Derivatives(states[:, 0]), 0 * mass, mass))
-        return np.asarray(evaluate(program, timed, None, None, integrals))
-
-    values = np.array([value(rows, kept) for kept in np.vstack([np.ones(FOLDS), 1 - np.eye(FOLDS)])])
-    rounding = 1e-10 * np.abs(values[0])
-    if np.any(same := np.ptp(values, axis=0) <= rounding):
-        with np.errstate(all="ignore"):
-            farther = value(rows + 9 * (rows - rows[0]), np.ones(FOLDS))
-        values[1:] = np.where(same & (np.abs(farther - values[0]) > rounding), np.nan, values[1:])
-    return values
-
-
-def _time_of(outline: Outline, quantity: Quantity) -> float:
+def time_of(outline: Outline, quantity: Quantity) -> float:
     assert outline.time is not None
     return outline.time.end if quantity.point is None else float(quantity.point[-1])

@@ -1,8 +1,6 @@
-"""Filters a whole track, and bounds each report's distance from the exact posterior.
+"""Filters a whole track, and adds particles while the answer needs them."""
 
-The answer pools ten independent feedback filters. Their spread cannot show a bias that they share, so ten more run with
-steps half as long: bootstrap filters, or for a linear Gaussian problem constant-gain ones with half the particles.
-"""
+__lazy_modules__ = ["threadpoolctl"]
 
 import time as clock
 from dataclasses import replace
@@ -11,177 +9,199 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from martdsl.codegen.program import Program
-from martdsl.errors import UnsupportedError
+from martdsl.errors import MartError, UnsupportedError
+from martdsl.estimate import OUT_OF_TIME, Limit
 from martdsl.methods.samples.deadline import Deadline
-from martdsl.methods.samples.filtering.particles import (
-    BootstrapFilters,
-    Filters,
-    Steps,
-    compile_steps,
-    most_particles,
-    particle_count,
-    prior_needs,
-)
-from martdsl.methods.samples.filtering.passes import Pass, Readings, between
-from martdsl.methods.samples.filtering.state_model import structure_of
-from martdsl.methods.samples.gain.reports import as_estimate, shortfall
-from martdsl.methods.samples.gain.weak_form import FOLDS, enclosing, jackknife_error
+from martdsl.methods.samples.filtering.engines.updates import FLOWS
+from martdsl.methods.samples.filtering.model.records import Record, Stop, stops_of
+from martdsl.methods.samples.filtering.passes import time_of
+from martdsl.methods.samples.filtering.simulation import simulate
+from martdsl.methods.samples.filtering.trials import BIASED, Trial
+from martdsl.methods.samples.folds import FOLDS, verdict_on
 from martdsl.problem.domain import Domain
 from martdsl.problem.place import on_host
-from martdsl.results import Listener, Outcome, Progress, Settings, Status
-from martdsl.symbolic.outline import Floats
+from martdsl.results import Estimate, Listener, Outcome, Progress, Settings
+from martdsl.symbolic.outline import Floats, Outline
 
-SIMULATED_ROWS = {True: 200, False: 50}  # by whether the observation is continuous
-BOOTSTRAP_FACTOR = 4
-FEWEST_EFFECTIVE = 20
+WANTED_RATIO = 1 / 20  # of the means' error to the posterior's spread, when no tolerance is given
+SECONDS_OF_WORK = 8e8  # numbers of the state: about 8 s on one core. A count, so that a seed fixes the answer
+FRAMEWORK_WORK = 2e9  # from which a compiled loop repays the framework's import and its own compilation
+MOST_ENTRIES = 4_000_000  # of one filter's particles, or of its dense kernel
+MOST_GROWTH = 30.0  # in one round; a small trial's errors are too rough to say more
 THREADED_ENTRIES = 200_000
 CHECKPOINT_SECONDS = 10.0
-COLLAPSED = (
-    "the readings are too sharp, too many or too surprising for the weighted filter that checks this one, "
-    "so no error can be given; more `particles` may help"
+COLLAPSED = Limit(
+    "the readings are too sharp, too many or too surprising for a weighted filter of this size, so the bias of taking "
+    "the forecast for Gaussian, or of resting on a few particles, cannot be ruled out",
+    "raise `particles`, or check the model against the readings",
 )
+TOO_FEW = Limit("the particles are too few", "raise `particles`, or loosen --tol")
+
+
+def assess_filter(outline: Outline, settings: Settings | None = None) -> None:
+    assert outline.observation is not None
+    if outline.fit and outline.observation.times is None:
+        raise MartError("`fit` needs readings", outline.fit.span, 'name them: observations "FILE"')
+    if settings and settings.method in FLOWS and outline.has("smooth"):
+        span = next(use.span for use in outline.uses if use.name == "smooth")
+        raise UnsupportedError(f"the method {settings.method} does not smooth", span, "use the default method")
+
+
+def worth_compiling(outline: Outline, settings: Settings, device: str | None) -> bool:
+    assert outline.observation is not None
+    if settings.method not in ("hybrid", "bootstrap", "ensemble") or outline.fit:
+        return False
+    rows = 50 if outline.observation.times is None else len(outline.observation.times)
+    particles = FOLDS * particle_count(outline, settings)
+    if settings.tol and "particles" not in settings.options:
+        particles = min(int(4 / settings.tol**2), FOLDS * most_particles(outline, settings))
+    each = 8 if outline.observation.linear_dynamics else 24  # computed for a reading, for each number of the state
+    return device not in (None, "cpu") or rows * particles * outline.dimension * each > FRAMEWORK_WORK
+
+
+def particle_count(outline: Outline, settings: Settings) -> int:
+    """Of each filter, to begin with."""
+    usual = {"diffusion-map": 200, "kalman": 1000}.get(settings.method, 500 if settings.method in FLOWS else 200)
+    usual = min(max(usual, 5 * outline.dimension, prior_needs(outline)), 2000)
+    count = int(settings.options.get("particles", usual))
+    if count > most_particles(outline, settings):
+        message = f"{count:,} particles are too many: the limit here is {most_particles(outline, settings):,}"
+        raise MartError(message, remedy="lower `particles`")
+    return count
+
+
+def prior_needs(outline: Outline) -> int:
+    """The particles that put two in the lightest part of the prior, which the readings may come to favour."""
+    assert outline.start is not None
+    weights = outline.start.weights
+    return round(float(2 * weights.sum() / weights[weights > 0].min()))
+
+
+def most_particles(outline: Outline, settings: Settings) -> int:
+    if settings.method == "diffusion-map":
+        return int(MOST_ENTRIES**0.5)
+    width = 40 + 8 * outline.dimension if settings.method in FLOWS else 2 + outline.dimension
+    return max(2000, MOST_ENTRIES // width)
+
+
+def route(program: Program, settings: Settings) -> tuple[Record, list[Stop]]:
+    outline, observation = program.outline, program.outline.observation
+    assert outline.time is not None and observation is not None
+    if observation.times is None or observation.values is None or observation.inputs is None:
+        record = simulate(program, settings.seed)
+    else:
+        record = Record(observation.times, observation.values, observation.inputs)
+    marks = outline.time.start, outline.time.end, *(time_of(outline, quantity) for quantity in outline.reports)
+    return record, stops_of(observation, record, marks)
 
 
 def solve_filter(program: Program, settings: Settings, listener: Listener, resume: Outcome | None) -> Outcome:
     """A resumed solve goes on from the reading that it had reached, or else with as many particles."""
     outline, deadline = program.outline, Deadline(settings.max_time)
-    assert outline.time is not None and outline.observation is not None
-    if not all(outline.integrals.under_density):
-        span = next(quantity.span for quantity in outline.reports if quantity.uses_integrals)
-        raise UnsupportedError("a filter's reports cannot hold an `integral`", span, "use `expect`")
-    rng, steps = np.random.default_rng(settings.seed), compile_steps(program, settings.method, settings)
-    times, values = outline.observation.times, outline.observation.values
-    readings = _simulate(program, steps, rng) if times is None or values is None else Readings(times, values)
-    count, may_grow = particle_count(program, settings), "particles" not in settings.options
+    assert outline.time is not None
+    assess_filter(outline, settings)
+    count, may_grow = particle_count(outline, settings), "particles" not in settings.options
     if resume and may_grow:
-        count = resume.notes.get("paused", resume.notes)["particles"]
+        count = min(int(resume.notes.get("paused", resume.notes)["particles"]), most_particles(outline, settings))
     # A whole track from fewer particles is a better answer than a part of one from more.
     whole = resume if resume and resume.arrays["track_t"][-1] == outline.time.end else None
-    while True:
-        started, trial = clock.monotonic(), _Trial(program, settings, steps, readings, count, rng)
-        trial.go_on_from(resume)
-        share_left = 1 - len(trial.answer.means) / len(trial.answer.stops)
-        # Threads gain nothing on small arrays, and on a busy machine they wait for each other at every operation.
-        with threadpool_limits(1, None if FOLDS * count * outline.dimension < THREADED_ENTRIES else "blas"):
-            trial.run(deadline, listener, whole)
-        if not trial.answer.finished:
-            return trial.paused(whole, f"time ran out at t = {trial.answer.filters.time:g}, before the track's end")
-        (whole, worst), resume = trial.outcome(), None
-        if whole.status == "converged" or not may_grow or not np.isfinite(worst):
-            return whole
-        affordable = max(0.5 * deadline.seconds_left * share_left / (clock.monotonic() - started), 0)
-        affordable **= 1 / 3 if settings.method == "diffusion-map" else 1
-        needed = max(2.0, 1.5 * (worst / (settings.tol or worst)) ** 2)
-        growth = min(needed, 8.0, affordable, most_particles(program, settings) / count)
-        if growth < 1.5:
-            return whole
-        listener(Progress("adding particles", worst, whole))
-        count = int(count * growth)
-
-
-class _Trial:
-    """The filters of one size beside those that check them, so that a part of the track has errors too."""
-
-    def __init__(
-        self,
-        program: Program,
-        settings: Settings,
-        steps: Steps,
-        readings: Readings,
-        count: int,
-        rng: np.random.Generator,
-    ) -> None:
-        self.settings, self.readings, self.count, self.rng = settings, readings, count, rng
-        self.answer = Pass(program, Filters(program, steps, (FOLDS, count), rng), readings)
-        if structure_of(program).linear_gaussian:
-            exact = steps if settings.method in ("graph", "constant") else compile_steps(program, "constant", settings)
-            checker = Filters(program, exact, (FOLDS, max(count // 2, 4 * program.outline.dimension, 50)), rng, 0.5)
-        else:
-            checker = BootstrapFilters(program, steps, (FOLDS, max(BOOTSTRAP_FACTOR * count, 2000)), rng, 0.5)
-        self.check = Pass(program, checker, readings)
-
-    def run(self, deadline: Deadline, listener: Listener, whole: Outcome | None) -> None:
-        stage, saved_at = f"filtering with {FOLDS} × {self.count:,} particles", clock.monotonic()
-        listener(Progress(stage))
+    with np.errstate(all="ignore"):
+        record, stops = route(program, settings)
         while True:
-            self.answer.step()
-            self.check.step()
-            if self.answer.finished or deadline.passed():
-                return
-            if clock.monotonic() - saved_at > CHECKPOINT_SECONDS:
-                reached = f"the filter has reached t = {self.answer.filters.time:g}"
-                listener(Progress(stage, outcome=self.paused(whole, reached)))
+            started, solving = clock.monotonic(), _Round(Trial(program, settings, stops, count), record, whole)
+            solving.go_on_from(resume)
+            share_left = 1 - solving.trial.answer.done / len(stops)
+            solving.run(deadline, listener)
+            if not solving.trial.finished:
+                return solving.paused("time ran out at")
+            affordable = 0.6 * deadline.seconds_left * share_left / (clock.monotonic() - started)
+            whole, growth = solving.outcome(max(affordable, 0.0) if may_grow else 0.0)
+            if growth == 1:
+                return whole
+            listener(Progress("adding particles", None, whole))
+            count, resume = int(count * growth), None
+
+
+class _Round:
+    """One trial, as outcomes."""
+
+    def __init__(self, trial: Trial, record: Record, whole: Outcome | None) -> None:
+        self.trial, self.record, self.whole = trial, record, whole
+        self.outline, self.settings = trial.program.outline, trial.settings
+        self.size = "" if self.settings.method == "kalman" else f" with {FOLDS} × {trial.count:,} particles"
+
+    def run(self, deadline: Deadline, listener: Listener) -> None:
+        saved_at = clock.monotonic()
+
+        def pause() -> bool:
+            nonlocal saved_at
+            if clock.monotonic() - saved_at > CHECKPOINT_SECONDS and not deadline.passed():
+                listener(Progress(f"filtering{self.size}", outcome=self.paused("the filter has reached")))
                 saved_at = clock.monotonic()
+            return deadline.passed()
 
-    def outcome(self) -> tuple[Outcome, float]:
-        """So far, and its largest relative error."""
-        answer, check, tol = self.answer, self.check, self.settings.tol
-        collapsed = isinstance(check.filters, BootstrapFilters) and check.filters.fewest_effective < FEWEST_EFFECTIVE
-        results, sizes, solution_error, warnings = {}, {}, None, [COLLAPSED] * collapsed
-        if (needed := prior_needs(answer.program.outline)) > self.count:
+        listener(Progress(f"filtering{self.size}"))
+        # Threads gain nothing on small arrays, and on a busy machine they wait for each other at every operation.
+        with threadpool_limits(1 if FOLDS * self.trial.count * self.outline.dimension < THREADED_ENTRIES else None):
+            self.trial.run(pause)
+
+    def outcome(self, affordable: float = 0.0) -> tuple[Outcome, float]:
+        """So far, and by how much the particles should grow, if they may by that much."""
+        trial, outline, settings, found = self.trial, self.outline, self.settings, self.trial.findings()
+        results, solution_error, warnings = found.results, found.solution_error, []
+        if (needed := prior_needs(outline)) > trial.count and settings.method != "kalman":
             warnings.append(f"a part of the prior is too light to give an error with under {needed:,} `particles`")
-            collapsed = True
-        for name in (quantity.name for quantity in answer.program.outline.reports if quantity.name in answer.reports):
-            value, noise = answer.reports[name][0], jackknife_error(answer.reports[name][1:])
-            if unseen := np.isnan(noise).any():
-                warnings.append(f"`{name}` turns on states that no particle reaches, so it has no error bar")
-            error = None if collapsed or unseen else np.maximum(enclosing(value, check.reports[name][1:]), noise)
-            results[name], sizes[name] = (
-                as_estimate(value, error),
-                float(np.nan_to_num(noise).max()) * np.sqrt(FOLDS * self.count) / 2,
-            )
-        times, means, covariances = (
-            answer.stops[: len(answer.means)],
-            np.array(answer.means),
-            np.array(answer.covariances),
+            results, solution_error = {name: Estimate(r.value, None) for name, r in results.items()}, np.inf
+        # A track whose means are near 0 beside their error is still a sound base for its reports.
+        verdict = verdict_on(
+            outline, settings.tol, results, found.zeros, min(solution_error, 0.4) if results else solution_error
         )
-        if not collapsed:
-            size = np.sum(means**2) + np.trace(covariances, axis1=1, axis2=2).sum()
-            solution_error = float(np.linalg.norm(means - np.array(check.means)) / np.sqrt(size + 1e-300))
-        worst = np.inf if collapsed else shortfall(results, sizes, solution_error)
-        if tol and tol < worst < np.inf:
-            warnings.append(
-                f"{FOLDS} × {self.count:,} particles give a relative error of {worst:.2g}; the tolerance needs more"
+        excess, most = verdict.excess, most_particles(outline, settings) / trial.count
+        if not settings.tol and settings.method != "kalman":
+            excess = max(excess, (found.noise_ratio if settings.method in BIASED else found.ratio) / WANTED_RATIO)
+        if not 1 < verdict.excess < np.inf:  # no tolerance is at stake
+            affordable = min(affordable, SECONDS_OF_WORK / max(trial.work, FOLDS * trial.count * 1000))
+        affordable **= 1 / 3 if settings.method == "diffusion-map" else 1
+        growth = min(max(1.15 * excess**2, 2) if np.isfinite(excess) else 8, MOST_GROWTH, affordable, most)
+        growth = growth if excess > 1 and growth >= 1.5 and not (warnings and growth * trial.count < needed) else 1
+        if not settings.tol and settings.method != "kalman" and found.ratio > WANTED_RATIO and verdict.converged:
+            remedy = (
+                "use the default method"
+                if found.ratio > 2 * found.noise_ratio and settings.method in BIASED
+                else "raise `particles`, or give --tol"
             )
-        arrays: dict[str, Floats] = {"track_t": times, "track_mean": means, "track_covariance": covariances}
-        if self.readings.truth is not None:
-            arrays["track_truth"] = between(times, np.union1d(times[0], self.readings.times), self.readings.truth)
-        status: Status = "unconverged" if warnings else "converged"
-        return Outcome(status, results, solution_error, arrays, {"particles": self.count}, tuple(warnings)), worst
+            warnings.append(f"the means' error is {found.ratio:.2g} of the posterior's spread{self.size}: {remedy}")
+        limit = COLLAPSED if verdict.excess == np.inf else OUT_OF_TIME if 0 < affordable < most else TOO_FEW
+        warnings = [*warnings, *(verdict.warnings(limit) if needed <= trial.count or not warnings else ())]
+        shown_error = solution_error if np.isfinite(solution_error) else None
+        notes = {"particles": trial.count, "error_over_spread": found.ratio}
+        arrays = self._track(found.means, found.covariances)
+        return Outcome(verdict.status, verdict.results, shown_error, arrays, notes, tuple(warnings)), growth
 
-    def paused(self, whole: Outcome | None, why: str) -> Outcome:
+    def _track(self, means: Floats, covariances: Floats) -> dict[str, Floats]:
+        times, record = np.array([stop.time for stop in self.trial.stops[: len(means)]]), self.record
+        wrapped = Domain(on_host(self.trial.program)).moved
+        arrays = {"track_t": times, "track_mean": wrapped(means, 0.0), "track_covariance": covariances}
+        if record.truth is not None:
+            truth = np.column_stack([np.interp(times, record.times, column) for column in record.truth.T])
+            arrays["track_truth"] = wrapped(truth, 0.0)
+        return arrays
+
+    def paused(self, why: str) -> Outcome:
         """The best answer so far, with what `go_on_from` needs."""
-        best = whole or self.outcome()[0]
-        arrays = {name: array for name, array in best.arrays.items() if name.startswith("track_")}
-        arrays |= self.answer.to_arrays("answer.") | self.check.to_arrays("check.")
-        paused = {"particles": self.count, "seed": self.settings.seed, "generator": self.rng.bit_generator.state}
-        warnings = [f"with {FOLDS} × {self.count:,} particles, {why}", *{COLLAPSED}.intersection(best.warnings)]
-        notes = {**best.notes, "paused": paused}
-        return replace(best, status="unconverged", arrays=arrays, notes=notes, warnings=tuple(warnings))
+        best, trial = self.whole or self.outcome()[0], self.trial
+        arrays = {name: array for name, array in best.arrays.items() if name.startswith("track_")} | trial.to_arrays()
+        reached = trial.stops[max(trial.check.done if trial.answer.finished else trial.answer.done, 1) - 1].time
+        warning = f"{why} t = {reached:g}{self.size}, before the track's end"
+        return replace(
+            best, status="unconverged", arrays=arrays, notes={**best.notes, "paused": self._mark()}, warnings=(warning,)
+        )
 
     def go_on_from(self, outcome: Outcome | None) -> None:
-        """Another seed simulates another track, so it starts afresh, as another count does."""
-        paused = outcome.notes.get("paused") if outcome else None
-        if outcome and paused and (paused["particles"], paused["seed"]) == (self.count, self.settings.seed):
-            self.answer.restore(outcome.arrays, "answer.")
-            self.check.restore(outcome.arrays, "check.")
-            self.rng.bit_generator.state = paused["generator"]
+        """Another seed simulates another track, so it starts afresh, as another count or another engine does."""
+        if outcome and outcome.notes.get("paused") == self._mark():
+            self.trial.restore(outcome.arrays)
 
-
-def _simulate(program: Program, steps: Steps, rng: np.random.Generator) -> Readings:
-    """One path of the state, and what the sensor reads along it at even intervals."""
-    outline, host = program.outline, program.host
-    assert outline.time is not None and outline.observation is not None
-    continuous = outline.observation.continuous
-    times, interval = np.linspace(outline.time.start, outline.time.end, SIMULATED_ROWS[continuous] + 1, retstep=True)
-    paths, truth = Filters(program, steps, (FOLDS, 8), rng, 0.5), []
-    for now in times:
-        paths.advance(now)
-        truth.append(paths.weighted()[0][0, 0])
-    rows = Domain(on_host(program)).moved(np.column_stack([truth, times]), 0.0)
-    means = host.observation_mean(rows)
-    noise = (np.linalg.cholesky(host.observation_covariance(rows)) @ rng.standard_normal((*means.shape, 1)))[..., 0]
-    if not continuous:
-        return Readings(times[1:], (means + noise)[1:], rows[:, :-1])
-    rises = interval * (means[1:] + means[:-1]) / 2 + np.sqrt(interval) * noise[1:]
-    return Readings(times, np.cumsum(np.insert(rises, 0, 0, axis=0), axis=0), rows[:, :-1])
+    def _mark(self) -> dict[str, int | str]:
+        engine = type(self.trial.answer.filters).__name__
+        return {"particles": self.trial.count, "seed": self.settings.seed, "engine": engine}

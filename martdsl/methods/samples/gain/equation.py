@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.methods.samples.deadline import Deadline
+from martdsl.methods.samples.folds import FOLDS
 from martdsl.methods.samples.gain import diffusion_map
 from martdsl.methods.samples.gain.cloud import KEPT_SAMPLES, Cloud, gather
 from martdsl.methods.samples.gain.doubts import (
@@ -36,7 +37,7 @@ from martdsl.methods.samples.gain.kernels.basis import Surface
 from martdsl.methods.samples.gain.reports import as_estimate, relative_errors, report, shortfall
 from martdsl.methods.samples.gain.seams import NO_SEAMS, Seams
 from martdsl.methods.samples.gain.spectrum import fit_spectrum
-from martdsl.methods.samples.gain.weak_form import FOLDS, Sweep
+from martdsl.methods.samples.gain.weak_form import Sweep
 from martdsl.results import Estimate, Listener, Outcome, Progress, Settings
 from martdsl.symbolic.outline import Floats, Outline
 

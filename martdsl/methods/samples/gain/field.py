@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from martdsl.errors import MartError
+from martdsl.methods.samples.folds import FOLDS, enclosing
 from martdsl.methods.samples.gain.kernels.basis import Basis, Surface
 from martdsl.methods.samples.gain.seams import Seams
-from martdsl.methods.samples.gain.weak_form import FOLDS, enclosing
 from martdsl.problem.quantities import Gauge
 from martdsl.results import Derivatives
 from martdsl.symbolic.outline import Floats

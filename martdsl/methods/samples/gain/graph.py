@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from martdsl.methods.samples.deadline import Deadline
+from martdsl.methods.samples.folds import FOLDS
 from martdsl.methods.samples.gain.doubts import MOST_UNBRIDGED
 from martdsl.methods.samples.gain.kernels.dictionary import (
     COARSE,
@@ -20,7 +21,7 @@ from martdsl.methods.samples.gain.kernels.fine_structure import clear_error, mis
 from martdsl.methods.samples.gain.kernels.frames import MOST_JOINT, candidate_frames, whitening
 from martdsl.methods.samples.gain.kernels.marginal import fit_marginal
 from martdsl.methods.samples.gain.kernels.scoring import Scorer, Trial, least
-from martdsl.methods.samples.gain.weak_form import FOLDS, Sweep, assemble
+from martdsl.methods.samples.gain.weak_form import Sweep, assemble
 from martdsl.symbolic.outline import Floats
 
 FRAMING_SAMPLES = 200_000

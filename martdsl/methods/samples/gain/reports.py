@@ -11,10 +11,10 @@ from scipy.spatial.distance import cdist
 
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError
+from martdsl.methods.samples.folds import FOLDS, enclosing
 from martdsl.methods.samples.gain.cloud import Cloud
 from martdsl.methods.samples.gain.field import SampleField, in_blocks
 from martdsl.methods.samples.gain.kernels.basis import Surface
-from martdsl.methods.samples.gain.weak_form import FOLDS, enclosing
 from martdsl.problem.domain import Domain
 from martdsl.problem.place import on_host
 from martdsl.problem.quantities import Gauge, Nodes, evaluate, fix_gauge, integrate

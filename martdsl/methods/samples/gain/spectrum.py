@@ -6,6 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from martdsl.errors import Span, UnsupportedError
+from martdsl.methods.samples.folds import FOLDS, jackknife_error
 from martdsl.methods.samples.gain.doubts import FINE_STRUCTURE, GAP, MOST_MISSED, MOST_UNBRIDGED, UNRESOLVED
 from martdsl.methods.samples.gain.field import in_blocks
 from martdsl.methods.samples.gain.graph import FRAMING_SAMPLES
@@ -13,7 +14,7 @@ from martdsl.methods.samples.gain.kernels.basis import Basis
 from martdsl.methods.samples.gain.kernels.dictionary import complete_dictionary
 from martdsl.methods.samples.gain.kernels.fine_structure import clear_error, missed_between_kernels
 from martdsl.methods.samples.gain.kernels.frames import slow_frames, whitening
-from martdsl.methods.samples.gain.weak_form import FOLDS, Sweep, WeakForm, assemble, jackknife_error
+from martdsl.methods.samples.gain.weak_form import Sweep, WeakForm, assemble
 from martdsl.symbolic.outline import Floats
 
 MOST_MODES = 24

@@ -10,13 +10,12 @@ from scipy import sparse
 
 from martdsl.backend import Array, Backend
 from martdsl.methods.samples.deadline import Deadline
+from martdsl.methods.samples.folds import FOLDS
 from martdsl.methods.samples.gain.kernels.basis import Basis
 from martdsl.methods.samples.gain.seams import Seams
 from martdsl.numerics.trees import map_arrays
 from martdsl.symbolic.outline import Floats
 
-FOLDS = 10
-STUDENT_95 = 2.262  # for FOLDS - 1 degrees of freedom
 CHUNK = 256  # rows whose slopes stay in the cache
 ROUND = 16  # chunks of each fold between two looks at the clock
 LIGHT_PASS = 2e10  # products of two slopes; NumPy is through with fewer before a backend has compiled the pass
@@ -124,16 +123,6 @@ def phantom_points(points: Floats) -> Floats:
     """Blurred samples. Without a little weight on them, a function could climb for free in a gap of the data."""
     first, second, third = points[np.random.default_rng(0).integers(len(points), size=(3, 1024))]
     return np.asarray(first + (second - third) / 2)
-
-
-def jackknife_error(replicates: Floats) -> Floats:
-    """The 95% half-width from estimates that each leave out one fold, along the first axis."""
-    return np.asarray(STUDENT_95 * np.sqrt(FOLDS - 1) * replicates.std(axis=0))
-
-
-def enclosing(value: Floats, replicates: Floats) -> Floats:
-    """The half-width around `value` that reaches over the replicates' own interval, and so holds its bias too."""
-    return np.asarray(np.abs(value - replicates.mean(axis=0)) + jackknife_error(replicates))
 
 
 @lru_cache(maxsize=4)

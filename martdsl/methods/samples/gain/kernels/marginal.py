@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from martdsl.methods.samples.gain.weak_form import FOLDS
+from martdsl.methods.samples.folds import FOLDS
 from martdsl.symbolic.outline import Floats
 
 BINS = 160

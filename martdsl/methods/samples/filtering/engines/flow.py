@@ -2,8 +2,15 @@
 
 The density `prior × likelihood^λ` is carried from λ = 0 to 1 by any velocity v with `-div(ρ v)/ρ = ℓ - E[ℓ]`, where ℓ
 is the log-likelihood. The constant-gain feedback law is such a velocity for a linear Gaussian problem. Otherwise one
-Poisson equation, for what it leaves over, completes it. Particles are (filters, n, D) throughout.
+Poisson equation, for what it leaves over, completes it.
 """
+
+__lazy_modules__ = [
+    "martdsl.methods.samples.gain.diffusion_map",
+    "martdsl.methods.samples.gain.galerkin",
+    "martdsl.methods.samples.gain.kernels.basis",
+    "martdsl.methods.samples.gain.kernels.frames",
+]
 
 from collections.abc import Callable
 from itertools import product
@@ -11,6 +18,8 @@ from itertools import product
 import numpy as np
 
 from martdsl.backend import Array
+from martdsl.methods.samples.filtering.model.dynamics import Dynamics
+from martdsl.methods.samples.filtering.model.sensors import Reading, Sensors
 from martdsl.methods.samples.gain.diffusion_map import kernel_gradient, normalised_kernel, normalization_power
 from martdsl.methods.samples.gain.galerkin import stiffness_sum
 from martdsl.methods.samples.gain.kernels.basis import Basis, kernels_at, merge, quadratic_directions
@@ -18,12 +27,40 @@ from martdsl.methods.samples.gain.kernels.frames import MOST_JOINT
 from martdsl.numerics.trees import map_arrays
 from martdsl.problem.place import Place
 from martdsl.results import Settings
+from martdsl.symbolic.outline import Floats
 
 # From the particles, their time, the whitened innovations (filters, n, m) and the log-likelihoods (filters, n, 1).
 Velocity = Callable[[Array, Array, Array, Array], Array]
 RIDGE = 0.5  # in particles
 AXIS_KERNELS = {1: 15, 2: 9, 3: 7}
 JOINT_KERNELS = {2: 5, 3: 3}  # along each side of a grid
+STRIDE = 0.3  # the most that a stage may move the particles, in standard deviations
+MOST_STAGES = 200  # for one reading: enough to move a cloud by 60 of its own deviations
+
+
+class Flow:
+    """On the host. Heun's steps in λ, as long as the particles' speed allows. The last stage takes what is left."""
+
+    def __init__(self, place: Place, method: str, settings: Settings, dynamics: Dynamics, sensors: Sensors) -> None:
+        self.place, self.dynamics, self.sensors = place, dynamics, sensors
+        self.velocity = velocity_of(place, method, settings)
+
+    def __call__(self, particles: Floats, time: float, reading: Reading) -> Floats:
+        def velocity(particles: Floats) -> Floats:
+            innovations, logs = self.sensors(particles, time, reading)
+            return np.asarray(self.velocity(particles, time, innovations, logs[..., None]))
+
+        left, confined = 1.0, self.dynamics.confined
+        for stage in range(1, MOST_STAGES + 1):
+            first = velocity(particles)
+            speeds = np.abs(first) / spread_of(self.place, particles)
+            speed = max(np.mean(speeds**2, axis=1).max() ** 0.5, speeds.max() / 4)
+            length = left / np.ceil(left * speed / STRIDE + 1e-9) if stage < MOST_STAGES else left
+            particles = confined(particles + length * (first + velocity(confined(particles + length * first))) / 2)
+            left -= length
+            if not left > 1e-12:
+                break
+        return particles
 
 
 def velocity_of(place: Place, method: str, settings: Settings) -> Velocity:
@@ -61,7 +98,7 @@ def _feedback(place: Place, particles: Array, innovations: Array) -> Array:
     return (innovations + place.xp.mean(innovations, axis=1, keepdims=True)) / 2 @ gain
 
 
-def _on_basis(place: Place, on_host: Basis) -> Velocity:
+def _on_basis(place: Place, on_host: "Basis") -> Velocity:
     """Any metric gives a valid velocity, so the equation is solved where each coordinate has unit variance."""
     xp, basis, owners = place.xp, map_arrays(place.put, on_host), on_host.owners()
     gather, directions = place.put(np.eye(owners.max() + 1)[owners]), basis.directions(xp)
@@ -114,7 +151,7 @@ def _diffusion_map(place: Place, settings: Settings) -> Velocity:
     return velocity
 
 
-def _standard_basis(dimension: int, with_kernels: bool) -> Basis:
+def _standard_basis(dimension: int, with_kernels: bool) -> "Basis":
     """Quadratics, and kernels on a grid along each axis and, in few dimensions, over the whole space."""
     axes, groups = np.eye(dimension), []
     if with_kernels:

@@ -1,0 +1,301 @@
+"""Bayes's rule on particles: by weights, by Kalman's gain, or by the gain as a proposal that weights correct.
+
+Everything here is pure, and runs on the host or inside a compiled loop.
+"""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from martdsl.backend import Array
+from martdsl.methods.samples.filtering.engines.chance import Chance, mirrored
+from martdsl.methods.samples.filtering.engines.flow import Flow
+from martdsl.methods.samples.filtering.engines.gains import (
+    Moments,
+    ensemble_update,
+    finite,
+    linear_bias,
+    localised,
+    modes_of,
+    moments_of,
+)
+from martdsl.methods.samples.filtering.engines.legs import Summary
+from martdsl.methods.samples.filtering.model.dynamics import Dynamics, Transition, padded, root_of
+from martdsl.methods.samples.filtering.model.sensors import LOG_IMPOSSIBLE, Reading, Sensors, summed
+from martdsl.problem.place import Place
+from martdsl.results import Settings
+
+FLOWS = ("graph", "galerkin", "diffusion-map", "constant")
+RESAMPLE_BELOW = 0.5  # the effective share of the particles
+GUIDE_BELOW = 0.25  # above it, a proposal cannot save as much as it costs
+GUIDE_GAIN = 2.0  # the factor by which smoothing must lower the expected squared error, to pay for its check
+SMOOTHINGS = (0.0, *(4.0 ** np.arange(-5, -1)), 1 / 8, 1 / 4, 0.4, 0.55, 0.7, 0.85, 1.0)
+GAUSSIAN_BIAS = 0.2  # standard deviations: what taking a forecast for Gaussian typically costs a nonlinear model
+LEAST_LINEAR_BIAS = 0.04  # and what it is taken to cost when none is measured, since one reading shows only a part
+MOST_LINEAR_BIAS = 0.25  # weights that risk more than this are the worse choice whatever is measured
+LINEAR_BIAS_GROWTH = 2.0  # of one reading's bias, over the filter's memory
+CREDIT_WIDTH = 0.7  # between the quartiles of the filters' log-weights; the pool then keeps three quarters of them
+CREDIT_MEMORY = 0.8  # of a filter's weight in the pool, from one leg to the next
+STARVED = 0.01  # noise that renews less than this share of what resampling takes leaves the particles in clumps
+
+
+class Cloud(NamedTuple):
+    states: Array  # (filters, n, D or more)
+    weights: Array  # (filters, n): they sum to 1 in each filter
+    credit: Array  # (filters,): each filter's log-weight in the pool
+
+
+class Forecast(NamedTuple):
+    """The cloud after a move."""
+
+    cloud: Cloud
+    resampled: Array  # (): 1 or 0
+    injected: Array  # (D,): the variance that the noise added
+    centres: Array | None = None  # after a linear move: the states before their noise
+    noise: Array | None = None  # and its covariance
+
+
+class Update(NamedTuple):
+    states: Array
+    logs: Array  # (filters, n): what the reading adds to the log-weights
+    smoothing: Array
+    bias: Array  # of a linear update
+
+
+class Kernels(NamedTuple):
+    """What a guided proposal is made from."""
+
+    means: Array  # (filters, 1, D)
+    offsets: Array  # of the centres
+    covariance: Array  # of the centres
+    noise: Array  # the covariance of a linear move's noise
+    middle: Array  # (filters, m): the innovations at the means
+    slopes: Array  # (filters, m, D): of the innovations
+
+
+class Updates:
+    """`caution` scales down the smoothing that the hybrid allows itself."""
+
+    def __init__(self, place: Place, method: str, settings: Settings, reached: Array, caution: float = 1.0) -> None:
+        self.xp, self.method, self.caution, self.dimension = place.xp, method, caution, place.outline.dimension
+        self.dynamics, self.sensors = Dynamics(place), Sensors(place)
+        self.flow = Flow(place, method, settings, self.dynamics, self.sensors) if method in FLOWS else None
+        self.reached = place.put(reached)  # whether the noise gets to each coordinate, if only through others
+        self.smoothings = place.put(np.array(SMOOTHINGS))
+        domain = self.dynamics.domain
+        periods = np.where(domain.periodic, domain.upper - domain.lower, 0.0)
+        self.periods = cache(lambda width: np.tile(periods, width // len(periods)))
+        self.put = place.put
+        self.proposals = 0  # on the host: the readings that plain weights did not serve
+
+    def renewed(self, cloud: Cloud, chance: Chance) -> tuple[Cloud, Array]:
+        """Resampled systematically if the weights are uneven, and whether they were."""
+        xp, (filters, count) = self.xp, cloud.weights.shape
+
+        def resampled() -> tuple[Cloud, Array]:
+            marks = xp.floor(xp.cumulative_sum(cloud.weights, axis=1) * count + chance.uniform((filters, 1)))
+            marks = xp.concat([xp.clip(marks[:, :-1], max=count), xp.full((filters, 1), float(count))], axis=1)
+            marks = xp.reshape(marks + count * xp.arange(filters)[:, None], (-1,))
+            rows = xp.searchsorted(marks, xp.arange(filters * count) + 0.5)
+            states = xp.take(xp.reshape(cloud.states, (filters * count, -1)), rows, axis=0)
+            even = xp.full((filters, count), 1 / count)
+            return Cloud(xp.reshape(states, cloud.states.shape), even, cloud.credit), xp.ones(())
+
+        uneven = xp.sum(cloud.weights**2) * count / filters > 1 / RESAMPLE_BELOW
+        return chance.choose(uneven, resampled, lambda: (cloud, xp.zeros(())))
+
+    def linear_move(self, cloud: Cloud, resampled: Array, transition: Transition, chance: Chance) -> Forecast:
+        xp, size = self.xp, self.dimension
+        centres = cloud.states[..., :size] @ transition.matrix.T + transition.shift
+        states = centres + mirrored(chance, centres.shape) @ transition.root.T
+        moved = cloud._replace(states=self.with_carried(states, cloud))
+        injected = xp.linalg.diagonal(transition.covariance)
+        return Forecast(moved, resampled, injected, self.with_carried(centres, cloud), transition.covariance)
+
+    def with_carried(self, states: Array, cloud: Cloud) -> Array:
+        if cloud.states.shape[-1] == self.dimension:
+            return states
+        return self.xp.concat([states, cloud.states[..., self.dimension :]], axis=-1)
+
+    def absorb(self, forecast: Forecast, time: Array, reading: Reading | None, chance: Chance) -> tuple[Cloud, Summary]:
+        xp, size = self.xp, self.dimension
+        cloud = self._together(forecast.cloud)
+        states, weights, credit = cloud
+        before = xp.mean(self._variances(states[..., :size], weights), axis=0) + 1e-300
+        renewal = xp.clip(forecast.injected / before, max=1.0)
+        direct = xp.sign(renewal)
+        renewal = xp.where(direct > 0, renewal, self.reached * xp.sum(renewal) / xp.clip(xp.sum(direct), min=1.0))
+        zero, one = xp.zeros(()), xp.ones(())
+        if reading is None:
+            update = Update(states, xp.zeros_like(weights), zero, zero)
+        elif self.method == "hybrid":
+            update = self._hybrid(forecast._replace(cloud=cloud), xp.min(renewal), time, reading, chance)
+        else:
+            innovations, logs = self.sensors(states, time, reading)
+            if self.method == "bootstrap":
+                update = Update(states, logs, zero, zero)
+            elif self.flow:
+                evidence = self._weighed(weights, logs)[1][:, None] + xp.zeros_like(logs)
+                update = Update(self.flow(states, time, reading), evidence, one, zero)
+            else:
+                update = self._ensemble(
+                    cloud, moments_of(xp, states, weights, innovations), innovations, logs, one, zero
+                )
+        weights, evidence, unevenness = self._weighed(weights, update.logs)
+        pooled = tempered(xp, CREDIT_MEMORY * credit + evidence)
+        shares = xp.exp(pooled) / xp.sum(xp.exp(pooled))
+        present = update.states[..., :size]
+        means = (weights[:, None] @ present)[:, 0]
+        offsets = xp.reshape(present - shares @ means, (-1, size))
+        covariance = offsets.T @ (offsets * xp.reshape(shares[:, None] * weights, (-1, 1)))
+        memory = xp.sqrt((1 - renewal) * xp.clip(xp.linalg.diagonal(covariance) / before, max=1.0))
+        summary = Summary(means, covariance, pooled, evidence, unevenness, update.smoothing, update.bias, memory, zero)
+        return Cloud(update.states, weights, pooled), summary
+
+    def _weighed(self, weights: Array, logs: Array) -> tuple[Array, Array, Array]:
+        """The new weights, each filter's evidence, and the unevenness that the logs bring."""
+        xp = self.xp
+        top = xp.max(xp.where(weights > 0, logs, LOG_IMPOSSIBLE), axis=1, keepdims=True)
+        factors = xp.exp(xp.clip(logs - top, -700.0, 0.0))
+        products = weights * factors
+        totals = xp.sum(products, axis=1, keepdims=True)
+        products = products / totals
+        variance = xp.mean(xp.clip(xp.vecdot(products, factors) / totals[:, 0], max=weights.shape[1] + 1.0)) - 1
+        return products, (top + xp.log(totals))[:, 0], variance / weights.shape[1]
+
+    def _variances(self, states: Array, weights: Array) -> Array:
+        offsets = states - weights[:, None] @ states
+        return (weights[:, None] @ (offsets * offsets))[:, 0]
+
+    def _together(self, cloud: Cloud) -> Cloud:
+        """With each periodic coordinate within half a period of its circular mean, so that moments make sense."""
+        if not self.dynamics.periodic:
+            return cloud
+        xp, periods = self.xp, self.periods(cloud.states.shape[-1])
+        periodic, periods = self.put(periods > 0), self.put(np.where(periods > 0, periods, 1.0))
+        turns, weights = cloud.states / periods, cloud.weights[:, None]
+        sine, cosine = (xp.sum(weights @ wave(2 * np.pi * turns), axis=0) for wave in (xp.sin, xp.cos))
+        nearest = cloud.states - periods * xp.round(turns - xp.atan2(sine, cosine) / (2 * np.pi))
+        return cloud._replace(states=xp.where(periodic, nearest, cloud.states))
+
+    def _hybrid(self, forecast: Forecast, renewal: Array, time: Array, reading: Reading, chance: Chance) -> Update:
+        """Plain weights where they stay even enough; else the guided proposal, or the gain alone, by their risks."""
+        xp, (states, weights, _), zero = self.xp, forecast.cloud, self.xp.zeros(())
+        innovations, entries = self.sensors.by_entry(states, time, reading)
+        plain = Update(states, summed(xp, entries, reading), zero, zero)
+        count, unevenness = weights.shape[1], self._weighed(weights, plain.logs)[2]
+        silverman = count ** (-2 / (self.dimension + 4)) / 2
+        floor = xp.where(renewal < STARVED * silverman, forecast.resampled * silverman / self.caution, 0.0)
+        plain_risk = xp.where(floor > 0, xp.inf, self._risk(unevenness, zero, weights.shape))
+
+        def chosen() -> Update:
+            kernels = self._kernels(forecast, time, reading)
+            smoothing, foreseen = self._best_smoothing(kernels, floor, weights.shape)
+            least = xp.minimum(foreseen, plain_risk)
+            idle = (smoothing == 0) & (forecast.noise is None)  # the kernels would be points
+
+            def weighted() -> Update:
+                return chance.choose(idle, lambda: plain, guided_or_plain)
+
+            def guided_or_plain() -> Update:
+                guided = self._guided(kernels, smoothing, time, reading, chance)
+                risk = self._risk(self._weighed(weights, guided.logs)[2], smoothing, weights.shape)
+                return chance.choose(risk < plain_risk, lambda: self._counted(guided), lambda: plain)
+
+            def linear_or_weighted() -> Update:
+                moments = moments_of(xp, states, weights, innovations)
+                bias = linear_bias(xp, moments, weights, entries, self.dimension)
+                risk = LEAST_LINEAR_BIAS**2 + LINEAR_BIAS_GROWTH**2 * xp.mean(bias**2)
+                linear = lambda: self._ensemble(forecast.cloud, moments, innovations, plain.logs, zero, xp.max(bias))  # noqa: E731
+                return chance.choose(xp.clip(risk, max=MOST_LINEAR_BIAS**2) < least, linear, weighted)
+
+            return chance.choose(least > LEAST_LINEAR_BIAS**2, linear_or_weighted, weighted)
+
+        even = (floor == 0) & (1 + unevenness * count < 1 / GUIDE_BELOW) & (plain_risk < GAUSSIAN_BIAS**2 / 4)
+        return chance.choose(even, lambda: plain, chosen)
+
+    def _risk(self, unevenness: Array, smoothing: Array, shape: tuple[int, ...]) -> Array:
+        """The expected squared error of the pooled means, in standard deviations: noise, and the two biases.
+
+        Chance errors in the cloud's shape pass into later means, the more so in more dimensions. The factors for that
+        were measured on Lorenz's models of 3 and 40 variables.
+        """
+        filters, count = shape
+        unevenness = unevenness * (1 + self.dimension)
+        noise = ((1 + smoothing * self.dimension / 2) / count + unevenness) / filters
+        risk = noise + unevenness**2 + (GAUSSIAN_BIAS * self.caution**1.5 * smoothing) ** 2
+        return self.xp.where(smoothing > 0, GUIDE_GAIN * risk, risk)
+
+    def _kernels(self, forecast: Forecast, time: Array, reading: Reading) -> Kernels:
+        xp, size, weights = self.xp, self.dimension, forecast.cloud.weights
+        centres = forecast.cloud.states if forecast.centres is None else forecast.centres
+        means, width = weights[:, None] @ centres, centres.shape[2]
+        offsets = centres - means
+        covariance = offsets.mT @ (offsets * weights[..., None])
+        variances = xp.linalg.diagonal(covariance)
+        covariance = localised(xp, covariance, variances, variances, centres.shape)
+        noise = xp.zeros((width, width)) if forecast.noise is None else padded(xp, forecast.noise, width)
+        spreads = xp.sqrt(variances + xp.linalg.diagonal(noise))[:, :size]
+        middle, slopes, _ = self.sensors.linearised(means[:, 0, :size], spreads, time, reading)
+        return Kernels(means, offsets, covariance, noise, middle, slopes @ xp.eye(size, width))
+
+    def _best_smoothing(self, kernels: Kernels, floor: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+        """With its risk, by the unevenness that a Gaussian cloud would get."""
+        xp, slopes = self.xp, kernels.slopes
+        spread, noise = (xp.mean(slopes @ part @ slopes.mT, axis=0) for part in (kernels.covariance, kernels.noise))
+        sizes, axes = modes_of(xp, xp.eye(slopes.shape[1]) + noise + spread)
+        whiten = axes / xp.sqrt(sizes)
+        shares, axes = xp.linalg.eigh(finite(xp, whiten.T @ spread @ whiten))
+        surprise = xp.mean((finite(xp, kernels.middle) @ whiten @ axes) ** 2, axis=0)
+        smoothings = xp.maximum(self.smoothings, floor)
+        kept = (1 - smoothings[:, None]) * xp.clip(shares, 0.0, 1 - 1e-15)
+        logs = xp.sum(surprise * kept / (1 + kept) - xp.log(1 - kept**2) / 2, axis=1)
+        risks = self._risk(xp.expm1(xp.clip(logs, max=100.0)) / shape[1], smoothings, shape)
+        return xp.max(xp.where(risks == xp.min(risks), smoothings, 0.0)), xp.min(risks)
+
+    def _guided(self, kernels: Kernels, smoothing: Array, time: Array, reading: Reading, chance: Chance) -> Update:
+        """Each particle is the centre of a Gaussian kernel, which Kalman's gain moves towards the reading.
+
+        The kernel holds the noise of a linear move, and a share of the cloud's own covariance, for which the centres
+        draw together. A share of 0 is exact, and a share of 1 is a Gaussian filter. The weights are the true likelihood
+        over the linearised one, so the sensors may be of any kind.
+        """
+        xp, slopes = self.xp, kernels.slopes
+        kernel = kernels.noise + smoothing * kernels.covariance
+        centres = kernels.means + xp.sqrt(1 - smoothing) * kernels.offsets
+        cross = slopes @ kernel
+        sizes, axes = modes_of(xp, xp.eye(slopes.shape[1]) + cross @ slopes.mT)
+        whiten = axes / xp.sqrt(sizes)[:, None]
+        innovations = self.sensors.by_entry(self.dynamics.confined(centres), time, reading)[0]
+        white, gain = innovations @ whiten, whiten.mT @ cross
+        moves = mirrored(chance, centres.shape) @ root_of(xp, kernel - gain.mT @ gain).mT - white @ gain
+        states = self.dynamics.confined(centres + moves)
+        expected = innovations + moves @ slopes.mT
+        ratio = squares(xp, expected) - squares(xp, white) - xp.sum(xp.log(sizes), axis=1, keepdims=True)
+        return Update(states, self.sensors(states, time, reading)[1] + ratio / 2, smoothing, xp.zeros(()))
+
+    def _ensemble(
+        self, cloud: Cloud, moments: Moments, innovations: Array, logs: Array, smoothing: Array, bias: Array
+    ) -> Update:
+        xp = self.xp
+        moves, evidence = ensemble_update(xp, moments)
+        evidence = evidence + xp.sum(cloud.weights * (logs + squares(xp, innovations) / 2), axis=1, keepdims=True)
+        states = self.dynamics.confined(cloud.states + moves)
+        return self._counted(Update(states, evidence + xp.zeros_like(logs), smoothing, bias))
+
+    def _counted(self, update: Update) -> Update:
+        self.proposals += 1
+        return update
+
+
+def squares(xp: Any, vectors: Array) -> Array:
+    """Summed over the last axis by a product, which is quicker than a sum where that axis is short."""
+    return (vectors * vectors) @ xp.ones(vectors.shape[-1])
+
+
+def tempered(xp: Any, credit: Array) -> Array:
+    """Log-weights, drawn together until the pool keeps most of its filters. A lost one still counts for little."""
+    ranked, count = xp.sort(credit), credit.shape[0]
+    width = ranked[(3 * count) // 4] - ranked[count // 4]
+    return xp.clip((credit - ranked[-1]) / xp.clip(width / CREDIT_WIDTH, min=1.0), min=-1e3)
