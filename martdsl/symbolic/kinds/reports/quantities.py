@@ -208,11 +208,16 @@ class Reporter:
         return read_points(self.problem, self.domain, statement.bindings)[..., -1:]
 
     def _check_fixed(self, statement: Statement, tensor: Tensor) -> None:
-        """A derivative by a `param` is taken at a fixed point, and `at S = K` leaves open whether K moves it."""
+        """`at S = K`, here or in a report that this one uses, leaves open whether a derivative by K moves the point."""
         varied = {its.parameter for array, its in self.lowering.sensitivities.items() if tensor.depends_on(array)}
-        for binding, parameter in product(statement.bindings, varied):
+        reports = [statement]
+        for report in reports:
+            reports += [
+                line for line in self.problem.declared.needs[report] if line.word == "report" and line not in reports
+            ]
+        for binding, parameter in product((binding for report in reports for binding in report.bindings), varied):
             if self.problem.declared.reaches(binding.value, parameter):
-                message = f"the point moves with `{parameter.name}`, by which this report is differentiated"
+                message = f"the point moves with `{parameter.name}`, by which `{statement.name}` is differentiated"
                 raise UnsupportedError(message, binding.value.span, "give the point as a number, or by another `param`")
 
     def _arguments(self) -> tuple[Columns | Array, ...]:
