@@ -14,6 +14,7 @@ def needs_hessian(outline: Outline) -> bool:
 
 
 def require_supported(outline: Outline) -> None:
+    outline.refuse_unsupported("martingale", ())
     equation, factors = outline.equation, outline.factors
     if equation is None:
         span, remedy = (
