@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,10 +27,10 @@ class TorchTeam:
         if self._ours:
             _connect(launch)
         # Groups of our own leave the user's alone.
-        self._hosts = dist.new_group(backend="gloo", timeout=timedelta(seconds=LONGEST_WAIT_FOR_WORK))
+        self._hosts: Any = dist.new_group(backend="gloo", timeout=timedelta(seconds=LONGEST_WAIT_FOR_WORK))
         # When NCCL's own time is up it ends the process, so `total` must give up first.
         patience = timedelta(seconds=2 * LONGEST_WAIT_FOR_SUM)
-        self._devices = dist.new_group(backend="nccl", timeout=patience) if device == "cuda" else self._hosts
+        self._devices: Any = dist.new_group(backend="nccl", timeout=patience) if device == "cuda" else self._hosts
 
     def exchange(self, rows: NDArray[np.uint8]) -> NDArray[np.uint8]:
         received = np.empty_like(rows)
@@ -43,7 +44,7 @@ class TorchTeam:
     def total(self, array: Array) -> Array:
         summed = array.clone(memory_format=torch.contiguous_format)
         with _connected():
-            work = dist.all_reduce(summed, group=self._devices, async_op=True)
+            work: Any = dist.all_reduce(summed, group=self._devices, async_op=True)
             work.wait(timedelta(seconds=LONGEST_WAIT_FOR_SUM))
         return summed
 

@@ -205,7 +205,9 @@ def _contract(contraction: Callable[..., NDArray[Any]], *factors: Any) -> Ends:
     ends = [_unless(~known, pair, 0, 0) for known, pair in zip(finite, ends, strict=True)]
     centres = [(low + high) / 2 for low, high in ends]
     radii = [(high - low) / 2 for low, high in ends]
-    centre, radius, sizes = contraction(*centres), 0.0, [np.abs(part) for part in centres]
+    centre = contraction(*centres)
+    radius = np.zeros_like(centre)
+    sizes = [np.abs(part) for part in centres]
     unbounded: Any = False
     for place, factor in enumerate(factors):
         if isinstance(factor, Interval):

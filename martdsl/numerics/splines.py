@@ -59,7 +59,8 @@ class Spline:
         beyond = reduce(np.logical_or, (((a < k[0]) | (b > k[-1])) & (order > 0) for a, b, k, order in sides))
         if max(orders) < self.degree:
             sides = [(a.clip(k[0], k[-1]), b.clip(k[0], k[-1]), k, order) for a, b, k, order in sides]
-            centre, radius = self(orders, *((a + b) / 2 for a, b, _, _ in sides)), 0.0
+            centre = self(orders, *((a + b) / 2 for a, b, _, _ in sides))
+            radius = np.zeros_like(centre)
             for axis, (a, b, _, _) in enumerate(sides):
                 steeper = tuple(order + (place == axis) for place, order in enumerate(orders))
                 radius += np.abs(self._over_cells(steeper, lower, upper)).max(axis=0) * (b - a) / 2

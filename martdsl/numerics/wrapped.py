@@ -80,7 +80,7 @@ class Wrapped(NDArrayOperatorsMixin):
         return self._map(lambda part: part.sum(axis, **options))
 
 
-def _norm(value: Any, axis: Any = None, keepdims: bool = False) -> Any:
+def _norm(value: Any, axis: Any = None, keepdims: Any = False) -> Any:
     return np.sqrt(np.sum(value * value, axis=axis, keepdims=keepdims))
 
 

@@ -10,6 +10,7 @@ from martdsl.symbolic.outline import Floats
 
 _DIRECTIONS = 256
 _ENTRIES = 100_000  # of all the directions together, which bounds the time in many dimensions
+_CANDIDATES = 8  # directions that are then bounded by intervals
 _DISTANCES = (1e8, 1e16, 1e24)  # far in any units
 _FALL = 1.3  # from one distance to the next; a logarithm falls by 1.5, and a bounded potential by 1
 _CELL = 1e-6  # the half-width of a trial state, as a share of its distance or of a finite side
@@ -26,6 +27,8 @@ def check_lowest_level(program: Program) -> None:
     costly = equation.diffusion == "full" and not equation.constant_diffusion and outline.dimension > _LARGEST_MATRIX
     local = not any(map(outline.has, ("jump", "regime", "first-order")))
     if not (outline.eigenvalue and equation.linear and local) or costly or outline.weighted_laplacian:
+        return
+    if not program.facts.has_formula("diffusion", "lower_order", "mass"):  # a fitted surface means nothing far out
         return
     extent, random = Extent(program), np.random.default_rng(0)
     if extent.unbounded.any() and (direction := _falls_along(extent, random)) is not None:
@@ -60,9 +63,14 @@ def _falls_along(extent: Extent, random: np.random.Generator) -> Floats | None:
     radii = _CELL * np.where(extent.unbounded, scales, extent.upper - extent.lower) + 0 * starts
     walled = np.where(np.isfinite(extent.lower), 2, np.where(np.isfinite(extent.upper), -2, 0)) * extent.unbounded
     centres = starts + scales * directions + walled * radii
-    near, far, farthest = _cell_levels(extent, centres.reshape(-1, size), radii.reshape(-1, size)).reshape(3, count)
+    potential = extent.coefficient("potential")(centres[0])
+    deepest = np.argsort(np.where(extent.contains(centres[0]), -potential, np.inf))[:_CANDIDATES]
+    if not (potential[deepest] > 0).any():
+        return None
+    cells = (part[:, deepest].reshape(-1, size) for part in (centres, radii))
+    near, far, farthest = _cell_levels(extent, *cells).reshape(len(_DISTANCES), -1)
     falls = (near < 0) & (far <= _FALL * near) & (farthest <= _FALL * far)
-    return directions[np.argmin(np.where(falls, near, 0))] if falls.any() else None
+    return np.asarray(directions[deepest[np.argmax(falls)]]) if falls.any() else None
 
 
 def _cell_levels(extent: Extent, centres: Floats, radii: Floats) -> Floats:

@@ -18,11 +18,14 @@ _LARGEST_MATRIX = 10  # dimensions of a full diffusion whose minors are searched
 _MOST_DIMENSIONS = 50  # a search costs their cube
 _REACH = np.arcsinh(1e12)  # an unbounded side is searched in the inverse sinh of the distance, which evens out scales
 _ROUNDING = 1e-9  # relative
+_INWARDS = 1e-6  # of the way to the middle
 
 
 def check_signs(program: Program) -> None:
     outline, equation, extent = program.outline, program.outline.equation, Extent(program)
     assert equation is not None
+    if not program.facts.has_formula("diffusion", "mass") and extent.unbounded.any():  # it may not reach that far
+        return
     most = _LARGEST_MATRIX if equation.diffusion == "full" else _MOST_DIMENSIONS
     if not (equation.constant_diffusion or equation.quasilinear) and outline.dimension <= most:
         diffusion = extent.coefficient("diffusion")
@@ -71,12 +74,12 @@ def _negative_at(function: Callable[[Any], Any], extent: Extent) -> Floats | Non
     if regime := extent.outline.regime:
         lower, upper = (np.repeat(side, len(regime.rates), axis=0) for side in (lower, upper))
         lower[:, regime.column] = upper[:, regime.column] = np.arange(len(regime.rates)) + 1
-    found = unfolded(find_outliers(lambda y: shortfall(unfolded(y)), lower, upper, 0.0, 0.0, _BUDGET)[0])
-    # The depth of a well says nothing of its size, so each is tried a little way in from the sides too.
-    inner = found + 1e-6 * (unfolded((lower + upper)[:1] / 2) - found) * ~extent.unbounded
-    points = np.concatenate([found, inner])
-    if regime:
-        points[:, regime.column] = points[:, regime.column].round()
-    radii = _ROUNDING * np.abs(points)
-    certain = (enclose(shortfall, points - radii, points + radii)[1] < 0).any(axis=1) if len(points) else []
-    return points[np.argmax(certain)] if np.any(certain) else None
+    free = lower[0] < upper[0]
+    points = unfolded(find_outliers(lambda y: shortfall(unfolded(y)), lower, upper, 0.0, 0.0, _BUDGET)[0])
+    if not len(points):
+        return None
+    # The deepest point of a well is often on a side, where it is only just in the domain.
+    points = np.concatenate([points, points + _INWARDS * (unfolded((lower + upper)[:1] / 2) - points) * free])
+    radii = _ROUNDING * np.abs(points) * free
+    certain = (enclose(shortfall, points - radii, points + radii)[1] < 0).any(axis=1)
+    return points[np.argmax(certain)] if certain.any() else None

@@ -14,6 +14,7 @@ from martdsl.symbolic.algebra import nodes
 from martdsl.symbolic.algebra.indexing import take
 from martdsl.symbolic.algebra.leaves import Array, Expr, arrays_in, is_number, number, whole
 from martdsl.symbolic.algebra.linalg import inv, transpose
+from martdsl.symbolic.algebra.opaque import Supplied
 from martdsl.symbolic.algebra.tensor import Tensor, join
 from martdsl.symbolic.kinds.draft import Draft
 from martdsl.symbolic.kinds.probes import vanishes
@@ -40,6 +41,10 @@ class Facts:
     def is_smooth(self, *names: str) -> bool:
         """Continuously differentiable inside the domain."""
         return all(self._draft.domain.is_smooth(formula, interior=True) for formula in self._named(names))
+
+    def has_formula(self, *names: str) -> bool:
+        """They call no `function` of the user's."""
+        return not any(formula.body.has(Supplied) for formula in self._named(names))
 
     def depends_on_time(self, *names: str) -> bool:
         time = self._space.time

@@ -35,8 +35,8 @@ def interpolated(points: Sequence[Tensor], knots: Sequence[Tensor], table: Tenso
     if not all(np.isfinite(part).all() for part in (values, *places)):
         raise MartError("the table has an entry that is not a finite number", remedy="remove that row")
     rising = [np.sort(axis) for axis in places]
-    for axis in rising:
-        if len(repeated := axis[1:][np.diff(axis) == 0]):
+    for abscissas in rising:
+        if len(repeated := abscissas[1:][np.diff(abscissas) == 0]):
             raise MartError(f"the abscissa {repeated[0]:.12g} is in the table twice", remedy="keep one row for each")
     spline = Spline.through(rising, values[np.ix_(*map(np.argsort, places))], order)
     sources = tuple(part.body for part in (*knots, table))
