@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import is_dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from martdsl.backend import Backend, Team
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.launch import Launch
 
-Result = TypeVar("Result")
 LOST = (
     "another process of this solve has stopped or cannot be reached; with --out, --resume goes on from the checkpoint"
 )
@@ -44,9 +43,8 @@ def leave() -> None:
     while _crews:
         crew = _crews.popitem()[1]
         with suppress(ConnectionError), crew._together():
-            crew._swap(
-                []
-            )  # a launcher stops all once one ends with a status, so none ends before the leader has spoken
+            # A launcher stops all once one ends with a status, so none ends before the leader has spoken.
+            crew._swap([])
             crew.team.leave()
 
 
@@ -56,7 +54,7 @@ class Crew:
         self.in_step = True  # until a process fails in the middle of a job
         self.subject: object = None  # what the leader last told the others to work on
 
-    def run(self, fingerprint: str, lead: Callable[[], Result], helper: Callable[[], object]) -> Result:
+    def run[Result](self, fingerprint: str, lead: Callable[[], Result], helper: Callable[[], object]) -> Result:
         """Every process gets the result of `lead`, or its error. The others' jobs are methods of `helper()`."""
         if len(set(self._swap([fingerprint] * self.size))) > 1:
             remedy = "give each the same file, parameters and data, or set WORLD_SIZE=1 to let each solve alone"

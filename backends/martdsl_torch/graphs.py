@@ -32,7 +32,7 @@ def find_watch() -> Any:
             float(torch.ones(1, device="cpu")[0])
     except Exception:  # whatever became of a private interface
         return None
-    return Watch if watch.obstacles else None
+    return Watch if watch.blockers else None
 
 
 def capture_on_cuda(run: Callable[[], Any]) -> tuple[Any, Callable[[], None]]:
@@ -85,7 +85,7 @@ class Recording:
         self._function, self._capture = function, capture
         self._draws: list[tuple[Draw, torch.Tensor]] = []
         self._replay: Callable[[], None] | None = None
-        self.obstacles: set[str] = set()
+        self.blockers: set[str] = set()
 
     def rehearse(self, leaves: Sequence[Any]) -> Any:
         def supply(draw: Draw, empty: torch.Tensor) -> torch.Tensor:
@@ -94,15 +94,15 @@ class Recording:
 
         with _supplied(supply), find_watch()() as watch:
             results = self._function([_marked(leaf, place) for place, leaf in enumerate(leaves)])
-        self.obstacles = watch.obstacles | ({"too few operations"} if watch.count < FEWEST_OPERATIONS else set())
+        self.blockers = watch.blockers | ({"too few operations"} if watch.count < FEWEST_OPERATIONS else set())
         if not all(map(torch.is_tensor, leaves_of(results))):
-            self.obstacles.add("a result that is not an array")
-        if self.obstacles:
+            self.blockers.add("a result that is not an array")
+        if self.blockers:
             self._draws.clear()
         return results
 
     def again(self, leaves: list[Any]) -> Any:
-        if not (self._replay or self.obstacles):
+        if not (self._replay or self.blockers):
             self._record(leaves)
         if not self._replay:
             return self._function(leaves)
@@ -130,7 +130,7 @@ class Recording:
                 draw.fill(fixed)
             self._results, self._replay = self._capture(run)
         except RuntimeError as failure:  # also if the graph's own memory does not fit; a plain run may
-            self.obstacles, self._arguments, self._draws = {"a failed capture"}, [], []
+            self.blockers, self._arguments, self._draws = {"a failed capture"}, [], []
             warnings.warn(f"a step runs without a CUDA graph, and so more slowly: {failure}", stacklevel=2)
 
 

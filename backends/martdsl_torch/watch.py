@@ -28,7 +28,7 @@ class Watch(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.obstacles: set[str] = set()
+        self.blockers: set[str] = set()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -38,5 +38,5 @@ class Watch(TorchDispatchMode):
         name, self.count = operation.overloadpacket.__name__, self.count + 1
         masked = name == "index" and any(index is not None and index.dtype == torch.bool for index in arguments[1])
         if masked or name in HOST_OPERATIONS:
-            self.obstacles.add(name)
+            self.blockers.add(name)
         return operation(*arguments, **(options or {}))

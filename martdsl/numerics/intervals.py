@@ -19,9 +19,9 @@ from martdsl.numerics.wrapped import COMPOSED, REARRANGING, Wrapped
 
 type Floats = NDArray[np.float64]
 type Ends = tuple[NDArray[Any], NDArray[Any]]
-type Step = tuple[str, Sequence[Any], Interval]  # an operation's name, its operands and its result
+type Operation = tuple[str, Sequence[Any], Interval]  # an operation's name, its operands and its result
 
-_steps: ContextVar[list[Step] | None] = ContextVar("steps", default=None)
+_steps: ContextVar[list[Operation] | None] = ContextVar("steps", default=None)
 _LEAST_GAMMA = 1.4616321449683623  # where the gamma function is least
 
 
@@ -70,9 +70,9 @@ class Interval(Wrapped):
 
 
 @contextmanager
-def recorded() -> Iterator[list[Step]]:
+def recorded() -> Iterator[list[Operation]]:
     """Collects the operations on intervals that are done inside."""
-    steps: list[Step] = []
+    steps: list[Operation] = []
     token = _steps.set(steps)
     try:
         yield steps

@@ -35,6 +35,12 @@ class Spline:
     def digest(self) -> str:
         return hashlib.sha256(b"".join(part.tobytes() for part in (*self.knots, self.coefficients))).hexdigest()[:16]
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Spline) and other.digest == self.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
     @cached_property
     def _polynomial(self) -> Any:
         count = len(self.knots)

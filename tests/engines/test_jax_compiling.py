@@ -1,9 +1,13 @@
 """The JAX backend compiles a structure once, whatever its numbers."""
 
+import os
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import pytest
-from martdsl_jax import compiling
+from martdsl_jax import cache, compiling
 
 import martdsl
 from martdsl.backend import compile_ahead, load_backend
@@ -97,3 +101,56 @@ def test_a_sweep_compiles_once_and_changes_no_number(compilations):
         assert abs(found.value - (1 - 1 / np.cosh(k**0.5 / 2)) / k) < 2 * found.error
     assert middle(2) == alone
     assert len(compilations) == count
+
+
+SECOND_PROCESS = """
+import sys, jax, numpy as np
+from martdsl.backend import load_backend
+from martdsl.codegen.driver import analyse, build
+
+events, backend, k = [], load_backend("jax", "cpu"), int(sys.argv[2])
+jax.monitoring.register_event_listener(lambda event, **_: events.append(event.rpartition("/")[2]))
+with backend.active():
+    module = build(analyse(sys.argv[1], params={"k": k / 2}), backend).module
+    step = backend.compile(lambda key: module.potential(backend.normal(key, (3, 1)), None, None))
+    print(step(backend.key(k))[0], events.count("cache_misses"))
+"""
+
+
+def potential_and_misses(folder, k):
+    environment = {**os.environ, "MARTDSL_CACHE_DIR": str(folder)}
+    command = [sys.executable, "-W", "error", "-c", SECOND_PROCESS, SCREENED, str(k)]
+    return [*map(float, subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout.split())]
+
+
+@pytest.mark.slow
+def test_a_second_process_compiles_nothing_for_another_parameter_and_seed(tmp_path):
+    value, misses = potential_and_misses(tmp_path, 3)
+    assert value == -1.5 and misses > 0
+    assert potential_and_misses(tmp_path, 8) == [-4, 0]
+
+
+@pytest.mark.slow
+def test_a_cache_that_cannot_be_made_stops_nothing(tmp_path):
+    (tmp_path / "a file").touch()
+    assert potential_and_misses(tmp_path / "a file", 3)[0] == -1.5
+
+
+def test_the_cache_loses_its_oldest_entries(tmp_path):
+    for age in range(4):
+        (path := tmp_path / f"{age}-cache").write_bytes(bytes(10))
+        os.utime(path, (1000 - age,) * 2)
+    cache.trim(tmp_path, 25)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["0-cache", "1-cache"]
+
+
+def test_an_option_that_xla_has_dropped_is_left_out():
+    assert compiling.accepted({"xla_no_such_option": 1, **compiling.QUICK_CPU}) == compiling.accepted(
+        compiling.QUICK_CPU
+    )
+
+
+def test_without_jax_core_a_function_is_still_compiled(backend, monkeypatch):
+    monkeypatch.delattr(jax.core, "eval_jaxpr")
+    monkeypatch.setattr(compiling, "_can_pass_constants", compiling._can_pass_constants.__wrapped__)
+    assert nested_loops(backend, 0, np.ones(2))(backend.asarray(np.ones(2)))[0].tolist() == [3, 3]

@@ -1,10 +1,12 @@
 """All of the CUDA graphs but the capture itself. A tape of operations on fixed memory stands in for the graph."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
 from martdsl_torch import TorchBackend
-from martdsl_torch.graphs import MOST_SHAPES, Graphed
+from martdsl_torch.graphs import MOST_SHAPES, Graphed, find_watch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -113,6 +115,16 @@ def test_a_solve_records_its_loops_and_gives_the_same_numbers(monkeypatch):
     taped = problem.solve("torch", "cpu", tol=0.01)
     recordings = [recording for graphed in compiled for recording in graphed.recordings.values()]
     assert len(recordings) >= 2
-    assert not any(recording.obstacles for recording in recordings)
+    assert not any(recording.blockers for recording in recordings)
     for key, estimate in plain.results.items():
         np.testing.assert_allclose(taped.results[key].value, estimate.value, rtol=1e-9)
+
+
+def test_without_the_private_interface_nothing_is_recorded(monkeypatch):
+    monkeypatch.setitem(sys.modules, "martdsl_torch.watch", None)
+    assert find_watch.__wrapped__() is None
+
+
+def test_running_out_of_memory_is_a_memory_error():
+    with pytest.raises(MemoryError), TorchBackend("cpu").active():
+        raise torch.OutOfMemoryError("CUDA out of memory")

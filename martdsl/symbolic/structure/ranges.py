@@ -1,4 +1,8 @@
-"""Interval arithmetic: bounds that an expression keeps all over the domain."""
+"""Bounds that an expression keeps all over the domain, at a cost that does not grow with the dimension.
+
+They decide which features a network has, so making them tighter would change the meaning of saved runs. For bounds over
+many boxes, run the generated code on `numerics.intervals`.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,8 +19,8 @@ from martdsl.symbolic.algebra.leaves import Array, Expr, free_indices, is_consta
 from martdsl.symbolic.algebra.opaque import Interpolated, NormalCdf
 from martdsl.symbolic.outline import Factor, Time
 
-Interval = tuple[float, float]
-Ranges = Mapping[Array, Interval]  # of all the entries of each array; one that is left out is unbounded
+Bounds = tuple[float, float]
+Ranges = Mapping[Array, Bounds]  # of all the entries of each array; one that is left out is unbounded
 _LINE = (-math.inf, math.inf)
 _RISING = {
     sympy.exp: np.exp,
@@ -49,10 +53,10 @@ def ranges_of(space: Space, factors: Sequence[Factor], time: Time | None = None,
     return ranges
 
 
-def bounds(expr: Expr, ranges: Ranges) -> Interval:
-    known: dict[Expr, Interval] = {}
+def bounds(expr: Expr, ranges: Ranges) -> Bounds:
+    known: dict[Expr, Bounds] = {}
 
-    def visit(node: Expr) -> Interval:
+    def visit(node: Expr) -> Bounds:
         if node not in known:
             if is_constant(node):
                 values = evaluate_over(node, sorted(free_indices(node), key=str))
@@ -74,7 +78,7 @@ def bounds(expr: Expr, ranges: Ranges) -> Interval:
         return visit(expr)
 
 
-def _reduced(node: Expr, term: Interval) -> Interval:
+def _reduced(node: Expr, term: Bounds) -> Bounds:
     if isinstance(node, nodes.Sum):
         return _times(term, (whole(node.size), whole(node.size)))
     if isinstance(node, nodes.Product):
@@ -82,7 +86,7 @@ def _reduced(node: Expr, term: Interval) -> Interval:
     return term
 
 
-def _combined(node: Expr, parts: list[Interval]) -> Interval:
+def _combined(node: Expr, parts: list[Bounds]) -> Bounds:
     if node.is_Add:
         return sum(part[0] for part in parts), sum(part[1] for part in parts)
     if node.is_Mul:
@@ -103,16 +107,16 @@ def _combined(node: Expr, parts: list[Interval]) -> Interval:
     return (-1, 1) if isinstance(node, sympy.sin | sympy.cos) else _LINE
 
 
-def _times(left: Interval, right: Interval) -> Interval:
+def _times(left: Bounds, right: Bounds) -> Bounds:
     corners = [a * b if a and b else 0 for a in left for b in right]
     return min(corners), max(corners)
 
 
-def _magnitude(interval: Interval) -> Interval:
+def _magnitude(interval: Bounds) -> Bounds:
     return max(interval[0], -interval[1], 0), max(-interval[0], interval[1])
 
 
-def _power(base: Interval, exponent: float) -> Interval:
+def _power(base: Bounds, exponent: float) -> Bounds:
     if exponent % 2 == 0:
         base = _magnitude(base)
     elif exponent % 1:
