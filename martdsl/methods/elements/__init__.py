@@ -1,0 +1,47 @@
+"""Finite elements of high order, in one to three dimensions. `docs/elements.md` explains them.
+
+mesh/        grids and curved simplices that follow the file's level sets
+operators    the generated functions, for K components
+region       the domain
+layout       the first mesh, from the file alone
+space        piecewise polynomials, and integrals against them
+matrices     bilinear forms and their factors, with `dissection` for three dimensions
+walls        the condition on each boundary face, with `constraints` for a controlled state
+galerkin     the discrete equations
+solvers/     steady states, spectra and steps in time
+function     a solution on a mesh
+field        the same as the rest of the program sees it, and as a run stores it
+reports      results, and the functionals behind them
+marking      where to refine
+driver       the loop, and the error
+"""
+
+import numpy as np
+
+from martdsl.codegen.program import Program
+from martdsl.methods.elements.driver import Refinement, check_walls
+from martdsl.methods.elements.field import MeshField
+from martdsl.methods.elements.operators import operator_of
+from martdsl.results import Listener, Outcome, Progress, Settings
+
+SUPPORTED = ("interface", "infinity", "guess", "first-order", "surface", "system", "obstacle", "dates", "regime")
+
+
+def assess(program: Program) -> None:
+    program.outline.refuse_unsupported("elements", SUPPORTED)
+    with np.errstate(all="ignore"):
+        refinement = Refinement(program, Settings("elements"), lambda progress: None)
+        check_walls(refinement.discretised(2), refinement.layout)
+
+
+def solve(program: Program, settings: Settings, listener: Listener, resume: Outcome | None = None) -> Outcome:
+    """It takes seconds, so a resumed solve starts again."""
+    program.outline.refuse_unsupported("elements", SUPPORTED)
+    listener(Progress("meshing"))
+    # Scans of scale and the far side of a `where` overflow harmlessly; results are checked.
+    with np.errstate(all="ignore"):
+        return Refinement(program, settings, listener).run()
+
+
+def restore(program: Program, settings: Settings, outcome: Outcome) -> MeshField:
+    return MeshField.restored(operator_of(program), outcome.arrays, outcome.notes)

@@ -1,0 +1,50 @@
+"""A wall that the control must not let the state cross."""
+
+import numpy as np
+
+from martdsl.methods.elements.operators import Linearised, Operator
+from martdsl.symbolic.outline import Floats
+
+MULTIPLIERS = np.geomspace(1e-6, 1e6, 25)  # where Lagrange's multiplier is sought, relative to the gradient's size
+NARROWINGS = 5  # each divides its bracket into eight
+
+
+def state_constraint(operator: Operator, x: Floats, jets: Floats, normal: Floats) -> Linearised:
+    """What the Hamiltonian gains when only the controls that do not lead outwards are allowed.
+
+    A price on the outward drift adds to the value's normal slope. The least price that stops that drift gives the
+    constrained optimum.
+    """
+    size, control = operator.dimension, operator.outline.control
+    assert control is not None
+    free = operator.terms(x, jets, True)
+    assert free.linear is not None
+    gain = Linearised(np.zeros_like(free.residual), np.zeros_like(free.linear[..., : 1 + size]))
+    leaving = np.einsum("nkki,ni->nk", free.linear[..., 1 : 1 + size], normal) > 0
+    if not len(rows := np.flatnonzero(leaving.any(axis=1))):
+        return gain
+    x, jets, normal = x[rows], jets[rows], normal[rows]
+    unit = (-1 if control.maximise else 1) * (np.abs(jets[..., 1 : 1 + size]).max() or 1.0)
+
+    def priced(prices: Floats) -> tuple[Floats, Floats, Floats]:
+        """The residual, its derivatives and the outward drift, for each of the prices (n, m, K)."""
+        count = prices.shape[1]
+        moved, normals = np.repeat(jets, count, axis=0), np.repeat(normal, count, axis=0)
+        moved[..., 1 : 1 + size] += unit * prices.reshape(len(moved), -1, 1) * normals[:, None]
+        terms = operator.terms(np.repeat(x, count, axis=0), moved, True)
+        assert terms.linear is not None
+        outward = np.einsum("nkki,ni->nk", terms.linear[..., 1 : 1 + size], normals)
+        return terms.residual, terms.linear[..., : 1 + size], outward.reshape(prices.shape)
+
+    prices = np.broadcast_to(np.append(0, MULTIPLIERS)[:, None], (len(x), len(MULTIPLIERS) + 1, jets.shape[1]))
+    for narrowing in range(NARROWINGS + 1):
+        stopped = priced(prices)[2] <= 0
+        if not narrowing:
+            leaving[rows] &= stopped.any(axis=1)
+        first = np.maximum(stopped.argmax(axis=1), 1)[:, None]
+        low, high = (np.take_along_axis(prices, first - back, axis=1) for back in (1, 0))
+        prices = low + (high - low) * np.linspace(0, 1, 9)[:, None]
+    residual, linear, _ = priced(high)
+    gain.value[rows] = np.where(leaving[rows], residual - free.residual[rows], 0)
+    gain.slopes[rows] = np.where(leaving[rows, :, None, None], linear - free.linear[rows, ..., : 1 + size], 0)
+    return gain

@@ -1,0 +1,162 @@
+"""What holds on each boundary face of a mesh, for each component."""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from martdsl.errors import MartError
+from martdsl.methods.elements.mesh.element import jet_size
+from martdsl.methods.elements.mesh.grid import Mask
+from martdsl.methods.elements.operators import Operator
+from martdsl.methods.elements.space import Space
+from martdsl.problem.conditions import named
+from martdsl.symbolic.outline import Floats, Indices
+
+SLACK = 0.02  # of a face's width: how near its centre must be to what a `where` selects
+PROBE = 1e-7  # of a cell: how far inside a wall Feller's test reads the coefficients
+
+
+class Wall(IntEnum):
+    FREE = 0  # no path crosses it, so the equation alone holds there
+    HELD = 1  # Dirichlet's condition
+    NATURAL = 2  # a condition on a derivative
+    REFLECTING = 3  # no flux
+    HELD_FAR = 4  # at the value at infinity
+    DECAYING = 5  # towards the value at infinity, like the inverse of the distance
+    CONSTRAINT = 6  # the control must keep the state inside
+
+
+class Walls:
+    def __init__(self, operator: Operator, space: Space, decays: bool, time: float) -> None:
+        """`decays`: whether the solution vanishes at infinity, where the file does not say."""
+        self.operator, self.space = operator, space
+        self.cell, self.side = space.outer
+        self.x, ds = space.on_faces(space.x)[space.outer], space.ds[space.outer]
+        self.areas = np.linalg.norm(ds, axis=2)
+        self.normals = ds / self.areas[..., None]
+        self.depths = space.volumes[self.cell] / self.areas.sum(axis=1)
+        nodes = space.element.face_nodes[self.side]
+        self.dofs = space.cells.dofs[self.cell[:, None], nodes]
+        self.nodes = space.cells.images(space.element.nodes)[self.cell[:, None], nodes]
+        middles = space.element.nodes[space.element.face_nodes].mean(axis=1)
+        self.centres = space.cells.images(middles)[self.cell, self.side]
+        self.slack = SLACK * self._widths()
+        self.lines = np.full((len(self.cell), operator.components), -1)
+        self.kinds = np.full(self.lines.shape, Wall.REFLECTING)
+        far, points = space.far, operator.timed(self.centres, time)
+        if not far.all():
+            self._choose_near(np.flatnonzero(~far), points[~far])
+        if far.any():
+            self._choose_far(far, points[far], decays)
+
+    def _widths(self) -> Floats:
+        if self.space.dimension == 1:
+            return 1e-3 * self.depths + 100 * np.spacing(np.abs(self.centres[:, 0]))
+        longest = 2 * np.linalg.norm(self.nodes - self.centres[:, None], axis=2).max(axis=1)
+        return np.asarray(self.areas.sum(axis=1) / longest ** (self.space.dimension - 2))
+
+    def _choose_near(self, faces: Indices, points: Floats) -> None:
+        outline = self.operator.outline
+        if outline.weighted_laplacian:
+            return
+        self.lines[faces] = lines = self.operator.lines(points, self.slack[faces])
+        dirichlet = np.array([*(line.dirichlet for line in outline.boundaries), False])
+        self.kinds[faces] = np.where(lines < 0, Wall.FREE, np.where(dirichlet[lines], Wall.HELD, Wall.NATURAL))
+        if np.any(open_ := (lines < 0).any(axis=1)):
+            self._leave_open(faces[open_], points[open_])
+
+    def _leave_open(self, faces: Indices, points: Floats) -> None:
+        """Feller's test: a wall needs no condition if the noise ends there, or if the drift has a pole that repels."""
+        operator, size = self.operator, self.space.dimension
+        normal, uncovered = self.normals[faces].mean(axis=1), self.lines[faces] < 0
+
+        def across(gap: Floats) -> tuple[Floats, Floats]:
+            x = points.copy()
+            x[:, :size] -= gap[:, None] * normal
+            terms = operator.terms(x, operator.flat(operator.start(x) + (not operator.linear)), True)
+            assert terms.linear is not None
+            second = np.broadcast_to(terms.second, (len(x), *terms.second.shape[1:]))
+            return np.einsum("nkkij,ni,nj->nk", second, normal, normal), np.einsum("nkki,ni->nk", terms.linear[..., 1 : 1 + size], normal)
+
+        gap = PROBE * self.depths[faces]
+        (noise, outward), (inner_noise, inner_outward) = across(gap), across(self.depths[faces] / 2)
+        quiet, repelled = ~(noise > 1e-2 * inner_noise), -gap[:, None] * outward > 0.999 * noise
+        carried_out = outward > 1e-2 * np.abs(inner_outward) + 1e-2 * inner_noise / self.depths[faces, None]
+        if operator.outline.control:
+            self.kinds[faces] = np.where(uncovered & quiet, Wall.CONSTRAINT, self.kinds[faces])
+        reached = uncovered & ((~quiet & ~repelled) | (carried_out & (operator.outline.control is None)))
+        if operator.outline.density:
+            self.kinds[faces] = np.where(reached, Wall.REFLECTING, self.kinds[faces])
+        elif reached.any():
+            outline, point = operator.outline, points[np.argmax(reached.any(axis=1)), :size]
+            unit = np.ptp(self.space.cells.box, axis=0)
+            raise MartError(
+                f"part of the boundary has no condition, for instance near {named(outline, np.round(point / unit, 6) * unit)}",
+                outline.boundaries[-1].span if outline.boundaries else outline.factors[0].span,
+                "add a `boundary` line without `where` to cover the rest",
+            )
+
+    def _choose_far(self, far: Mask, points: Floats, decays: bool) -> None:
+        operator = self.operator
+        self.kinds[far] = Wall.HELD_FAR if decays else Wall.REFLECTING
+        if operator.outline.has("infinity"):
+            given = operator.host.far_selected(operator.rows(points)).reshape(len(points), -1)
+            steady_in_space = self.space.dimension == 3 and operator.outline.kind == "boundary-value"
+            self.kinds[far] = np.where(given, Wall.DECAYING if steady_in_space else Wall.HELD_FAR, self.kinds[far])
+
+    def require_used(self, times: Floats) -> None:
+        """Every line must select some face."""
+        operator, near = self.operator, ~self.space.far
+        used = np.zeros(len(operator.outline.boundaries), bool)
+        for time in times if len(used) and near.any() else ():
+            used |= operator.selected(operator.timed(self.centres[near], time), self.slack[near]).any(axis=0)
+        for line in np.flatnonzero(~used):
+            raise MartError(
+                "this line's `where` selects no part of the boundary, or too small a part to find",
+                operator.outline.boundaries[line].span,
+                "compare it with the domain; a single point cannot carry a condition",
+            )
+
+    def of_kind(self, *kinds: Wall) -> tuple[Indices, Mask]:
+        """The faces on which some component has one of these, and which components do."""
+        chosen = np.isin(self.kinds, kinds)
+        faces = np.flatnonzero(chosen.any(axis=1))
+        return faces, chosen[faces]
+
+    def far_values(self, x: Floats) -> Floats:
+        operator = self.operator
+        if not operator.outline.has("infinity"):
+            return np.zeros((len(x), operator.components))
+        given = operator.host.far_selected(operator.rows(x)).reshape(len(x), -1)
+        return np.where(given, operator.by_component(operator.host.far_value, x), 0.0)
+
+
+class Held:
+    """The nodes that Dirichlet's conditions fix. One that faces with different data share gets their mean."""
+
+    def __init__(self, walls: Walls) -> None:
+        self._walls, space = walls, walls.space
+        faces, chosen = walls.of_kind(Wall.HELD, Wall.HELD_FAR)
+        count = walls.dofs.shape[1]
+        self._dofs = walls.dofs[faces].ravel()
+        self._chosen, self._lines = (np.repeat(each, count, axis=0) for each in (chosen, walls.lines[faces]))
+        self._normals = np.repeat(walls.normals[faces].mean(axis=1), count, axis=0)
+        goals = walls.centres[faces, None] - 1e-3 * walls.depths[faces, None, None] * self._normals[::count, None]
+        self._x = space.inwards(walls.nodes[faces], goals, walls.cell[faces]).reshape(-1, space.dimension)
+        owners = (self._dofs[:, None] + space.size * np.arange(chosen.shape[1]))[self._chosen]
+        self.unknowns, self._places, self._counts = np.unique(owners, return_inverse=True, return_counts=True)
+
+    def misses(self, u: Floats, time: float) -> Floats:
+        """Newton's step for each of them."""
+        operator, own = self._walls.operator, u[:, self._dofs].T
+        if not len(own):
+            return np.zeros(0)
+        x = operator.timed(self._x, time)
+        steps: Any = self._walls.far_values(x) - own if (self._lines < 0).any() else 0.0
+        if (self._lines >= 0).any():
+            jets = np.zeros((*own.shape, jet_size(operator.dimension)))
+            jets[..., 0] = own
+            value, slopes = operator.condition(x, jets, self._normals, self._lines)
+            steps = np.where(self._lines >= 0, -value / np.diagonal(slopes[..., 0], 0, 1, 2), steps)
+        return np.bincount(self._places, steps[self._chosen]) / self._counts
