@@ -15,6 +15,7 @@ from martdsl.results import Field, Listener, Outcome, Settings
 from martdsl.symbolic.outline import Outline
 
 NEURAL_METHODS = ("martingale", "deepmartnet")
+MOST_MESHED = 3  # dimensions of space
 _PACKAGES = {"elements": "elements"} | dict.fromkeys(NEURAL_METHODS, "martingale")  # the others are in `samples`
 
 
@@ -32,18 +33,19 @@ class Method(Protocol):
 def methods_for(outline: Outline) -> tuple[str, ...]:
     """The default comes first."""
     has_formula = outline.density is None or outline.density.samples is None
+    meshed = ["elements"] if has_formula and outline.dimension - bool(outline.regime) <= MOST_MESHED else []
     match outline.kind:
         case "eigenvalue" if outline.weighted_laplacian:
-            return (*NEURAL_METHODS, "graph") if has_formula else ("graph",)
+            return (*meshed, *NEURAL_METHODS, "graph") if has_formula else ("graph",)
         case "poisson":
-            return ("graph", "galerkin", "diffusion-map", *(["martingale"] if has_formula else []))
+            return (*meshed, "graph", "galerkin", "diffusion-map", *(["martingale"] if has_formula else []))
         case "filter":
             exact = ["kalman"] if outline.observation and outline.observation.linear_gaussian else []
             return (*exact, "hybrid", "bootstrap", "ensemble", "graph", "galerkin", "diffusion-map", "constant")
         case "classify" | "cluster":
             return ("graph", "diffusion-map")
         case _:
-            return NEURAL_METHODS
+            return (*meshed, *NEURAL_METHODS)
 
 
 def solver_for(method: str) -> Method:

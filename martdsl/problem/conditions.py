@@ -68,7 +68,7 @@ def assign_faces(
         if np.any(reachable := uncovered & crossed):
             point = np.round(edge.x[np.argmax(reachable), : domain.dimension] / length.min(), 3) * length.min()
             raise MartError(
-                f"part of the boundary has no condition, for instance near {_named(outline, point)}",
+                f"part of the boundary has no condition, for instance near {named(outline, point)}",
                 outline.boundaries[-1].span if outline.boundaries else outline.factors[0].span,
                 "add a `boundary` line without `where` to cover the rest",
             )
@@ -97,7 +97,7 @@ def repels(place: Place, domain: Domain, edge: Surface, length: Floats) -> NDArr
     return np.asarray((-gap * outward > 0.999 * across) & (edge.face < domain.wall_count))
 
 
-def _named(outline: Outline, point: Floats) -> str:
+def named(outline: Outline, point: Floats) -> str:
     parts = np.split(point + 0.0, np.cumsum([len(factor.lower) for factor in outline.factors])[:-1])
     return ", ".join(
         f"{factor.name} = {part[0]:.4g}" if factor.scalar else f"{factor.name} = {_listed(part)}"

@@ -30,7 +30,9 @@ class Block(NamedTuple):
 
 
 class Dissection:
-    def __init__(self, matrices: Callable[[Indices], Floats], unknowns: Indices, centres: Floats, held: Indices) -> None:
+    def __init__(
+        self, matrices: Callable[[Indices], Floats], unknowns: Indices, centres: Floats, held: Indices
+    ) -> None:
         """`matrices` gives those of any cells. The rows of the `held` unknowns are the identity's."""
         self._matrices, self._unknowns, self._centres = matrices, unknowns, centres
         self._counts = np.bincount(unknowns.ravel())
@@ -47,9 +49,13 @@ class Dissection:
         if len(cells) == 1 or len(cells) * width <= LEAF_ENTRIES:
             matrices = self._cell_matrices(cells) if matrices is None else matrices
             ones = np.ones(width, np.intp)
-            return self._condense([Block(own, ones, part) for own, part in zip(self._unknowns[cells], matrices, strict=True)])
+            return self._condense(
+                [Block(own, ones, part) for own, part in zip(self._unknowns[cells], matrices, strict=True)]
+            )
         first = self._first_half(cells)
-        halves = [self._eliminate(cells[half], None if matrices is None else matrices[half]) for half in (first, ~first)]
+        halves = [
+            self._eliminate(cells[half], None if matrices is None else matrices[half]) for half in (first, ~first)
+        ]
         return self._condense(halves)
 
     def _cell_matrices(self, cells: Indices) -> Floats:
@@ -87,7 +93,13 @@ class Dissection:
         if split:
             sizes = np.abs(matrix[:split]).max(axis=1)
             inverse = np.linalg.inv(matrix[:split, :split] / sizes[:, None]) / sizes
-            front = Front(unknowns[:split], unknowns[split:], inverse, inverse @ matrix[:split, split:], matrix[split:, :split].copy())
+            front = Front(
+                unknowns[:split],
+                unknowns[split:],
+                inverse,
+                inverse @ matrix[:split, split:],
+                matrix[split:, :split].copy(),
+            )
             self._fronts.append(front)
             update = front.below @ front.solved
             rest = np.subtract(rest, update, out=update)

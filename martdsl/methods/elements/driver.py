@@ -4,6 +4,7 @@ The error that is stated then rests on more answers: one of the order between, w
 whose unbounded sides reach twice as far.
 """
 
+import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -29,6 +30,8 @@ from martdsl.methods.elements.space import Space
 from martdsl.results import DEFAULT_TOLERANCE, Listener, Outcome, Progress, Settings
 from martdsl.symbolic.outline import Floats
 
+LOG = logging.getLogger(__name__)
+
 # By dimension. The most unknowns keep the memory under 2 GB.
 MOST_UNKNOWNS = {1: 200_000, 2: 400_000, 3: 130_000}
 FUNCTION_SLACK = {1: 10, 2: 10, 3: 100}  # where there are reports, the function's own error may be so many tolerances
@@ -38,7 +41,9 @@ MOST_ROUNDS = 40
 MOST_WIDENINGS = 24
 RETRIES = 3  # on finer meshes, of an iteration that fails
 MESH_LIMIT = Limit("the mesh is as fine as memory allows", "loosen --tol")
-NO_PROGRESS = Limit("a finer mesh does not lessen it", "check that the result is finite and well defined, or loosen --tol")
+NO_PROGRESS = Limit(
+    "a finer mesh does not lessen it", "check that the result is finite and well defined, or loosen --tol"
+)
 
 
 class OutOfTimeError(Exception):
@@ -61,7 +66,6 @@ class Round:
 class Refinement:
     def __init__(self, program: Program, settings: Settings, listener: Listener) -> None:
         self.program, self.outline, self.listener = program, program.outline, listener
-        self.started = time.monotonic()
         self.deadline = time.monotonic() + settings.max_time
         self.tol = settings.tol or DEFAULT_TOLERANCE
         self.least_tol = min([self.tol, *(report.tol for report in self.outline.reports if report.tol)])
@@ -78,7 +82,13 @@ class Refinement:
         if not isinstance(self.mesh, Grid):
             return 4 if size == 3 and self.least_tol >= 1e-3 else 5 if size == 3 or self.least_tol > 1e-6 else 6
         if size == 3:
-            return 6 if len(self.mesh.groups()) <= 216 and not self.outline.time else 4 if len(self.mesh.groups()) > 64 else 5
+            return (
+                6
+                if len(self.mesh.groups()) <= 216 and not self.outline.time
+                else 4
+                if len(self.mesh.groups()) > 64
+                else 5
+            )
         return 8 if smooth and (size == 1 or self.least_tol < 1e-5) else 6
 
     def check_time(self) -> None:
@@ -173,7 +183,9 @@ class Refinement:
         aim = min(slack * self.tol, max(ROUGHEST_FUNCTION, self.tol))
         within = {report.name: report.tol for report in self.outline.reports}
         error = float(sum(terms.values())) + ROUNDING
-        verdict = judge(results, self.tol, within=within, zeros=zeros, solution_error=error if np.isfinite(error) else np.inf)
+        verdict = judge(
+            results, self.tol, within=within, zeros=zeros, solution_error=error if np.isfinite(error) else np.inf
+        )
         return verdict, {name: term / aim for name, term in terms.items()}
 
     def _size(self, now: Round) -> float:
@@ -190,7 +202,11 @@ class Refinement:
         verdict = self._verdict(now, provisional=True)[0]
         if now.between is None and verdict.converged:  # it is not yet confirmed
             verdict = replace(verdict, excesses={**verdict.excesses, verdict.worst: 1.01})
-        if self.best is None or verdict.excess <= max(3 * self.best[0].excess, 1) or not np.isfinite(self.best[0].excess):
+        if (
+            self.best is None
+            or verdict.excess <= max(3 * self.best[0].excess, 1)
+            or not np.isfinite(self.best[0].excess)
+        ):
             self.best = verdict, self._field(now), now.fine.answer.remarks
             self.listener(Progress("refining", outcome=self._outcome(OUT_OF_TIME)))
 
@@ -206,7 +222,13 @@ class Refinement:
         excesses = {SOLUTION: float(function.get(term, 0.0))}
         for name, allowed in verdict.allowed.items():
             budget = verdict.results[name].budget
-            size = float(np.max(budget.get(term, 0.0))) if verdict.results[name].error is not None or budget else np.inf * (term == "mesh" or 0) if term == "mesh" else 0.0
+            size = (
+                float(np.max(budget.get(term, 0.0)))
+                if verdict.results[name].error is not None or budget
+                else np.inf * (term == "mesh" or 0)
+                if term == "mesh"
+                else 0.0
+            )
             excesses[name] = size / allowed if size and allowed > 0 else np.inf if size else 0.0
         return {name: np.inf if np.isnan(excess) else excess for name, excess in excesses.items()}
 
@@ -219,7 +241,9 @@ class Refinement:
         except MemoryError:
             limit = MESH_LIMIT
         if self.best is None:
-            raise UnsupportedError(f"no mesh gave an answer before {'time' if limit is OUT_OF_TIME else 'memory'} ran out")
+            raise UnsupportedError(
+                f"no mesh gave an answer before {'time' if limit is OUT_OF_TIME else 'memory'} ran out"
+            )
         return self._outcome(limit)
 
     def _refine(self) -> Limit:
@@ -245,11 +269,22 @@ class Refinement:
             self._keep(now)
             excesses = {term: self._excesses(now, term) for term in ("mesh", "time step", "truncation")}
             worst = {term: max(each.values()) for term, each in excesses.items()}
-            if DEBUG:
-                print(f"{time.monotonic() - self.started:.2f}s order {self.order} {type(self.mesh).__name__} cells {len(now.mass)} N {now.fine.space.size} steps {len(now.fine.answer.function.elapsed)}", {t: {k: float(f"{v:.2g}") for k, v in e.items()} for t, e in excesses.items() if worst[t]}, {k: np.ravel(v)[:4] for k, v in now.fine.values.items()})
+            LOG.debug(
+                "order %d, %d cells, %d unknowns, %d steps: %s %s",
+                self.order,
+                len(now.mass),
+                now.fine.space.size,
+                len(now.fine.answer.function.elapsed),
+                excesses,
+                now.fine.values,
+            )
             assert self.best is not None
             function = sum(each[SOLUTION] for each in excesses.values())
-            if now.between and self._verdict(now)[0].converged and (function <= 1 or now.fine.values and len(history) > 5 and function > history[-2] / 2):
+            if (
+                now.between
+                and self._verdict(now)[0].converged
+                and (function <= 1 or (now.fine.values and len(history) > 5 and function > history[-2] / 2))
+            ):
                 return NO_PROGRESS
             self._earlier = now
             if worst["truncation"] > max(0.25, min(worst["mesh"], 1e3) / 3):
@@ -265,7 +300,9 @@ class Refinement:
                     history.append(-1.0)
                     continue
             history.append(worst["mesh"])
-            if len(history) > 8 and min(h for h in history[-5:] if h >= 0) > 0.7 * min(h for h in history[:-5] if h >= 0):
+            if len(history) > 8 and min(h for h in history[-5:] if h >= 0) > 0.7 * min(
+                h for h in history[:-5] if h >= 0
+            ):
                 return NO_PROGRESS
             stalled = len(history) > 2 and history[-1] > 0.7 * history[-3] > 0 and len(history) % 3 == 0
             self._adopt(self._refined(now, excesses["mesh"], stalled))
@@ -273,10 +310,17 @@ class Refinement:
 
     def _refined(self, now: Round, excesses: dict[str, float], stalled: bool) -> Mesh:
         least = min(0.4, max(excesses.values()))
-        errors = [(excess, error) for name, excess in excesses.items() if excess >= least for error in now.found.errors.get(name, ())]
+        errors = [
+            (excess, error)
+            for name, excess in excesses.items()
+            if excess >= least
+            for error in now.found.errors.get(name, ())
+        ]
         if excesses[SOLUTION] >= least or not errors:
             errors.append((max(excesses[SOLUTION], 1) ** 2, marking.function_errors(now.fine, now.mass)))
-        if stalled or not any(error.any() for _, error in errors):  # what the highest degrees do not show, such as a rough integrand
+        if stalled or not any(
+            error.any() for _, error in errors
+        ):  # what the highest degrees do not show, such as a rough integrand
             errors.append((np.inf, np.repeat(np.sqrt(now.mass)[:, None], self.operator.dimension, axis=1)))
         return self.mesh.refined(*marking.marked(self.mesh.groups(), errors, self.operator.dimension))
 
@@ -296,8 +340,16 @@ class Refinement:
     def _check_balance(self, now: Round) -> None:
         fine, coarse = now.fine.answer.imbalance, now.coarse.answer.imbalance
         if fine > 1e-6 and abs(fine - coarse) < 0.01 * fine and now.between and self.outline.equation:
-            far = "or give the limit with `boundary ... at infinity`" if self.layout.far.any() else "or fix the unknown on a part of the boundary"
-            raise MartError("there is no solution: the source and the flux through the boundary do not balance", self.outline.equation.span, f"make their integrals agree, {far}")
+            far = (
+                "or give the limit with `boundary ... at infinity`"
+                if self.layout.far.any()
+                else "or fix the unknown on a part of the boundary"
+            )
+            raise MartError(
+                "there is no solution: the source and the flux through the boundary do not balance",
+                self.outline.equation.span,
+                f"make their integrals agree, {far}",
+            )
 
 
 def check_walls(galerkin: Galerkin, layout: Layout) -> None:
@@ -307,6 +359,3 @@ def check_walls(galerkin: Galerkin, layout: Layout) -> None:
     galerkin.walls.require_used(times)
     for moment in times[1:]:
         galerkin.choose_walls(moment)
-
-import os
-DEBUG = os.environ.get("DEBUG")

@@ -68,9 +68,11 @@ class Unknown:
 
     def _meet_walls(self, x: Floats, jets: Floats) -> None:
         operator, size, count = self.operator, self.operator.dimension, self.operator.components
-        if not operator.outline.boundaries or not operator.linear and operator.outline.eigenvalue:
+        if not operator.outline.boundaries or (not operator.linear and operator.outline.eigenvalue):
             return
-        gaps = ON_THE_WALL * np.minimum(np.ptp(self.function.cells.box, axis=0), 1e3 * np.abs(self.function.cells.edges).max(axis=1).min(axis=0))
+        gaps = ON_THE_WALL * np.minimum(
+            np.ptp(self.function.cells.box, axis=0), 1e3 * np.abs(self.function.cells.edges).max(axis=1).min(axis=0)
+        )
         normals = Region(operator).normals(x[:, :size], gaps)
         if not len(rows := np.flatnonzero(normals.any(axis=1))):
             return
@@ -83,7 +85,9 @@ class Unknown:
             across, held = np.einsum("nki,ni->nk", slopes[..., 1:], normals[rows]), ~slopes[..., 1:].any(axis=2)
             own[..., 0] -= np.where((lines >= 0) & held, value / slopes[..., 0], 0)
             flat = Region(operator).on_box(x[rows, :size], gaps)[:, None] & along_axes
-            own[..., 1 : 1 + size] -= np.where((lines >= 0) & ~held & flat, value / across, 0)[..., None] * normals[rows, None]
+            own[..., 1 : 1 + size] -= (
+                np.where((lines >= 0) & ~held & flat, value / across, 0)[..., None] * normals[rows, None]
+            )
             jets[rows, first : first + count] = own
 
     def _meet_obstacle(self, x: Floats, jets: Floats) -> None:
@@ -106,7 +110,10 @@ class Unknown:
         """(n, K, count): the jets of a generated function that comes with its derivatives."""
         operator, size, rows = self.operator, self.operator.dimension, self.operator.rows(x)
         jets = np.zeros((len(rows), jet_size(size)))
-        jets[:, :1], jets[:, 1 : 1 + size] = getattr(operator.host, name)(rows), getattr(operator.host, f"{name}_gradient")(rows)[:, 0, :size]
+        jets[:, :1], jets[:, 1 : 1 + size] = (
+            getattr(operator.host, name)(rows),
+            getattr(operator.host, f"{name}_gradient")(rows)[:, 0, :size],
+        )
         if count > 1 + size:
             jets[:, hessian_places(size)] = operator.hessian_of(name, rows)
         return jets.reshape(len(x), operator.components, -1)[..., :count]
@@ -126,14 +133,19 @@ class MeshField:
 
     def _in_domain(self, points: Floats) -> Mask:
         operator, cells = self.fine.operator, self.fine.function.cells
-        inside, time = Region(operator).holds_nearly(points[:, : operator.dimension], 1e-6 * np.ptp(cells.box, axis=0)), operator.outline.time
+        inside, time = (
+            Region(operator).holds_nearly(points[:, : operator.dimension], 1e-6 * np.ptp(cells.box, axis=0)),
+            operator.outline.time,
+        )
         return inside & (time.start <= points[:, -1]) & (points[:, -1] <= time.end) if time else inside
 
     def _on_mesh(self, points: Floats) -> Mask:
         cells = self.fine.function.cells
         margin = 1e-6 * np.ptp(cells.box, axis=0) + np.where(cells.periods > 0, np.inf, 0)
         far = np.isinf(Region(self.fine.operator).bounds)
-        return within(points[:, : len(margin)], np.where(far, cells.box + np.outer([-1, 1], margin), [[-np.inf], [np.inf]]))
+        return within(
+            points[:, : len(margin)], np.where(far, cells.box + np.outer([-1, 1], margin), [[-np.inf], [np.inf]])
+        )
 
     def covers(self, points: Floats) -> Mask:
         covered = self._in_domain(points)
@@ -142,7 +154,9 @@ class MeshField:
         covered &= self._on_mesh(points)
         if covered.any():
             with np.errstate(all="ignore"):
-                near, wide = (each.at(points[covered], 0).value.reshape(covered.sum(), -1) for each in (self.coarse, self.wide))
+                near, wide = (
+                    each.at(points[covered], 0).value.reshape(covered.sum(), -1) for each in (self.coarse, self.wide)
+                )
                 typical = np.sqrt(np.mean(self.fine.at(self.typical[:256], 0).value ** 2))
             covered[covered] = np.all(np.abs(near - wide) <= KNOWN_WITHIN * (np.abs(near) + typical), axis=1)
         return covered

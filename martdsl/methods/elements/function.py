@@ -48,7 +48,9 @@ class MeshFunction:
         if not len(self.rates):
             return self.values[0], np.zeros_like(self.values[0])
         (step,), weights = self._weights(np.array([elapsed]))
-        value, rate = np.tensordot(weights[..., 0], np.concatenate([self.values[step : step + 2], self.rates[step : step + 2]]), 1)
+        value, rate = np.tensordot(
+            weights[..., 0], np.concatenate([self.values[step : step + 2], self.rates[step : step + 2]]), 1
+        )
         return value, rate
 
     def sample(self, points: Floats, elapsed: Floats | float = 0.0, order: int = 0) -> Sampled:
@@ -84,5 +86,7 @@ class MeshFunction:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], prefix: str) -> "MeshFunction":
-        own = {name.removeprefix(f"{prefix}."): array for name, array in arrays.items() if name.startswith(f"{prefix}.")}
+        own = {
+            name.removeprefix(f"{prefix}."): array for name, array in arrays.items() if name.startswith(f"{prefix}.")
+        }
         return cls(Cells.from_arrays(own), own["values"], own["rates"], own["elapsed"])

@@ -52,14 +52,18 @@ class Galerkin:
 
     def by_cell(self, rows: Floats) -> Floats:
         count = self.space.x.shape[:2]
-        return rows.reshape(*count, *rows.shape[1:]) if len(rows) > 1 else np.broadcast_to(rows, (*count, *rows.shape[1:]))
+        return (
+            rows.reshape(*count, *rows.shape[1:]) if len(rows) > 1 else np.broadcast_to(rows, (*count, *rows.shape[1:]))
+        )
 
     def _flux_weight(self) -> Floats:
         """(C, points, K): what each equation must be multiplied by to be the divergence of its flux."""
         operator, x = self.operator, self._x
         jets = operator.flat(operator.start(x) + 1)
         jets[..., self._slopes] = 1
-        ratio = np.einsum("nkiki->nk", operator.flux(x, jets, True).slopes[..., 1:]) / np.einsum("nkkii->nk", operator.terms(x, jets).second)
+        ratio = np.einsum("nkiki->nk", operator.flux(x, jets, True).slopes[..., 1:]) / np.einsum(
+            "nkkii->nk", operator.terms(x, jets).second
+        )
         return self.by_cell(np.where(np.isfinite(ratio) & (ratio > 0), ratio, 1.0))
 
     def form_of(self, weights: Floats) -> Form:
@@ -83,7 +87,9 @@ class Galerkin:
         rows[self.held.unknowns] = 0
         return rows
 
-    def factorised(self, jacobian: Form, shift: float = 0.0, mass: Form | None = None, pinned: Indices | None = None) -> Factors:
+    def factorised(
+        self, jacobian: Form, shift: float = 0.0, mass: Form | None = None, pinned: Indices | None = None
+    ) -> Factors:
         held = self.held.unknowns if pinned is None else np.union1d(self.held.unknowns, pinned)
         return Pencil(jacobian, mass or self.mass, shift, held).factorised(self.check_time)
 
@@ -100,7 +106,9 @@ class Galerkin:
     def harmonic(self, u: Floats) -> Floats:
         """A smooth function with the same held values."""
         space = self.space
-        scales = (np.linalg.norm(space.cells.inverses * np.ptp(space.cells.box, axis=0)[:, None], axis=1) ** 2) * space.volumes[:, None]
+        scales = (
+            np.linalg.norm(space.cells.inverses * np.ptp(space.cells.box, axis=0)[:, None], axis=1) ** 2
+        ) * space.volumes[:, None]
         viscosity = np.broadcast_to(np.hstack([0 * scales, scales]), (self.shape[0], len(scales), 2 * space.dimension))
         laplacian = Form(self.pattern, 0 * self.mass.coefficients, viscosity)
         return self.factorised(laplacian, 1e-6).solve(u - self.free(u.copy()))
@@ -141,7 +149,9 @@ class Galerkin:
             residual[self.held.unknowns] = self.held.misses(u, time)
         if coefficients is None:
             return residual, None
-        coefficients[:, inner:, ..., : 1 + space.dimension] = -flux.slopes.reshape(len(jets), -1, *flux.slopes.shape[3:])
+        coefficients[:, inner:, ..., : 1 + space.dimension] = -flux.slopes.reshape(
+            len(jets), -1, *flux.slopes.shape[3:]
+        )
         return residual, Form(self.pattern, coefficients, self.viscosity)
 
     def _face_flux(self, x: Floats, jets: Floats, terms: Terms, linearise: bool) -> Linearised:
@@ -187,17 +197,24 @@ class Galerkin:
             if not len(faces):
                 continue
             shape = *walls.areas[faces].shape, self.shape[0]
-            x, normal = self.operator.timed(walls.x[faces].reshape(-1, size), time), walls.normals[faces].reshape(-1, size)
+            x, normal = (
+                self.operator.timed(walls.x[faces].reshape(-1, size), time),
+                walls.normals[faces].reshape(-1, size),
+            )
             own = self.on_walls(jets, faces).reshape(len(x), *jets.shape[2:])
             if kind == Wall.CONSTRAINT:
                 value, slopes = state_constraint(self.operator, x, own, normal)
                 factor = -(walls.areas[faces] * walls.depths[faces, None] / self.space.element.order)[..., None]
             else:
                 if kind == Wall.NATURAL:
-                    value, slopes = self.operator.condition(x, own, normal, np.repeat(walls.lines[faces], shape[1], axis=0))
+                    value, slopes = self.operator.condition(
+                        x, own, normal, np.repeat(walls.lines[faces], shape[1], axis=0)
+                    )
                 else:
                     value, slopes = self._decay(x, own, normal)
-                factor = self._across(terms.second, faces) / np.einsum("nkki,ni->nk", slopes[..., 1:], normal).reshape(shape)
+                factor = self._across(terms.second, faces) / np.einsum("nkki,ni->nk", slopes[..., 1:], normal).reshape(
+                    shape
+                )
             place, chosen = (walls.cell[faces], walls.side[faces]), chosen[:, None]
             flux.value[place] += np.where(chosen, factor * value.reshape(shape), 0)
             if linearise:
@@ -219,7 +236,9 @@ class Galerkin:
         space, inner, order, walls = self.space, self.space.inner, self.space.element.order, self.walls
         inverses, own = space.inverses[:, :inner], np.einsum("cqkkt->kcqt", linear[:, :inner])
         speed = np.abs(np.einsum("kcqi,cqia->kcqa", own[..., self._slopes], inverses))
-        spread = np.abs(np.einsum("kcqia,cqia->kcqa", np.einsum("cqkkij->kcqij", second[:, :inner]) @ inverses, inverses))
+        spread = np.abs(
+            np.einsum("kcqia,cqia->kcqa", np.einsum("cqkkij->kcqij", second[:, :inner]) @ inverses, inverses)
+        )
         volumes = self.dx.sum(axis=1).T[..., None] / space.element.weights.sum()
         top = np.maximum(speed / (2 * order) - spread, 0).max(axis=2)
         faces = np.arange(len(walls.cell))
@@ -247,14 +266,21 @@ class Galerkin:
         jets = space.jets(u.reshape(self.shape))
         across = self._across(self.operator.terms(self.points(time), jets.reshape(-1, *jets.shape[2:])).second, faces)
         imbalance = (rate - self.evaluate(u, time, False, hold=False)[0]).reshape(self.shape)
-        values = self.on_walls(np.broadcast_to(space.element.table[:, 0], (len(jets), len(space.element.points), space.element.size)), faces)
+        values = self.on_walls(
+            np.broadcast_to(space.element.table[:, 0], (len(jets), len(space.element.points), space.element.size)),
+            faces,
+        )
         values = np.take_along_axis(values, space.element.face_nodes[walls.side[faces]][:, None], axis=2)
         for component, own in enumerate(chosen.T):
             dofs, places = np.unique(walls.dofs[faces[own]], return_inverse=True)
             if len(dofs) and len(held):
-                blocks = np.einsum("fq,fqa,fqb->fab", across[own, :, component], values[own], values[own], optimize=True)
+                blocks = np.einsum(
+                    "fq,fqa,fqb->fab", across[own, :, component], values[own], values[own], optimize=True
+                )
                 rows, columns = np.broadcast_arrays(places[:, :, None], places[:, None, :])
                 gram = sparse.csc_array((blocks.ravel(), (rows.ravel(), columns.ravel())))
-                nodal = np.atleast_1d(spsolve(gram + 1e-300 * sparse.eye_array(len(dofs), format="csc"), imbalance[component, dofs]))
+                nodal = np.atleast_1d(
+                    spsolve(gram + 1e-300 * sparse.eye_array(len(dofs), format="csc"), imbalance[component, dofs])
+                )
                 correction[faces[own], :, component] = np.einsum("fqa,fa->fq", values[own], nodal[places])
         return correction

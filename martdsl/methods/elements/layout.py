@@ -49,7 +49,11 @@ class Layout:
                     points += [part.mean - spread, part.mean + spread]
                 else:
                     points += [part.lower, part.upper]
-        points += [report.point for report in outline.reports if report.point is not None and (report.order >= 0 or report.uses_control)]
+        points += [
+            report.point
+            for report in outline.reports
+            if report.point is not None and (report.order >= 0 or report.uses_control)
+        ]
         for readings in outline.fit.readings if outline.fit else ():
             points += [readings.points.min(axis=0), readings.points.max(axis=0)]
         return np.array([point[: self.size] for point in points]).reshape(-1, self.size)
@@ -64,7 +68,11 @@ class Layout:
         if np.isinf(bounds).any():
             seen = features.extent(self.contains, centres, *bounds)
             if seen is None:
-                raise MartError("the domain is empty, or too small a part of its box to find", self.outline.factors[0].span, "check its `where`")
+                raise MartError(
+                    "the domain is empty, or too small a part of its box to find",
+                    self.outline.factors[0].span,
+                    "check its `where`",
+                )
             closed = np.isinf(bounds) & np.isfinite(seen)
             span = np.ptp(seen, axis=0)
             margin = PADDING * np.where(np.isfinite(span), span, np.where(closed, np.abs(seen), 0).max() + NEGLIGIBLE)
@@ -74,7 +82,9 @@ class Layout:
         box = np.where(np.isfinite(bounds), bounds, centres[0])
         samples, padded = np.random.default_rng(0).uniform(*box, (features.SAMPLES, self.size)), bounds.copy()
         for side, axis in np.argwhere(np.isfinite(np.ptp(bounds, axis=0)) & ~self.periodic & [[self.size > 1]] * 2):
-            near = np.where(np.arange(self.size) == axis, box[side] + (1e-9 - 2e-9 * side) * np.ptp(box, axis=0), samples)
+            near = np.where(
+                np.arange(self.size) == axis, box[side] + (1e-9 - 2e-9 * side) * np.ptp(box, axis=0), samples
+            )
             if not self.contains(near).any():
                 padded[side, axis] += (2 * side - 1) * PADDING * np.ptp(box[:, axis])
         return padded
@@ -92,7 +102,9 @@ class Layout:
                 assert terms.linear is not None
                 own = np.einsum("nkkt->tnk", terms.linear)
                 second = np.broadcast_to(np.einsum("nkk->nk", terms.second[..., axis, axis]), own[0].shape)
-                mass = np.einsum("nkl->nk", np.abs(operator.mass(points))) if self.outline.eigenvalue else 1 + 0 * second
+                mass = (
+                    np.einsum("nkl->nk", np.abs(operator.mass(points))) if self.outline.eigenvalue else 1 + 0 * second
+                )
                 found.append((second, own[1 + axis], own[0], mass))
         return reach.Coefficients(*(np.hstack(each) for each in zip(*found, strict=True)))
 
@@ -101,7 +113,9 @@ class Layout:
         """The ends of the control's range. An open one steers no path far, since that would cost too much."""
         if not (control := self.outline.control):
             return [None]
-        lower, upper = (np.concatenate([getattr(factor, end) for factor in control.factors]) for end in ("lower", "upper"))
+        lower, upper = (
+            np.concatenate([getattr(factor, end) for factor in control.factors]) for end in ("lower", "upper")
+        )
         bounded, rest = np.isfinite(upper - lower), np.clip(0, lower, upper)
         some = np.clip(rest + control.in_diffusion, lower, upper)
         return [np.where(bounded, lower, rest), np.where(bounded, upper, some)]
@@ -110,13 +124,25 @@ class Layout:
         """(n, 2 K): the data, and the source."""
         operator, start = self.operator, self.operator.start(self.operator.timed(x))
         points = operator.timed(x, operator.time_at(self.duration / 2))
-        return np.hstack([start, operator.terms(points, operator.flat(0 * np.nan_to_num(start, posinf=0, neginf=0)), False, self._trial_controls[0]).residual])
+        return np.hstack(
+            [
+                start,
+                operator.terms(
+                    points, operator.flat(0 * np.nan_to_num(start, posinf=0, neginf=0)), False, self._trial_controls[0]
+                ).residual,
+            ]
+        )
 
     @cached_property
     def is_spectral(self) -> bool:
         """An eigenvalue is sought, or the solution is a null vector, such as a stationary density."""
         outline, equation = self.outline, self.outline.equation
-        null = equation and equation.homogeneous and outline.normalization and not (equation.shift_invariant or outline.time)
+        null = (
+            equation
+            and equation.homogeneous
+            and outline.normalization
+            and not (equation.shift_invariant or outline.time)
+        )
         return bool(outline.eigenvalue or null)
 
     def _scan(self) -> list[list[Floats]]:
@@ -149,13 +175,19 @@ class Layout:
             if bound := reach.bound_lines(x, self._coefficients(points, axis), modes, self.size):
                 return bound
         forcing = self._forcing(points)
-        localised = bool(np.all(np.abs(forcing[[0, -1]][np.isinf([lower, upper])]) <= NEGLIGIBLE * np.nanmax(np.abs(forcing), axis=0)))
+        localised = bool(
+            np.all(
+                np.abs(forcing[[0, -1]][np.isinf([lower, upper])]) <= NEGLIGIBLE * np.nanmax(np.abs(forcing), axis=0)
+            )
+        )
         if not len(named) or localised or self.outline.integrals.measures:
             anchors = np.concatenate([anchors, *(reach.varying_range(x, part) for part in np.hsplit(forcing, 2))])
         anchors = anchors if len(anchors) else centre[axis, None]
         x, points = self._line(axis, centre, anchors)
         rate = END_RATE / self.duration if self.duration else 0.0
-        return reach.fading_lines(x, self._coefficients(points, axis), anchors, rate, localised and bool(self.duration), self.size)
+        return reach.fading_lines(
+            x, self._coefficients(points, axis), anchors, rate, localised and bool(self.duration), self.size
+        )
 
     def _completed(self, axis: int, extents: list[Any], centre: Floats) -> list[Floats]:
         """With a length from elsewhere for a side along which nothing fades."""
@@ -184,11 +216,17 @@ class Layout:
         lengths = [0.0]
         x, points = self._line(axis, centre, centre[axis, None])
         for other, extent in enumerate(extents):
-            if other == axis or not extent or len(lines := np.concatenate([extent[0][:1], extent[1], extent[2][:1]])) < 2:
+            if (
+                other == axis
+                or not extent
+                or len(lines := np.concatenate([extent[0][:1], extent[1], extent[2][:1]])) < 2
+            ):
                 continue
             ends = np.where(np.arange(self.size) == other, np.array([[lines.min()], [lines.max()]]), centre)
             own = np.ptp(self._coefficients(ends, other).drift[:, 0]) / 2
-            change = np.abs(self._coefficients(points, other).drift[:, 0] - self._coefficients(centre[None], other).drift[0, 0])
+            change = np.abs(
+                self._coefficients(points, other).drift[:, 0] - self._coefficients(centre[None], other).drift[0, 0]
+            )
             if own > 0 and (change > own).any():
                 lengths.append(np.abs(x - centre[axis])[change > own].min())
             lengths.append(np.abs(self._coefficients(ends, axis).drift).max() * self.duration)
@@ -208,7 +246,9 @@ class Layout:
                     count = int(count * min(spans[axis] / spans.min(), 4))
                 count = max(count, 4) if self.periodic[axis] or self.region.balls else count
                 core = parts[1] if np.ptp(parts[1]) < (upper - lower) / 2 else np.array([lower, upper])
-                own = _merged(np.linspace(core[0], core[-1], max(count, len(parts[1]) - 1) + 1), own, drop=len(core) == 2)
+                own = _merged(
+                    np.linspace(core[0], core[-1], max(count, len(parts[1]) - 1) + 1), own, drop=len(core) == 2
+                )
             lines.append(_merged(np.unique(own), np.array([end for end in (lower, upper) if np.isfinite(end)])))
         return lines
 
@@ -238,7 +278,11 @@ class Layout:
         found = features.roots_along(self.levels, columns, box.mean(axis=0), axis, scan)
         found = np.unique([*found, *(pole[axis] for pole in self._poles if np.isfinite(pole[axis]))])
         found = found[np.diff(found, prepend=-np.inf) > 1e-11 * np.abs(found)]
-        return found[np.abs(found[:, None] - box[:, axis]).min(axis=1, initial=np.inf) > 1e-11 * np.abs(found)] if len(found) else found
+        return (
+            found[np.abs(found[:, None] - box[:, axis]).min(axis=1, initial=np.inf) > 1e-11 * np.abs(found)]
+            if len(found)
+            else found
+        )
 
     @cached_property
     def _poles(self) -> list[Floats]:
@@ -246,8 +290,15 @@ class Layout:
             return np.asarray(self.operator.host.poles(self.region.rows(x)))
 
         found = features.dependence(poles, self._outer_box)
-        zeros = (features.isolated_zeros(poles, column, found, self._outer_box) for column in np.flatnonzero(found.axes.any(axis=1)))
-        return [zero for zero in zeros if zero is not None and within(np.where(np.isnan(zero), self._outer_box[0], zero), self._outer_box)]
+        zeros = (
+            features.isolated_zeros(poles, column, found, self._outer_box)
+            for column in np.flatnonzero(found.axes.any(axis=1))
+        )
+        return [
+            zero
+            for zero in zeros
+            if zero is not None and within(np.where(np.isnan(zero), self._outer_box[0], zero), self._outer_box)
+        ]
 
     def _stated_functions(self) -> list[Callable[[Any], Any]]:
         """Each takes rows of the generated functions, and may be given intervals."""
@@ -255,7 +306,12 @@ class Layout:
 
         def with_state(function: Callable[..., Any], *more: Floats) -> Callable[[Any], Any]:
             shape = (self.operator.components,) if outline.has("system") else ()
-            return lambda x: function(x, np.ones((len(x), *shape)), np.zeros((len(x), *shape, x.shape[1])), *(np.broadcast_to(each, (len(x), *each.shape)) for each in more))
+            return lambda x: function(
+                x,
+                np.ones((len(x), *shape)),
+                np.zeros((len(x), *shape, x.shape[1])),
+                *(np.broadcast_to(each, (len(x), *each.shape)) for each in more),
+            )
 
         if outline.weighted_laplacian:
             return [host.log_density, *([lambda x: host.observable(x, None)] * (outline.kind == "poisson"))]
@@ -263,7 +319,9 @@ class Layout:
         if outline.has("system"):
             functions = [with_state(host.residual, np.zeros((self.operator.components, self.size, self.size)))]
         else:
-            names = ["lower_order", "drift"] + ["diffusion"] * (not (outline.equation and outline.equation.constant_diffusion))
+            names = ["lower_order", "drift"] + ["diffusion"] * (
+                not (outline.equation and outline.equation.constant_diffusion)
+            )
             functions = [with_state(getattr(host, name), *control) for name in names]
         if outline.boundaries:
             functions.append(with_state(host.boundary_residual, np.ones(outline.dimension + bool(outline.time))))
@@ -278,8 +336,12 @@ class Layout:
         marks = [np.union1d(own, ends) for own, ends in zip(self._free_lines, self._outer_box.T, strict=False)]
         marks += [np.linspace(*self._outer_box[:, -1], 5)] * bool(self.duration)
         places = np.indices([len(axis) - 1 for axis in marks]).reshape(len(marks), -1)
-        low, high = (np.column_stack([axis[place + step] for axis, place in zip(marks, places, strict=True)]) for step in (0, 1))
-        shares = np.vstack([np.indices((2,) * len(marks)).reshape(len(marks), -1).T * (1 - 2e-9) + 1e-9, [0.5] * len(marks)])
+        low, high = (
+            np.column_stack([axis[place + step] for axis, place in zip(marks, places, strict=True)]) for step in (0, 1)
+        )
+        shares = np.vstack(
+            [np.indices((2,) * len(marks)).reshape(len(marks), -1).T * (1 - 2e-9) + 1e-9, [0.5] * len(marks)]
+        )
         samples, found = (low[:, None] + shares * (high - low)[:, None]).reshape(-1, len(marks)), []
         for function in self._stated_functions():
             values = np.asarray(function(samples), float).reshape(len(low), len(shares), -1)
@@ -287,7 +349,9 @@ class Layout:
             if seen.any() and np.ptp(values[seen]) >= 0:
                 floor = NEGLIGIBLE * np.median(np.abs(values[seen]), axis=(0, 1))
                 least, most = values[seen].min(axis=1) - floor, values[seen].max(axis=1) + floor
-                tops, widths = find_outliers(lambda x, f=function: f(x).reshape(len(x), -1), low[seen], high[seen], least, most, 20_000)
+                tops, widths = find_outliers(
+                    lambda x, f=function: f(x).reshape(len(x), -1), low[seen], high[seen], least, most, 20_000
+                )
                 found += list(zip(tops, widths, strict=True))[:MOST_BUMPS]
         rows = []
         for top, width in found:
@@ -300,9 +364,16 @@ class Layout:
     def _is_bounded_peak(self, top: Floats, width: Floats) -> bool:
         """Not a pole, and not the sliver between two switches, which the mesh follows anyway."""
         reach_ = np.nan_to_num(width)
-        at_pole = any(np.all((np.abs(top - pole) <= 20 * reach_ + 1e-3 * np.ptp(self._outer_box, axis=0)) | np.isnan(pole)) for pole in self._poles)
+        at_pole = any(
+            np.all((np.abs(top - pole) <= 20 * reach_ + 1e-3 * np.ptp(self._outer_box, axis=0)) | np.isnan(pole))
+            for pole in self._poles
+        )
         signs = np.sign(self.levels(np.vstack([top + np.diag(reach_), top - np.diag(reach_)])))
-        return not at_pole and not np.ptp(signs, axis=0).any() and bool(np.nanmin(width / np.ptp(self._outer_box, axis=0)) > 1e-9)
+        return (
+            not at_pole
+            and not np.ptp(signs, axis=0).any()
+            and bool(np.nanmin(width / np.ptp(self._outer_box, axis=0)) > 1e-9)
+        )
 
     @cached_property
     def switching_times(self) -> Floats:
@@ -327,7 +398,13 @@ class Layout:
         functions = [function for function in self._stated_functions() if function is not self.operator.host.time_data]
         functions += [self.operator.host.far_value] if self.outline.has("infinity") else []
         changed = any(np.any(np.isnan(function(blind)) != np.isnan(function(rows))) for function in functions)
-        return bool(changed or self._switches.axes[:, -1].any() or self.outline.regime or self.outline.jumps or self.outline.has("system"))
+        return bool(
+            changed
+            or self._switches.axes[:, -1].any()
+            or self.outline.regime
+            or self.outline.jumps
+            or self.outline.has("system")
+        )
 
     @cached_property
     def decays(self) -> bool:
@@ -357,11 +434,20 @@ class Layout:
             own = _merged(_merged(own, bumps), fixed[-1])
             for way, is_far, inner in zip((-1, 1), self.far[:, axis], (own[0], own[-1]), strict=True):
                 if is_far and (inner in planes or inner in bumps):  # a far side keeps its distance from every feature
-                    own = np.union1d(own, [inner + way * max(abs(inner - centre[axis]), np.ptp(own) / 4) * share for share in (0.15, 0.5)])
+                    own = np.union1d(
+                        own,
+                        [
+                            inner + way * max(abs(inner - centre[axis]), np.ptp(own) / 4) * share
+                            for share in (0.15, 0.5)
+                        ],
+                    )
             lines.append(with_spare(own, centre[axis], *self.far[:, axis]))
         if np.prod([len(axis) - 1 for axis in lines]) > MOST_CELLS[self.size]:
             raise UnsupportedError("the file has more switches and narrow features than a mesh can follow")
-        grid = Grid(tuple(lines), tuple(fixed), self.far, self.periodic, centre, self.contains)
+        core = np.transpose(
+            [axis[np.abs(axis[:, None] - ends).argmin(axis=0)] for axis, ends in zip(lines, self.core.T, strict=True)]
+        )
+        grid = Grid(tuple(lines), tuple(fixed), self.far, self.periodic, core, self.contains)
         mesh = self._curved_mesh(grid) or grid
         if not len(mesh.groups()):
             raise MartError("the domain is empty", self.outline.factors[0].span, "check its `where`")

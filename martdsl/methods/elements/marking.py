@@ -27,8 +27,12 @@ def indicators(reports: Reports, names: list[str], core: Floats) -> Indicators:
     function, order = answer.function, space.element.order
     named = [(name, source) for name in names for source in reports.sources(name)]
     named = [named[k] for k in np.unique(np.linspace(0, len(named) - 1, min(len(named), MOST_SOURCES)).astype(int))]
-    if space.far.any() and not any(source.weights is not None for _, source in named):  # the paths from the middle are typical
-        named.append(("", reports.point_source(np.append(core.mean(axis=0), galerkin.operator.time_at(function.elapsed[-1])), 0)))
+    if space.far.any() and not any(
+        source.weights is not None for _, source in named
+    ):  # the paths from the middle are typical
+        named.append(
+            ("", reports.point_source(np.append(core.mean(axis=0), galerkin.operator.time_at(function.elapsed[-1])), 0))
+        )
     solved = [source for _, source in named if source.weights is not None]
     count = galerkin.shape[0] * (np.size(reports.eigenvalue) if answer.eigenvalues is not None else 1)
     tails = np.array([space.tails(values[:count]) for values in function.values])
@@ -65,7 +69,9 @@ def typical_mass(reports: Reports, visits: Floats, decays: bool) -> Floats:
     space, operator = reports.space, reports.operator
     mass = space.volumes
     if operator.outline.density:
-        logs = reports.galerkin.by_cell(operator.host.log_density(operator.rows(reports.galerkin.points(0.0))))[:, : space.inner]
+        logs = reports.galerkin.by_cell(operator.host.log_density(operator.rows(reports.galerkin.points(0.0))))[
+            :, : space.inner
+        ]
         mass = np.nan_to_num(space.dx * np.exp(logs - np.nanmax(logs))).sum(axis=1)
     elif space.far.any() and decays:
         sizes = np.abs(reports.answer.function.values[:, :, space.cells.dofs]).mean(axis=(1, 3)) * space.volumes
@@ -83,7 +89,11 @@ def typical_points(reports: Reports, mass: Floats) -> Floats:
     points = space.cells.image(rng.choice(len(mass), TYPICAL_POINTS, p=mass), local)
     if outline.regime:
         points = np.column_stack([points, rng.integers(1, len(outline.regime.rates) + 1, len(points))])
-    return np.column_stack([points, rng.uniform(outline.time.start, outline.time.end, len(points))]) if outline.time else points
+    return (
+        np.column_stack([points, rng.uniform(outline.time.start, outline.time.end, len(points))])
+        if outline.time
+        else points
+    )
 
 
 def function_errors(reports: Reports, mass: Floats) -> Floats:
@@ -91,7 +101,10 @@ def function_errors(reports: Reports, mass: Floats) -> Floats:
     function = reports.answer.function
     count = reports.galerkin.shape[0] * (np.size(reports.eigenvalue) if reports.answer.eigenvalues is not None else 1)
     lengths = np.diff(function.elapsed, prepend=function.elapsed[0]) if len(function.elapsed) > 1 else np.ones(1)
-    squares = sum(length * (reports.space.tails(values[:count]) ** 2).sum(axis=0) for length, values in zip(lengths, function.values, strict=True))
+    squares = sum(
+        length * (reports.space.tails(values[:count]) ** 2).sum(axis=0)
+        for length, values in zip(lengths, function.values, strict=True)
+    )
     return np.asarray(squares * mass[:, None])
 
 

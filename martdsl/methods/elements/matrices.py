@@ -144,4 +144,6 @@ class _SparseFactors:
 
     def solve(self, right: Floats, transposed: bool = False) -> Floats:
         scales = self._scales if right.ndim == 1 else self._scales[:, None]
-        return np.asarray(scales * self._factors.solve(right, "T") if transposed else self._factors.solve(scales * right))
+        return np.asarray(
+            scales * self._factors.solve(right, "T") if transposed else self._factors.solve(scales * right)
+        )

@@ -61,7 +61,11 @@ class Operator:
         if not hessian:
             return jets[..., 0], gradient, None
         second = jets[..., hessian_places(size)]
-        return jets[..., 0], gradient, np.pad(second, [(0, 0)] * (jets.ndim - 1) + [(0, 1)] * 2) if total > size else second
+        return (
+            jets[..., 0],
+            gradient,
+            np.pad(second, [(0, 0)] * (jets.ndim - 1) + [(0, 1)] * 2) if total > size else second,
+        )
 
     def arguments(self, x: Floats, jets: Floats, hessian: bool = True) -> tuple[Any, ...]:
         return self.rows(x), *self.unpacked(jets.reshape(-1, jets.shape[-1]), hessian)
@@ -163,7 +167,9 @@ class Operator:
         """(n, K): the residual of each component's line."""
         rows, u, du, _ = self.arguments(x, jets, False)
         state, own = (rows, u, du, self.widened(normal)), (np.arange(len(rows)), lines.ravel())
-        slopes = np.column_stack([self.host.boundary_by_value(*state)[own], self.host.boundary_by_gradient(*state)[own][:, self._space]])
+        slopes = np.column_stack(
+            [self.host.boundary_by_value(*state)[own], self.host.boundary_by_gradient(*state)[own][:, self._space]]
+        )
         return Linearised(self.host.boundary_residual(*state)[own].reshape(lines.shape), self._diagonal(slopes))
 
     def widened(self, normal: Floats) -> Floats:
@@ -176,13 +182,26 @@ class Operator:
         """(n, K): the data in time, or the guess, or 0."""
         if self.outline.time:
             return self.by_component(self.host.time_data, x)
-        return self.by_component(self.host.guess, x) if self.outline.has("guess") else np.zeros((len(x), self.components))
+        return (
+            self.by_component(self.host.guess, x) if self.outline.has("guess") else np.zeros((len(x), self.components))
+        )
 
     def hessian_of(self, name: str, rows: Floats) -> Floats:
         """(n, D, D) of a generated function, from its gradient."""
         slope, size = getattr(self.host, f"{name}_gradient"), self.dimension
-        steps = [1e-5 * (np.abs(rows[:, axis, None]) + 1e-3 * (np.abs(rows[:, axis]).max() or 1)) * np.eye(rows.shape[1])[axis] for axis in range(size)]
-        return np.stack([(slope(rows + step) - slope(rows - step))[:, 0, :size] / (2 * step.sum(axis=1, keepdims=True)) for step in steps], axis=1)
+        steps = [
+            1e-5
+            * (np.abs(rows[:, axis, None]) + 1e-3 * (np.abs(rows[:, axis]).max() or 1))
+            * np.eye(rows.shape[1])[axis]
+            for axis in range(size)
+        ]
+        return np.stack(
+            [
+                (slope(rows + step) - slope(rows - step))[:, 0, :size] / (2 * step.sum(axis=1, keepdims=True))
+                for step in steps
+            ],
+            axis=1,
+        )
 
     def flat(self, values: Floats) -> Floats:
         """The jets of functions that are level at these values."""
@@ -208,7 +227,9 @@ class System(Operator):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         self.components = len(self.outline.unknowns)
-        self._owners = np.array([line.unknown for line in self.outline.boundaries]) == np.arange(self.components)[:, None]
+        self._owners = (
+            np.array([line.unknown for line in self.outline.boundaries]) == np.arange(self.components)[:, None]
+        )
 
     def arguments(self, x: Floats, jets: Floats, hessian: bool = True) -> tuple[Any, ...]:
         return x, *self.unpacked(jets, hessian)
@@ -240,7 +261,10 @@ class System(Operator):
 
     def condition(self, x: Floats, jets: Floats, normal: Floats, lines: Indices) -> Linearised:
         state, own = (*self.arguments(x, jets, False)[:3], self.widened(normal)), (np.arange(len(x))[:, None], lines)
-        parts = self.host.boundary_by_value(*state)[own][..., None], self.host.boundary_by_gradient(*state)[own][..., self._space]
+        parts = (
+            self.host.boundary_by_value(*state)[own][..., None],
+            self.host.boundary_by_gradient(*state)[own][..., self._space],
+        )
         return Linearised(self.host.boundary_residual(*state)[own], np.concatenate(parts, axis=-1))
 
 

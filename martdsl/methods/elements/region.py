@@ -17,7 +17,11 @@ class Region:
         self.bounds = np.hstack([[factor.lower, factor.upper] for factor in factors]).astype(float)
         self.periodic = np.concatenate([[factor.shape == "periodic"] * len(factor.lower) for factor in factors])
         ends = pairwise(np.cumsum([0, *(len(factor.lower) for factor in factors)]))
-        self.balls = [slice(*end) for factor, end in zip(factors, ends, strict=True) if factor.shape == "ball" and len(factor.lower) > 1]
+        self.balls = [
+            slice(*end)
+            for factor, end in zip(factors, ends, strict=True)
+            if factor.shape == "ball" and len(factor.lower) > 1
+        ]
 
     def rows(self, x: Floats) -> Floats:
         """Points of space, or of space and time, as the generated functions take them, in the first regime."""
@@ -26,7 +30,11 @@ class Region:
         return operator.rows(x)[:: operator.components] if operator.outline.regime else x
 
     def _depths(self, x: Floats) -> list[Floats]:
-        return [np.ptp(self.bounds[:, ball.start]) / 2 - np.linalg.norm(x[:, ball] - self.bounds[:, ball].mean(axis=0), axis=1) for ball in self.balls]
+        return [
+            np.ptp(self.bounds[:, ball.start]) / 2
+            - np.linalg.norm(x[:, ball] - self.bounds[:, ball].mean(axis=0), axis=1)
+            for ball in self.balls
+        ]
 
     def levels(self, x: Floats) -> Floats:
         """Positive inside each ball, then the file's switches."""

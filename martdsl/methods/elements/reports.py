@@ -10,6 +10,7 @@ import numpy as np
 from martdsl.codegen.program import Program
 from martdsl.estimate import Zero, sign_change
 from martdsl.methods.elements.field import Unknown
+from martdsl.methods.elements.mesh.grid import within
 from martdsl.methods.elements.solvers.answer import Answer
 from martdsl.methods.elements.solvers.steady import has_free_constant
 from martdsl.methods.elements.walls import SLACK, Wall
@@ -54,7 +55,9 @@ class Reports:
         values, rates = self.unknown.function.snapshot(self.operator.elapsed(time))
         jets = space.jets(values)[:, :inner] if order > 0 else space.values(values)[..., None]
         x = self.operator.timed(space.x[:, :inner].reshape(-1, space.dimension), time)
-        found = self.unknown.derivatives(jets.reshape(-1, *jets.shape[2:]), space.values(rates).reshape(len(x), -1), order)
+        found = self.unknown.derivatives(
+            jets.reshape(-1, *jets.shape[2:]), space.values(rates).reshape(len(x), -1), order
+        )
         rows = self.operator.rows(x)
         return Rule(rows, found, np.repeat(space.dx.ravel(), len(rows) // len(x)))
 
@@ -64,7 +67,9 @@ class Reports:
         faces = np.flatnonzero(~self.space.far)
         jets = galerkin.on_walls(self.space.jets(values), faces)
         corrections = []
-        for mode, (own, rate) in enumerate(zip(*(each.reshape(-1, galerkin.pattern.size) for each in (values, rates)), strict=True)):
+        for mode, (own, rate) in enumerate(
+            zip(*(each.reshape(-1, galerkin.pattern.size) for each in (values, rates)), strict=True)
+        ):
             balance = galerkin.mass @ rate
             if self.answer.eigenvalues is not None:
                 balance = -self.answer.eigenvalues[mode].real * (galerkin.eigenvalue_mass @ own)
@@ -96,7 +101,12 @@ class Reports:
         mass = self._mass(rule).reshape(self.space.dx.size, -1).sum(axis=1)
         nodal = self.space.values(values[0]).reshape(len(mass), -1)
         if spectral:
-            squares = ((mass if outline.density else self.space.dx.ravel()) @ nodal**2).reshape(-1, self.operator.components)
+            weights = mass if outline.density else self.space.dx.ravel()
+            if self.space.far.any() and not (self.galerkin.decays or outline.density):  # its square has no integral
+                weights = weights * within(
+                    rule.rows[:: len(rule.rows) // len(weights), : self.space.dimension], self.space.mesh.grid.core
+                )
+            squares = (weights @ nodal**2).reshape(-1, self.operator.components)
             values = values / np.repeat(np.sqrt(squares.sum(axis=1)), self.operator.components)[:, None]
         else:
             values = values - (mass @ nodal)[:, None]
@@ -107,7 +117,14 @@ class Reports:
         nodes = Nodes(rule.rows, rule.unknown, rule.weights, self._mass(rule))
         at_point = None if normalization.point is None else unknown.at(normalization.point[None], normalization.order)
         family = (lambda scale: Gauge(scale)) if spectral else (lambda shift: Gauge(1.0, shift))
-        gauge = fix_gauge(self.program, nodes, at_point, self.eigenvalue, family, 1.0 if spectral else float(np.abs(values).max()) or 1.0)
+        gauge = fix_gauge(
+            self.program,
+            nodes,
+            at_point,
+            self.eigenvalue,
+            family,
+            1.0 if spectral else float(np.abs(values).max()) or 1.0,
+        )
         scales = np.ones((values.shape[1], 1))
         scales[: self.operator.components] = gauge.scale
         return replace(unknown, function=replace(unknown.function, values=values * scales + gauge.shift))
@@ -126,22 +143,36 @@ class Reports:
 
     def _terms(self, rule: Rule, weights: Floats, integrals: Floats) -> Floats:
         host, outline = self.operator.host, self.outline
-        control = self.operator.controls(rule.rows, *rule.unknown) if outline.integrals.uses_control else [None] * bool(outline.control)
+        control = (
+            self.operator.controls(rule.rows, *rule.unknown)
+            if outline.integrals.uses_control
+            else [None] * bool(outline.control)
+        )
         function = host.surface_integrands if rule.more else host.integrands
-        return np.where(weights != 0, weights * function(rule.rows, *rule.unknown, self.eigenvalue, integrals, *control, *rule.more), 0)
+        return np.where(
+            weights != 0,
+            weights * function(rule.rows, *rule.unknown, self.eigenvalue, integrals, *control, *rule.more),
+            0,
+        )
 
     @cached_property
     def integrals(self) -> Floats:
         integrals = np.ones(len(self.outline.integrals.measures))
         for _ in range(max(self.outline.integrals.depth, 1) if len(integrals) else 0):
-            integrals = np.sum([self._terms(rule, weights, integrals).sum(axis=0) for rule, weights, _ in self._rules], axis=0)
+            integrals = np.sum(
+                [self._terms(rule, weights, integrals).sum(axis=0) for rule, weights, _ in self._rules], axis=0
+            )
         return integrals
 
     def quantity(self, quantity: Quantity, points: Floats | None = None) -> Floats:
         """(n, ...): at its own point, or at these."""
         outline = self.outline
         if points is None:
-            points = np.zeros((1, outline.dimension + bool(outline.time))) if quantity.point is None else quantity.point[None]
+            points = (
+                np.zeros((1, outline.dimension + bool(outline.time)))
+                if quantity.point is None
+                else quantity.point[None]
+            )
         order = 2 if quantity.uses_control else quantity.order
         found = self.unknown.at(points, order) if order >= 0 else (None, None, None)
         control = self.operator.controls(points, *found) if quantity.uses_control else [None] * bool(outline.control)  # type: ignore[arg-type]
@@ -192,7 +223,9 @@ class Reports:
         if levels is None or (galerkin.walls.kinds == Wall.HELD).any():
             return None
         mode, nodes = self.unknown.function.values[0, : galerkin.shape[0]], self.space.cells.nodes
-        change = galerkin.residual((mode * np.cos(((nodes - nodes.mean(axis=0)) / nodes.std(axis=0)).sum(axis=1) + 1)).ravel())
+        change = galerkin.residual(
+            (mode * np.cos(((nodes - nodes.mean(axis=0)) / nodes.std(axis=0)).sum(axis=1) + 1)).ravel()
+        )
         keeps_constants = np.ptp(mode) < 1e-8 * np.abs(mode).max()
         if keeps_constants or abs(change.sum()) < 1e-7 * np.abs(change).sum():
             return Zero("conservation", float(abs(levels[1] - levels[0])))
@@ -203,7 +236,10 @@ class Reports:
         report = next((report for report in self.outline.reports if report.name == name), None)
         if self.answer.eigenvalues is not None:
             modes = self.unknown.function.values[0].reshape(-1, galerkin.pattern.size)[: np.size(self.eigenvalue)]
-            yield from (Source(galerkin.mass @ mode, 0.0) for mode in modes[np.unique(np.linspace(0, len(modes) - 1, 4).astype(int))])
+            yield from (
+                Source(galerkin.mass @ mode, 0.0)
+                for mode in modes[np.unique(np.linspace(0, len(modes) - 1, 4).astype(int))]
+            )
         if report is None:
             return
         if report.point is not None and (report.order >= 0 or report.uses_control):
@@ -227,7 +263,9 @@ class Reports:
             step = 1e-6 * (np.abs(own) + np.abs(own).mean() + 1e-300)
             moved = Derivatives(value + step, gradient, hessian)
             if place and gradient is not None:
-                moved = Derivatives(value, gradient + step[..., None] * (np.arange(gradient.shape[-1]) == place - 1), hessian)
+                moved = Derivatives(
+                    value, gradient + step[..., None] * (np.arange(gradient.shape[-1]) == place - 1), hessian
+                )
             after = self._terms(rule._replace(unknown=moved), weights, self.integrals)[:, column]
             yield place, np.nan_to_num((after - before) / step.reshape(len(step), -1).mean(axis=1))
 
@@ -236,5 +274,7 @@ class Reports:
         cell, local, _ = cells.locate(point[None, :size])
         rows = cells.element.jets(local, min(order, 2))[0]
         source = np.zeros(self.galerkin.shape)
-        source[:, cells.dofs[cell[0]]] = np.cos(np.arange(len(rows))) @ rows  # all its derivatives, in no special mixture
+        source[:, cells.dofs[cell[0]]] = (
+            np.cos(np.arange(len(rows))) @ rows
+        )  # all its derivatives, in no special mixture
         return Source(source.ravel(), self.operator.elapsed(point[-1]) if self.outline.time else 0.0)

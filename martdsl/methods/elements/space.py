@@ -60,7 +60,9 @@ class Space:
     @cached_property
     def outer(self) -> tuple[Indices, Indices]:
         """The cell and the side of each boundary face."""
-        cell, side = np.divmod(np.flatnonzero(self.opposite == np.arange(len(self.opposite))), len(self.element.normals))
+        cell, side = np.divmod(
+            np.flatnonzero(self.opposite == np.arange(len(self.opposite))), len(self.element.normals)
+        )
         return cell, side
 
     @cached_property
@@ -105,7 +107,9 @@ class Space:
 
     def _local(self, coefficients: Floats, cells: Indices) -> Floats:
         """The coefficients (cells, points, any, jet) of derivatives by x, as those of local derivatives."""
-        local = (coefficients.reshape(len(cells), -1, coefficients.shape[-1]) @ self._chain[cells]).reshape(coefficients.shape)
+        local = (coefficients.reshape(len(cells), -1, coefficients.shape[-1]) @ self._chain[cells]).reshape(
+            coefficients.shape
+        )
         rows = self.cells.bend_of[cells]
         local[rows >= 0] = coefficients[rows >= 0] @ self._curved_chain[rows[rows >= 0]]
         return np.asarray(local)
@@ -119,7 +123,9 @@ class Space:
             if len(rows):
                 local = self._local(coefficients[rows].reshape(len(rows), points, -1, terms), cells[rows])
                 trial = local.transpose(1, 0, 2, 3).reshape(points, -1, terms) @ self.element.table
-                block = (self._values.T @ trial.reshape(points, -1)).reshape(size, len(rows), components, components, size)
+                block = (self._values.T @ trial.reshape(points, -1)).reshape(
+                    size, len(rows), components, components, size
+                )
                 matrices[rows] = block.transpose(1, 2, 0, 3, 4)
         return matrices
 

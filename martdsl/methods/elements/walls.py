@@ -77,7 +77,9 @@ class Walls:
             terms = operator.terms(x, operator.flat(operator.start(x) + (not operator.linear)), True)
             assert terms.linear is not None
             second = np.broadcast_to(terms.second, (len(x), *terms.second.shape[1:]))
-            return np.einsum("nkkij,ni,nj->nk", second, normal, normal), np.einsum("nkki,ni->nk", terms.linear[..., 1 : 1 + size], normal)
+            return np.einsum("nkkij,ni,nj->nk", second, normal, normal), np.einsum(
+                "nkki,ni->nk", terms.linear[..., 1 : 1 + size], normal
+            )
 
         gap = PROBE * self.depths[faces]
         (noise, outward), (inner_noise, inner_outward) = across(gap), across(self.depths[faces] / 2)

@@ -197,7 +197,9 @@ def chain_rule(inverses: Floats, second: Floats | None = None) -> Floats:
     chain[..., 0, 0] = 1
     chain[..., first, first] = inverses
     left, right = inverses[..., rows, :], inverses[..., columns, :]
-    chain[..., rest, rest] = left[..., rows] * right[..., columns] + (rows != columns) * left[..., columns] * right[..., rows]
+    chain[..., rest, rest] = (
+        left[..., rows] * right[..., columns] + (rows != columns) * left[..., columns] * right[..., rows]
+    )
     if second is not None:
         chain[..., rest, first] = -chain[..., rest, rest] @ second @ inverses
     return chain

@@ -87,7 +87,9 @@ class Element:
         """(n, jet, polynomials), up to derivatives of this order."""
         coordinates = self.coordinates(points)
         count, size = coordinates.shape[1], self.dimension
-        factors = [self._factors(column)[:, :, index] for column, index in zip(coordinates.T, self.indices.T, strict=True)]
+        factors = [
+            self._factors(column)[:, :, index] for column, index in zip(coordinates.T, self.indices.T, strict=True)
+        ]
 
         def derivative(*axes: int) -> Floats:
             return np.asarray(np.prod([factors[k][axes.count(k)] for k in range(count)], axis=0))

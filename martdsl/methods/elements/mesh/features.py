@@ -61,7 +61,9 @@ def isolated_zeros(function: Function, column: int, found: Dependence, box: Floa
     points, step = found.samples[np.argsort(values)[:4]], np.full((4, 1), 1e-2)
     probes = np.vstack([np.zeros(len(axes)), np.diag(span), -np.diag(span)])
     for _ in range(60):
-        around = np.abs(function((points[:, None] + 1e-3 * step[..., None] * probes).reshape(-1, len(axes)))[:, column]).reshape(4, -1)
+        around = np.abs(
+            function((points[:, None] + 1e-3 * step[..., None] * probes).reshape(-1, len(axes)))[:, column]
+        ).reshape(4, -1)
         slopes = np.subtract(*np.split(around[:, 1:], 2, axis=1)) / (2e-3 * step)
         move = np.nan_to_num(around[:, :1] * slopes / np.vecdot(slopes, slopes)[:, None])
         points, step = points - move * span, np.maximum(np.linalg.norm(move, axis=1, keepdims=True), 1e-13)
@@ -101,7 +103,11 @@ def extent(holds: Callable[[Floats], Mask], centres: Floats, lower: Floats, uppe
     rng, size, count = np.random.default_rng(0), len(lower), 16 * SAMPLES
     offsets = rng.normal(size=(count, size)) * 10 ** rng.uniform(-14, 14, (count, 1))
     bounded = np.isfinite(upper - lower)
-    points = np.where(bounded, rng.uniform(*np.where(bounded, [lower, upper], [[0], [1]]), (count, size)), rng.choice(centres, count) + offsets)
+    points = np.where(
+        bounded,
+        rng.uniform(*np.where(bounded, [lower, upper], [[0], [1]]), (count, size)),
+        rng.choice(centres, count) + offsets,
+    )
     box = None
     for _ in range(4):
         points = points[np.all((lower <= points) & (points <= upper), axis=1)]

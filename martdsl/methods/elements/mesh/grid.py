@@ -48,12 +48,16 @@ class Grid:
     fixed: tuple[Floats, ...]  # those that are walls or level sets, where the solution may be singular
     far: Mask  # (2, D): the lower and upper sides that stand for infinity
     periodic: Mask
-    centre: Floats
+    core: Floats  # (2, D): where the solution has its typical size
     contains: Callable[[Floats], Mask]
 
     @property
     def grid(self) -> "Grid":
         return self
+
+    @property
+    def centre(self) -> Floats:
+        return np.asarray(self.core.mean(axis=0))
 
     @property
     def periods(self) -> Floats:
@@ -85,7 +89,9 @@ class Grid:
         element, origins = element_of(False, size, order), self.positions(places)
         edges = (self.positions(places + 1) - origins)[:, :, None] * np.eye(size)
         dofs = numbered(self.node_keys(order * places[:, None] + element.indices, order))
-        return Cells(element, origins, edges, dofs, np.zeros(0, np.intp), np.zeros((0, element.size, size)), self.periods)
+        return Cells(
+            element, origins, edges, dofs, np.zeros(0, np.intp), np.zeros((0, element.size, size)), self.periods
+        )
 
     def settled(self, points: Floats, cells: Indices, spare: bool) -> Floats:
         return points

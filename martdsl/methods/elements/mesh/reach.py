@@ -64,7 +64,11 @@ def fading_lines(
 
     def fading(way: int) -> Floats:
         outward = way * found.drift
-        influence = np.where(outward > 0, 2 * (rate + np.maximum(-found.potential, 0)) / (root + outward), (root - outward) / (2 * second))
+        influence = np.where(
+            outward > 0,
+            2 * (rate + np.maximum(-found.potential, 0)) / (root + outward),
+            (root - outward) / (2 * second),
+        )
         return np.asarray((np.fmax(influence, (root + outward) / (2 * second)) if localised else influence).min(axis=1))
 
     below, above = x <= anchors.min(), x >= anchors.max()
@@ -83,8 +87,15 @@ def fading_lines(
 
 def bound_lines(x: Floats, found: Coefficients, modes: int, dimension: int) -> list[Floats] | None:
     """The same for bound states, about the range that Bohr and Sommerfeld's rule allows. None if nothing binds."""
-    second, drift, potential, mass = (np.abs(found.second[:, 0]), found.drift[:, 0], found.potential.max(axis=1), found.mass.max(axis=1))
-    height = np.nan_to_num((drift / (2 * second)) ** 2 + np.gradient(drift / (2 * second), x) - potential / second, nan=1e200)
+    second, drift, potential, mass = (
+        np.abs(found.second[:, 0]),
+        found.drift[:, 0],
+        found.potential.max(axis=1),
+        found.mass.max(axis=1),
+    )
+    height = np.nan_to_num(
+        (drift / (2 * second)) ** 2 + np.gradient(drift / (2 * second), x) - potential / second, nan=1e200
+    )
     inertia = np.nan_to_num(mass / second, posinf=0)
     if not len(energies := np.unique((height / inertia)[inertia > 0])):
         return None
@@ -95,7 +106,9 @@ def bound_lines(x: Floats, found: Coefficients, modes: int, dimension: int) -> l
             return _integral(x, np.sqrt(np.maximum(energy * inertia - height, 0)))
 
         energies = np.unique((height / inertia)[inertia > 0])
-        energies = np.append(energies, energies[-1] + (abs(energies[-1]) + 1 / (inertia.max() * np.ptp(x) ** 2)) * 4.0 ** np.arange(12))
+        energies = np.append(
+            energies, energies[-1] + (abs(energies[-1]) + 1 / (inertia.max() * np.ptp(x) ** 2)) * 4.0 ** np.arange(12)
+        )
         for _ in range(2):
             low, high = 0, len(energies) - 1
             while high - low > 1:
@@ -122,7 +135,9 @@ def bound_lines(x: Floats, found: Coefficients, modes: int, dimension: int) -> l
 
 def varying_range(x: Floats, values: Floats) -> Floats:
     """Where nearly all of a function's variation lies; empty if it is level, or goes on varying far out."""
-    variation = np.cumulative_sum(np.nan_to_num(np.abs(np.diff(values, axis=0)).sum(axis=1), nan=0, posinf=0), include_initial=True)
+    variation = np.cumulative_sum(
+        np.nan_to_num(np.abs(np.diff(values, axis=0)).sum(axis=1), nan=0, posinf=0), include_initial=True
+    )
     if not 1e-9 * np.nan_to_num(np.abs(values), posinf=0).max() < variation[-1] < np.inf:
         return x[:0]
     ends = np.interp(np.array([0.005, 0.995]) * variation[-1], variation, x)

@@ -38,10 +38,14 @@ class Simplices:
     @classmethod
     def cut_from(cls, grid: Grid, levels: Levels) -> "Simplices":
         size = len(grid.lines)
-        paths = np.array([np.cumsum(np.vstack([np.zeros(size, int), order]), 0) for order in permutations(np.eye(size, dtype=int))])
+        paths = np.array(
+            [np.cumsum(np.vstack([np.zeros(size, int), order]), 0) for order in permutations(np.eye(size, dtype=int))]
+        )
         # Mirrored from cell to cell, so that the diagonals favour no direction. A period needs an even count for that.
         mirrored = (grid.places % 2 == 1) & ~grid.periodic
-        steps = (grid.places[:, None, None] + np.where(mirrored[:, None, None], 1 - paths, paths)).reshape(-1, size + 1, size)
+        steps = (grid.places[:, None, None] + np.where(mirrored[:, None, None], 1 - paths, paths)).reshape(
+            -1, size + 1, size
+        )
         count = levels.values(grid.centre[None]).shape[1]
         mesh = cls(grid, levels, grid.positions(steps), grid.node_keys(steps, 1), np.zeros((len(steps), count), bool))
         mesh = mesh._sorted()._resolved()
@@ -63,7 +67,9 @@ class Simplices:
         corners, bends = self.corners[used], self._bends(order, used)
         curved = np.flatnonzero(np.abs(bends / self.levels.units).max(axis=(1, 2)) > 1e-10 * self._diameters[used])
         dofs = numbered(scrambled(self.vertices[used]) @ element.indices.T.astype(np.uint64))
-        return Cells(element, corners[:, 0], corners[:, 1:] - corners[:, :1], dofs, curved, bends[curved], self.grid.periods)
+        return Cells(
+            element, corners[:, 0], corners[:, 1:] - corners[:, :1], dofs, curved, bends[curved], self.grid.periods
+        )
 
     def settled(self, points: Floats, cells: Indices, spare: bool) -> Floats:
         used, flat = np.flatnonzero(self._used(spare))[cells], points.reshape(-1, self._size).copy()
@@ -226,8 +232,16 @@ class Simplices:
         edges, shares = self._crossed(level)
         start, end, ends = self._edge_ends(edges)
         flipped = (shares > 0.5)[:, None]
-        start, end, vertex = np.where(flipped, end, start), np.where(flipped, start, end), np.where(flipped[:, 0], *ends.T[::-1])
-        shares, onto, frozen = np.minimum(shares, 1 - shares), self._on_levels(self.vertices)[vertex], self._on_walls(start)
+        start, end, vertex = (
+            np.where(flipped, end, start),
+            np.where(flipped, start, end),
+            np.where(flipped[:, 0], *ends.T[::-1]),
+        )
+        shares, onto, frozen = (
+            np.minimum(shares, 1 - shares),
+            self._on_levels(self.vertices)[vertex],
+            self._on_walls(start),
+        )
         free = np.all(self._on_levels(self._edges)[edges] >= onto, axis=1) & np.all((start == end) >= frozen, axis=1)
         lengths = np.linalg.norm((end - start) / self.levels.units, axis=1)
         rows = np.flatnonzero(free & (shares < SNAP))

@@ -61,7 +61,9 @@ class Newton:
             self._factors, self._shift = self.galerkin.factorised(self.jacobian, shift, pinned=self.touching), shift
         return self._factors
 
-    def step(self, u: Floats, time: float, shift: float = 0.0, known: Floats | None = None, residual: Floats | None = None) -> Floats:
+    def step(
+        self, u: Floats, time: float, shift: float = 0.0, known: Floats | None = None, residual: Floats | None = None
+    ) -> Floats:
         galerkin = self.galerkin
         right = self.residual(u, time) if residual is None else residual.copy()
         if known is not None:
@@ -74,7 +76,9 @@ class Newton:
         """An unknown is held where its own equation would push it through the obstacle."""
         galerkin, space = self.galerkin, self.galerkin.space
         stiffness = galerkin.stiffness.sum(axis=2) * space.element.order**2 + shift * space.volumes
-        diagonal = space.gathered(np.repeat(stiffness[..., None], space.element.size, axis=2)).ravel() / space.element.size
+        diagonal = (
+            space.gathered(np.repeat(stiffness[..., None], space.element.size, axis=2)).ravel() / space.element.size
+        )
         touches = galerkin.free(self.side * (gap * diagonal - right) > 1e-13 * diagonal * np.abs(gap).max())
         touching = np.flatnonzero(touches)
         self.settled = np.array_equal(touching, self.touching)

@@ -49,18 +49,29 @@ def aligned(answer: Answer, like: Answer) -> Answer:
     levels, others, galerkin = answer.eigenvalues, like.eigenvalues, answer.galerkin
     assert levels is not None and others is not None
     count = min(len(levels), len(others))
-    vectors, goals = (each.reshape(-1, galerkin.pattern.size)[:count] for each in (answer.function.values[0], like.function.on(galerkin.space.cells)))
+    vectors, goals = (
+        each.reshape(-1, galerkin.pattern.size)[:count]
+        for each in (answer.function.values[0], like.function.on(galerkin.space.cells))
+    )
     weighted = (galerkin.mass @ vectors.T).T
     gram, overlaps, moved = weighted @ vectors.T, weighted @ goals.T, np.abs(levels[:count] - others[:count])
     turned = vectors.copy()
     for k in range(count):
-        same = np.abs(others[:count].real - others[k].real) <= 10 * (moved + moved[k]) + SAME_LEVEL * np.ptp(others.real)
+        same = np.abs(others[:count].real - others[k].real) <= 10 * (moved + moved[k]) + SAME_LEVEL * np.ptp(
+            others.real
+        )
         turned[k] = np.linalg.solve(gram[np.ix_(same, same)], overlaps[same, k]) @ vectors[same]
     return replace(answer, function=MeshFunction.steady(galerkin.space.cells, turned))
 
 
 def lowest_modes(
-    galerkin: Galerkin, jacobian: Form, mass: Form, count: int, tol: float, start: Floats | None = None, near: Complex | None = None
+    galerkin: Galerkin,
+    jacobian: Form,
+    mass: Form,
+    count: int,
+    tol: float,
+    start: Floats | None = None,
+    near: Complex | None = None,
 ) -> Modes:
     """The shift stays below the spectrum, and moves up to it. `start` and `near` are a coarser mesh's."""
     wanted, rng = count + SPARE_MODES, np.random.default_rng(0)
@@ -114,7 +125,12 @@ def _krylov(
         galerkin.check_time()
         return scales * factors.solve(galerkin.free(mass @ (columns / scales)))
 
-    most = min(len(block) - len(galerkin.held.unknowns), max(16 * block.shape[1], 3 * wanted) if space.dimension == 3 else max(40 * block.shape[1], 5 * wanted) // (1 + (wanted > 12) * 3))
+    most = min(
+        len(block) - len(galerkin.held.unknowns),
+        max(16 * block.shape[1], 3 * wanted)
+        if space.dimension == 3
+        else max(40 * block.shape[1], 5 * wanted) // (1 + (wanted > 12) * 3),
+    )
     basis, images = np.empty((most + block.shape[1], len(block))), np.empty((most + block.shape[1], len(block)))
     projected, size, block = np.zeros((len(basis), len(basis))), 0, applied(scales * block)
     while True:
@@ -137,7 +153,9 @@ def _krylov(
             inverses, shares = np.linalg.eig(projected[:size, :size])
             chosen = np.argsort(-np.abs(inverses))[: wanted + 2]
             inverses, shares = inverses[chosen].astype(complex), shares[:, chosen].astype(complex)
-            vectors, mapped = (each[:size].T @ shares.real + 1j * (each[:size].T @ shares.imag) for each in (basis, images))
+            vectors, mapped = (
+                each[:size].T @ shares.real + 1j * (each[:size].T @ shares.imag) for each in (basis, images)
+            )
             misses = np.linalg.norm(mapped / inverses - vectors, axis=0) / tol
             if last or misses[np.argsort((1 / inverses).real)[:count]].max() <= 1:
                 return inverses, mapped / inverses / scales, misses

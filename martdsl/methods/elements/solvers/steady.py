@@ -25,12 +25,18 @@ class FloatingNewton(Newton):
         space, operator = galerkin.space, galerkin.operator
         nodes, identity = space.cells.nodes, np.eye(galerkin.shape[0])
         height = -np.linalg.norm((nodes - core.mean(axis=0)) / np.ptp(space.cells.box, axis=0), axis=1)
-        height = np.nan_to_num(operator.host.log_density(nodes), nan=-np.inf, posinf=-np.inf) if operator.outline.density else height
+        height = (
+            np.nan_to_num(operator.host.log_density(nodes), nan=-np.inf, posinf=-np.inf)
+            if operator.outline.density
+            else height
+        )
         self.touching = np.argmax(height) + space.size * np.arange(galerkin.shape[0])
         self._constants = galerkin.mass @ np.repeat(identity, space.size, axis=0)
         self.sources = np.zeros(len(identity))
 
-    def step(self, u: Floats, time: float, shift: float = 0.0, known: Floats | None = None, residual: Floats | None = None) -> Floats:
+    def step(
+        self, u: Floats, time: float, shift: float = 0.0, known: Floats | None = None, residual: Floats | None = None
+    ) -> Floats:
         if shift:
             pins, self.touching = self.touching, self.touching[:0]
             step, self.touching = super().step(u, time, shift, known, residual), pins
@@ -46,7 +52,9 @@ class FloatingNewton(Newton):
 
 def has_free_constant(galerkin: Galerkin) -> bool:
     outline = galerkin.operator.outline
-    floats = outline.kind == "poisson" or (outline.equation and outline.equation.shift_invariant and not outline.obstacle)
+    floats = outline.kind == "poisson" or (
+        outline.equation and outline.equation.shift_invariant and not outline.obstacle
+    )
     fixed = np.isin(galerkin.walls.kinds, (Wall.HELD, Wall.HELD_FAR, Wall.DECAYING)).any()
     return bool(floats and not (fixed or outline.time or outline.eigenvalue))
 
@@ -62,13 +70,17 @@ def solve_steady(galerkin: Galerkin, core: Floats, earlier: Answer | None, tol: 
     u = _by_newton(newton, start, tol) if earlier or guessed or operator.linear else None
     if u is None and not operator.linear:
         u = _by_flow(newton, start, tol)
-        if u is not None and not (guessed or operator.outline.control or newton.side or isinstance(newton, FloatingNewton)):
+        if u is not None and not (
+            guessed or operator.outline.control or newton.side or isinstance(newton, FloatingNewton)
+        ):
             u, remarks = _stable_state(newton, u, tol)
     if u is None:
         raise NoSolutionError
     imbalance = 0.0
     if isinstance(newton, FloatingNewton) and operator.outline.kind != "poisson":
-        imbalance = float(np.abs(newton.sources).max() * space.volumes.sum() / (np.abs(galerkin.residual(0 * u)).sum() + 1e-300))
+        imbalance = float(
+            np.abs(newton.sources).max() * space.volumes.sum() / (np.abs(galerkin.residual(0 * u)).sum() + 1e-300)
+        )
 
     def adjoint(sources: Floats, times: Floats) -> list[Influence]:
         sources = galerkin.free(sources)
@@ -102,10 +114,16 @@ def _by_newton(newton: Newton, u: Floats, tol: float) -> Floats | None:
         for _ in range(NEWTON_STEPS * (1 + 4 * abs(newton.side))):
             weights, share = newton.weights(u, u + step), 1.0
             size = size_of(step, weights)
-            if size < CONVERGED or (size < 1e-3 * tol and size > last / 2) or (operator.linear and last < np.inf and size < 1e-4 * tol):
+            if (
+                size < CONVERGED
+                or (size < 1e-3 * tol and size > last / 2)
+                or (operator.linear and last < np.inf and size < 1e-4 * tol)
+            ):
                 return u + step
             following = newton.step(u + step, 0.0)
-            while not size_of(following, weights) < (np.inf if whole_steps or size < 1e-3 * tol else (1 - share / 4) * size):
+            while not size_of(following, weights) < (
+                np.inf if whole_steps or size < 1e-3 * tol else (1 - share / 4) * size
+            ):
                 if (share := share / 2) < 1e-3:
                     return None
                 following = newton.step(u + share * step, 0.0)
@@ -159,7 +177,9 @@ def _stable_state(newton: Newton, u: Floats, tol: float) -> tuple[Floats, tuple[
         if growth <= 1e-7 * abs(modes.eigenvalues[-1]):
             return u, remarks
         kick = KICK * mode / np.abs(mode).max() * (np.abs(u).max() or _nonlinear_size(galerkin, mode, growth))
-        reached = [found for way in (1, -1) if (found := _by_flow(newton, u + way * kick, tol, 0.6 / growth)) is not None]
+        reached = [
+            found for way in (1, -1) if (found := _by_flow(newton, u + way * kick, tol, 0.6 / growth)) is not None
+        ]
         reached = [found for found in reached if np.abs(found - u).max() > np.abs(kick).max()]
         if not reached:
             break

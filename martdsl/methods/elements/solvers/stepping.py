@@ -25,7 +25,9 @@ STAGES = (
     np.array([82889 / 524892, 0, 15625 / 83664, 69875 / 102672, -2260 / 8211]),
 )
 SHARES = tuple(float(row.sum()) + DIAGONAL for row in STAGES)
-EMBEDDED = np.array([4586570599 / 29645900160, 0, 178811875 / 945068544, 814220225 / 1159782912, -3700637 / 11593932, 61727 / 225920])
+EMBEDDED = np.array(
+    [4586570599 / 29645900160, 0, 178811875 / 945068544, 814220225 / 1159782912, -3700637 / 11593932, 61727 / 225920]
+)
 ERROR_WEIGHTS = np.append(STAGES[-1], DIAGONAL) - EMBEDDED
 
 SHORTEST = 1e-12  # step, relative to its stretch of time
@@ -110,7 +112,9 @@ class March:
         for stop in stops:
             length = length if adaptive else stop - now
             while now < stop:
-                count = np.ceil((stop - now) / min(length, self.layout.duration / FEWEST_STEPS if adaptive else np.inf) - 1e-6)
+                count = np.ceil(
+                    (stop - now) / min(length, self.layout.duration / FEWEST_STEPS if adaptive else np.inf) - 1e-6
+                )
                 step = (stop - now) / max(count, 1)
                 step = length if abs(step / length - 1) < 1e-9 else step  # so that the factors serve again
                 coming = self._reports[np.searchsorted(self._reports, now, "right")] - self._window[0]
@@ -126,7 +130,9 @@ class March:
                 u, rate, now = new, new_rate, stop if count <= 1 else now + step
                 self._keep(u, rate, now)
                 worth_new_factors = 1.3 if self.galerkin.space.dimension == 1 else 2
-                length = max(step * min(change, 6), length * (count <= 1)) if not 0.9 < change < worth_new_factors else step
+                length = (
+                    max(step * min(change, 6), length * (count <= 1)) if not 0.9 < change < worth_new_factors else step
+                )
         # Data that are rough have a rate too large to interpolate with.
         secant = (self.values[first + 1] - self.values[first]) / (self.elapsed[first + 1] - self.elapsed[first])
         self.rates[first] = 2 * secant - self.rates[first + 1]
@@ -135,7 +141,9 @@ class March:
     def _first_rate(self, u: Floats) -> Floats:
         galerkin, (start, end) = self.galerkin, self._window
         residual, moment = self.newton.renew(u, self._time(start)), 1e-7 * (end - start)
-        residual[galerkin.held.unknowns] = galerkin.held.misses(u.reshape(galerkin.shape), self._time(start + moment)) / moment
+        residual[galerkin.held.unknowns] = (
+            galerkin.held.misses(u.reshape(galerkin.shape), self._time(start + moment)) / moment
+        )
         rate, self._fresh = galerkin.mass_factors.solve(residual), True
         if side := self.newton.side:
             touching = side * (u - self.newton.obstacle(self._time(start))) <= 0
@@ -150,7 +158,11 @@ class March:
         try:
             for count, (row, share) in enumerate(zip(STAGES, SHARES, strict=True), 1):
                 known = u + (length * row) @ rates[:count]
-                guess = new if len(self.elapsed) < 2 or self.elapsed[-1] == self._window[0] else u + share * length * rates[count - 1]
+                guess = (
+                    new
+                    if len(self.elapsed) < 2 or self.elapsed[-1] == self._window[0]
+                    else u + share * length * rates[count - 1]
+                )
                 if (solved := self._stage(guess, known, shift, self._time(now + share * length), allowed)) is None:
                     return u, rate, np.inf
                 new = solved
@@ -177,9 +189,13 @@ class March:
             self._contraction = size / last if last < np.inf else self._contraction
             diverging = not self._contraction < 1 and last < np.inf and not newton.side
             u = u if diverging or size == np.inf else u + step
-            if size * (1 if newton.side or diverging else min(1, 2 * self._contraction)) < 0.02 * min(allowed, 30 * self.tol):
+            if size * (1 if newton.side or diverging else min(1, 2 * self._contraction)) < 0.02 * min(
+                allowed, 30 * self.tol
+            ):
                 return u
-            if size == np.inf or (last < np.inf and self._contraction > 0.2 and not (newton.side and not newton.settled)):
+            if size == np.inf or (
+                last < np.inf and self._contraction > 0.2 and not (newton.side and not newton.settled)
+            ):
                 if (renewals := renewals + 1) > 4:
                     break
                 residual, size = newton.renew(u, time), np.inf
