@@ -146,6 +146,20 @@ class Simplices:
         corners = self.corners[cell[:, None], self._parts(2)[part]]
         return corners[:, 0], corners[:, 1], self.vertices[cell[:, None], self._parts(2)[part]]
 
+    @cached_property
+    def _arches(self) -> Floats:
+        """(edges, D): how far the middle of an edge that leaves a level set moves, to clear the bulge of that surface."""
+        start, end, ends = self._edge_ends(np.arange(self._edges.max() + 1))
+        leaves = self._on_levels(self.vertices)[ends]
+        leaves = (leaves[:, 0] != leaves[:, 1]) & ~self._on_levels(self._edges).any(axis=1, keepdims=True)
+        rows, arches = np.flatnonzero(leaves.any(axis=1)), np.zeros_like(start)
+        start, end = start[rows], end[rows]
+        middle, heights = (start + end) / 2, (self.levels.values(start) + self.levels.values(end)) / 2
+        lengths = np.linalg.norm((end - start) / self.levels.units, axis=1)
+        dips = leaves[rows] & (heights * (heights - self.levels.values(middle)) > 1e-9 * heights**2)
+        arches[rows] = self.levels.projected(middle, dips, self._on_walls(start) & (start == end), lengths, heights) - middle
+        return arches
+
     def _split(self, edges: Indices, shares: Floats, level: int | None = None) -> "Simplices":
         """Puts a vertex on each edge. Every cell splits its longest first, so neighbours agree on their faces."""
         if not len(edges):
@@ -156,6 +170,8 @@ class Simplices:
             onto[:, level] = True
         straight = start + shares[:, None] * (end - start)
         moves = self.levels.projected(straight, onto, self._on_walls(start) & (start == end), lengths) - straight
+        if level is None:
+            moves += self._arches[edges]
         first, parts = int(self.vertices.max()) + 1, self._parts(2)
         width = first + len(edges)
         keys, ranks = ends[:, 0] * width + ends[:, 1], np.argsort(np.argsort(lengths.astype(np.float32), stable=True))
@@ -283,7 +299,8 @@ class Simplices:
             bends[np.ix_(rows, nodes)] = moves * (own[nodes] / feet[:, part]).prod(axis=1)[:, None]
             return bends
 
-        return np.asarray(sum(blended(part, np.arange(len(corners)), shares) for part in on_levels))
+        arches = 4 * shares[:, self._parts(2)].prod(axis=2) @ self._arches[self._edges[used]]
+        return np.asarray(sum((blended(part, np.arange(len(corners)), shares) for part in on_levels), arches))
 
     def _repaired(self) -> "Simplices":
         """Halves the cells that curving would fold."""
