@@ -32,7 +32,7 @@ def find_hidden(
     however small it is beside the rest of the function; whether that matters is for the caller to judge.
     """
     lower, upper, samples = np.asarray(lower, float), np.asarray(upper, float), samples[:_MOST_SAMPLES]
-    steps = _columns(function, _peaked_results)
+    steps = peaked_steps(function)
     with np.errstate(all="ignore"):
         found = _tops_of_exponents(_columns(function, _exponents), lower, upper, samples)
         if (seen := steps(samples)).size:
@@ -45,6 +45,11 @@ def find_hidden(
             found += zip(points[enclosed], widths[enclosed], strict=True)
     points, widths = np.reshape(found, (-1, 2, len(lower))).transpose(1, 0, 2)
     return distinct(points, widths, _SKIRT)
+
+
+def peaked_steps(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """The function of points or intervals whose columns are those steps of the formula that can have a peak."""
+    return _columns(function, _peaked_results)
 
 
 def _peaked_results(name: str, operands: Any, result: Interval) -> list[Any]:

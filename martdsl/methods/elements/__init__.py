@@ -3,7 +3,7 @@
 mesh/        grids and curved simplices that follow the file's level sets
 operators    the generated functions, for K components
 region       the domain
-layout       the first mesh, from the file alone
+plan/        the first mesh, from the file alone
 space        piecewise polynomials, and integrals against them
 matrices     bilinear forms and their factors, with `dissection` for three dimensions
 walls        the condition on each boundary face, with `constraints` for a controlled state
@@ -13,13 +13,14 @@ function     a solution on a mesh
 field        the same as the rest of the program sees it, and as a run stores it
 reports      results, and the functionals behind them
 marking      where to refine
-driver       the loop, and the error
+rounds       the answers on one mesh, and their errors
+driver       the loop
 """
 
 import numpy as np
 
 from martdsl.codegen.program import Program
-from martdsl.methods.elements.driver import Refinement, check_walls
+from martdsl.methods.elements.driver import Refinement
 from martdsl.methods.elements.field import MeshField
 from martdsl.methods.elements.operators import operator_of
 from martdsl.results import Listener, Outcome, Progress, Settings
@@ -30,8 +31,7 @@ SUPPORTED = ("interface", "infinity", "guess", "first-order", "surface", "system
 def assess(program: Program) -> None:
     program.outline.refuse_unsupported("elements", SUPPORTED)
     with np.errstate(all="ignore"):
-        refinement = Refinement(program, Settings("elements"), lambda progress: None)
-        check_walls(refinement.discretised(2), refinement.layout)
+        Refinement(program, Settings("elements"), lambda progress: None).check_walls()
 
 
 def solve(program: Program, settings: Settings, listener: Listener, resume: Outcome | None = None) -> Outcome:

@@ -18,9 +18,8 @@ def state_constraint(operator: Operator, x: Floats, jets: Floats, normal: Floats
     size, control = operator.dimension, operator.outline.control
     assert control is not None
     free = operator.terms(x, jets, True)
-    assert free.linear is not None
-    gain = Linearised(np.zeros_like(free.residual), np.zeros_like(free.linear[..., : 1 + size]))
-    leaving = np.einsum("nkki,ni->nk", free.linear[..., 1 : 1 + size], normal) > 0
+    gain = Linearised(np.zeros_like(free.residual), np.zeros_like(free.slopes[..., : 1 + size]))
+    leaving = np.einsum("nkki,ni->nk", free.slopes[..., 1 : 1 + size], normal) > 0
     if not len(rows := np.flatnonzero(leaving.any(axis=1))):
         return gain
     x, jets, normal = x[rows], jets[rows], normal[rows]
@@ -32,9 +31,8 @@ def state_constraint(operator: Operator, x: Floats, jets: Floats, normal: Floats
         moved, normals = np.repeat(jets, count, axis=0), np.repeat(normal, count, axis=0)
         moved[..., 1 : 1 + size] += unit * prices.reshape(len(moved), -1, 1) * normals[:, None]
         terms = operator.terms(np.repeat(x, count, axis=0), moved, True)
-        assert terms.linear is not None
-        outward = np.einsum("nkki,ni->nk", terms.linear[..., 1 : 1 + size], normals)
-        return terms.residual, terms.linear[..., : 1 + size], outward.reshape(prices.shape)
+        outward = np.einsum("nkki,ni->nk", terms.slopes[..., 1 : 1 + size], normals)
+        return terms.residual, terms.slopes[..., : 1 + size], outward.reshape(prices.shape)
 
     prices = np.broadcast_to(np.append(0, MULTIPLIERS)[:, None], (len(x), len(MULTIPLIERS) + 1, jets.shape[1]))
     for narrowing in range(NARROWINGS + 1):
@@ -46,5 +44,5 @@ def state_constraint(operator: Operator, x: Floats, jets: Floats, normal: Floats
         prices = low + (high - low) * np.linspace(0, 1, 9)[:, None]
     residual, linear, _ = priced(high)
     gain.value[rows] = np.where(leaving[rows], residual - free.residual[rows], 0)
-    gain.slopes[rows] = np.where(leaving[rows, :, None, None], linear - free.linear[rows, ..., : 1 + size], 0)
+    gain.slopes[rows] = np.where(leaving[rows, :, None, None], linear - free.slopes[rows, ..., : 1 + size], 0)
     return gain

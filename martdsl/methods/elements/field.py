@@ -91,7 +91,7 @@ class Unknown:
             jets[rows, first : first + count] = own
 
     def _meet_obstacle(self, x: Floats, jets: Floats) -> None:
-        operator, obstacle = self.operator, self.operator.outline.obstacle
+        obstacle = self.operator.outline.obstacle
         assert obstacle is not None
         payoff, side = self._stated("obstacle", x, jets.shape[2]), 1 if obstacle.below else -1
         touching = side * (jets[..., 0] - payoff[..., 0]) <= 1e-7 * np.abs(payoff[..., 0])

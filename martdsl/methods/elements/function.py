@@ -35,7 +35,7 @@ class MeshFunction:
         return cls(cells, values, np.zeros((0, *values.shape[1:])), np.zeros(1))
 
     def _weights(self, elapsed: Floats) -> tuple[Indices, Floats]:
-        """The step before each time, and (2, 4, n): the weights of its ends' values and rates, in the value and the rate."""
+        """The step before each time, and the weights (2, 4, n) of its ends' values and rates in those between."""
         step = np.clip(np.searchsorted(self.elapsed, elapsed, "right") - 1, 0, len(self.elapsed) - 2)
         length = self.elapsed[step + 1] - self.elapsed[step]
         s = np.divide(elapsed - self.elapsed[step], length, out=np.ones(len(step)), where=length > 0)

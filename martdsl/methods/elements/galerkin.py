@@ -1,4 +1,4 @@
-"""The discrete equations: the residual inside each cell, and the jump of the flux across each face, against each polynomial.
+"""The discrete equations: the residual in each cell and the flux's jump at each face, against each polynomial.
 
 Integrating by parts turns this into the usual weak form. Written so, it needs no derivative of a coefficient, and also
 serves a diffusion that depends on a control. A condition on a derivative takes the place of the jump on the boundary.
@@ -14,6 +14,7 @@ from scipy.sparse.linalg import spsolve
 from martdsl.methods.elements.constraints import state_constraint
 from martdsl.methods.elements.matrices import Factors, Form, Pattern, Pencil, damping
 from martdsl.methods.elements.mesh.element import jet_size
+from martdsl.methods.elements.mesh.grid import within
 from martdsl.methods.elements.operators import Linearised, Operator, Terms
 from martdsl.methods.elements.space import Space
 from martdsl.methods.elements.walls import Held, Wall, Walls
@@ -82,6 +83,22 @@ class Galerkin:
             return self.mass
         return self.form_of(self.by_cell(self.operator.mass(self._x))[:, : self.space.inner])
 
+    @cached_property
+    def typical_weights(self) -> Floats:
+        """(C, inner points): those of a mode's norm. For one that does not decay, the density's or the core's."""
+        space, operator = self.space, self.operator
+        if operator.outline.density:
+            logs = np.nan_to_num(operator.host.log_density(self._x), nan=-np.inf, posinf=-np.inf)
+            weights = space.dx * np.exp(self.by_cell(logs)[:, : space.inner] - logs.max())
+            return np.asarray(weights / weights.sum())
+        if self.decays or not space.far.any():
+            return space.dx
+        return space.dx * within(space.x[:, : space.inner], space.mesh.grid.core)
+
+    @cached_property
+    def norm(self) -> Form:
+        return self.form_of(self.typical_weights[..., None, None] / self.dx[..., None] * np.eye(self.shape[0]))
+
     def free(self, rows: Floats) -> Floats:
         """Clears the rows of the held unknowns, in place."""
         rows[self.held.unknowns] = 0
@@ -136,8 +153,7 @@ class Galerkin:
         weighted, coefficients = np.empty(jets.shape[:3]), None
         weighted[:, :inner] = self.dx * self.by_cell(terms.residual)[:, :inner]
         if linearise:
-            assert terms.linear is not None
-            linear = np.clip(self.by_cell(terms.linear), -LARGEST, LARGEST)
+            linear = np.clip(self.by_cell(terms.slopes), -LARGEST, LARGEST)
             self._stabilise(linear, self.by_cell(terms.second))
             coefficients = np.zeros(linear.shape)
             coefficients[:, :inner] = self.dx[..., None, None] * linear[:, :inner]

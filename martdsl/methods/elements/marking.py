@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from martdsl.estimate.verdict import SOLUTION
 from martdsl.methods.elements.mesh.grid import Mask
 from martdsl.methods.elements.reports import Reports
 from martdsl.methods.elements.solvers.answer import Influence
@@ -13,48 +14,66 @@ from martdsl.symbolic.outline import Floats, Indices
 BULK = {1: 0.9999, 2: 0.97, 3: 0.75}
 AIM = 0.2  # of the tolerance: what the cells that stay may leave
 ROUGH_ADJOINT = 1e-3  # the share of an adjoint's size that counts as its highest degrees in any case
+SLOW = 0.25  # an error that one order lessens by no more than this factor is not trusted to fall any further
+LEAST_GAIN = 0.02
 TYPICAL_POINTS = 2048
 MOST_SOURCES = 24
 
 
-class Indicators(NamedTuple):
-    errors: dict[str, list[Floats]]  # for each result and each of its functionals, (C, D) in no particular unit
-    visits: Floats  # (C,): how much the results depend on each cell
+class Shares(NamedTuple):
+    """Of a functional's error."""
+
+    cells: Floats  # (C, D): at the finest order, in no particular unit
+    gain: float  # at most so much of the error two orders lower is left there
 
 
-def indicators(reports: Reports, names: list[str], core: Floats) -> Indicators:
+def _shares(errors: Floats, cautious: bool) -> Shares:
+    """From the errors (2, C, D) two orders and one order lower. They fall slowly in a cell with a singularity."""
+    errors = np.nan_to_num(errors, posinf=0)
+    ratio = np.divide(errors[1], errors[0], out=np.zeros_like(errors[0]), where=errors[0] > 0)
+    left = errors[0] * (1 if cautious else np.clip(np.maximum((ratio / SLOW) ** 2, 2 * ratio), LEAST_GAIN, 1))
+    return Shares(left, float(left.sum() / errors[0].sum()) if errors[0].any() else 1.0)
+
+
+def _tails(reports: Reports) -> Floats:
+    """(steps, 2, K, C, D), of all modes together."""
+    components, space = reports.galerkin.shape[0], reports.space
+    count = components * (1 if reports.answer.eigenvalues is None else np.size(reports.eigenvalue))
+    tails = np.array([space.tails(values[:count]) for values in reports.answer.function.values])
+    return np.asarray(np.linalg.norm(tails.reshape(len(tails), 2, -1, components, *tails.shape[3:]), axis=2))
+
+
+def indicators(reports: Reports, decays: bool) -> tuple[dict[str, list[Shares]], Floats]:
+    """The shares of each result's functionals and of the function's own error; and the typical points in each cell."""
     answer, galerkin, space = reports.answer, reports.galerkin, reports.space
-    function, order = answer.function, space.element.order
-    named = [(name, source) for name in names for source in reports.sources(name)]
+    elapsed, tails = answer.function.elapsed, _tails(reports)
+    named = [(name, source) for name in reports.values for source in reports.sources(name)]
     named = [named[k] for k in np.unique(np.linspace(0, len(named) - 1, min(len(named), MOST_SOURCES)).astype(int))]
-    if space.far.any() and not any(
-        source.weights is not None for _, source in named
-    ):  # the paths from the middle are typical
-        named.append(
-            ("", reports.point_source(np.append(core.mean(axis=0), galerkin.operator.time_at(function.elapsed[-1])), 0))
-        )
+    if space.far.any() and all(source.weights is None for _, source in named):  # then paths from the middle are typical
+        middle = np.append(space.mesh.grid.centre, galerkin.operator.time_at(elapsed[-1]))
+        named.append(("", reports.point_source(middle, 0)))
     solved = [source for _, source in named if source.weights is not None]
-    count = galerkin.shape[0] * (np.size(reports.eigenvalue) if answer.eigenvalues is not None else 1)
-    tails = np.array([space.tails(values[:count]) for values in function.values])
-    tails = np.sqrt(np.sum(tails.reshape(len(tails), -1, galerkin.shape[0], *tails.shape[2:]) ** 2, axis=1))
-    errors, visits = np.zeros((len(solved), *tails.shape[2:])), np.zeros(len(space.cells))
-    assert answer.adjoint is not None
-    columns, times = np.array([source.weights for source in solved]).T, np.array([source.elapsed for source in solved])
-    for influence in answer.adjoint(columns, times) if solved else ():
-        rough = _over(influence, function.elapsed, tails) * galerkin.stiffness
+    errors, visits = np.zeros((len(solved), 2, *tails.shape[3:])), np.zeros(len(space.cells))
+    columns, times = np.array([each.weights for each in solved]).T, np.array([each.elapsed for each in solved])
+    for influence in answer.adjoint(columns, times) if solved and answer.adjoint else ():
+        rough = _over(influence, elapsed, tails) * galerkin.stiffness
         if influence.end and not influence.start:  # the error of projecting the data
-            rough += tails[0] * space.volumes[:, None] / order**2
+            rough += tails[0] * space.volumes[:, None] / space.element.order**2
         for error, adjoint in zip(errors, influence.adjoints.T, strict=True):
-            own = adjoint.reshape(galerkin.shape)
+            own = np.nan_to_num(adjoint.reshape(galerkin.shape))
             size = np.abs(own[:, space.cells.dofs]).mean(axis=2)
-            error += np.nan_to_num(rough * (space.tails(own) + ROUGH_ADJOINT * size[..., None]), posinf=0).sum(axis=0)
-            mass = np.nan_to_num(size.sum(axis=0) * space.volumes)
-            visits += mass / (mass.sum() or 1)
-    energy, found = (tails.max(axis=0) ** 2 * galerkin.stiffness).sum(axis=0), iter(errors)
-    by_name: dict[str, list[Floats]] = {}
+            error += (rough * (space.tails(own) + ROUGH_ADJOINT * size[..., None])).sum(axis=1)
+            visits += (mass := size.sum(axis=0) * space.volumes) / (mass.sum() or 1)
+    cautious = space.dimension == 1 or not galerkin.operator.smooth  # a line's cells are cheap, and a kink's hide
+    energy, found = (tails.max(axis=0) ** 2 * galerkin.stiffness).sum(axis=1), iter(errors)
+    shares: dict[str, list[Shares]] = {}
     for name, source in named:
-        by_name.setdefault(name, []).append(energy if source.weights is None else next(found))
-    return Indicators(by_name, visits)
+        shares.setdefault(name, []).append(_shares(energy if source.weights is None else next(found), cautious))
+    mass = _typical_mass(reports, visits, decays)
+    lengths = np.diff(elapsed, prepend=0) if len(elapsed) > 1 else np.ones(1)
+    squares = np.tensordot(lengths, tails**2, 1).sum(axis=1) * mass[:, None]
+    shares[SOLUTION] = [Shares(squares[0], 1.0 if cautious else min(1.0, 2 * _shares(squares, False).gain ** 0.5))]
+    return shares, mass
 
 
 def _over(influence: Influence, elapsed: Floats, tails: Floats) -> Floats:
@@ -64,15 +83,12 @@ def _over(influence: Influence, elapsed: Floats, tails: Floats) -> Floats:
     return np.tensordot(np.diff(np.clip(elapsed, influence.start, influence.end)), tails[1:], 1)
 
 
-def typical_mass(reports: Reports, visits: Floats, decays: bool) -> Floats:
+def _typical_mass(reports: Reports, visits: Floats, decays: bool) -> Floats:
     """(C,): the share of the typical points in each cell. They follow the density, the solution or the paths."""
     space, operator = reports.space, reports.operator
     mass = space.volumes
     if operator.outline.density:
-        logs = reports.galerkin.by_cell(operator.host.log_density(operator.rows(reports.galerkin.points(0.0))))[
-            :, : space.inner
-        ]
-        mass = np.nan_to_num(space.dx * np.exp(logs - np.nanmax(logs))).sum(axis=1)
+        mass = reports.galerkin.typical_weights.sum(axis=1)
     elif space.far.any() and decays:
         sizes = np.abs(reports.answer.function.values[:, :, space.cells.dofs]).mean(axis=(1, 3)) * space.volumes
         mass = (sizes / (sizes.sum(axis=1, keepdims=True) + 1e-300)).sum(axis=0)
@@ -94,18 +110,6 @@ def typical_points(reports: Reports, mass: Floats) -> Floats:
         if outline.time
         else points
     )
-
-
-def function_errors(reports: Reports, mass: Floats) -> Floats:
-    """(C, D): the shares of the function's own squared error."""
-    function = reports.answer.function
-    count = reports.galerkin.shape[0] * (np.size(reports.eigenvalue) if reports.answer.eigenvalues is not None else 1)
-    lengths = np.diff(function.elapsed, prepend=function.elapsed[0]) if len(function.elapsed) > 1 else np.ones(1)
-    squares = sum(
-        length * (reports.space.tails(values[:count]) ** 2).sum(axis=0)
-        for length, values in zip(lengths, function.values, strict=True)
-    )
-    return np.asarray(squares * mass[:, None])
 
 
 def marked(groups: Indices, errors: list[tuple[float, Floats]], dimension: int) -> tuple[Mask, Floats]:

@@ -1,7 +1,7 @@
 """A problem's generated functions in one layout: K components, whose jets are arrays (n, K, jet).
 
 Points are the coordinates in space, then time if there is any. The operator L has a positive diffusion, and leaves out
-the time derivative and the eigenvalue's term. So the unknown evolves by du/ds = L u, where s is the time since the data.
+the time derivative and the eigenvalue's term. So the unknown evolves by du/ds = L u, with s the time since the data.
 """
 
 from collections.abc import Callable
@@ -24,6 +24,11 @@ class Terms(NamedTuple):
     second: Floats  # (n or 1, K, K, D, D): the coefficients of the Hessians
     linear: Floats | None  # (n, K, K, jet): the residual's derivative by the jets
 
+    @property
+    def slopes(self) -> Floats:
+        assert self.linear is not None
+        return self.linear
+
 
 class Linearised(NamedTuple):
     """A condition or a flux, with its derivatives by each component's value and gradient on two more axes."""
@@ -36,12 +41,14 @@ class Operator:
     """One scalar equation. With a control it is taken at the best one; with regimes there is a copy for each."""
 
     def __init__(self, program: Program) -> None:
+        self.program = program
         self.outline = outline = program.outline
         self.host: Any = program.host
         self.module: Any = on_host(program).module
         self.dimension = outline.dimension - bool(outline.regime)
         self.components = len(outline.regime.rates) if outline.regime else 1
         self.linear = (outline.equation is None or outline.equation.linear) and not outline.obstacle
+        self.smooth = not (outline.obstacle or outline.control)  # else the solution may have kinks that no mesh follows
         self.has_flux = outline.has("interface")
         self._space = slice(self.dimension)
 

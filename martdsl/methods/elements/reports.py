@@ -10,7 +10,6 @@ import numpy as np
 from martdsl.codegen.program import Program
 from martdsl.estimate import Zero, sign_change
 from martdsl.methods.elements.field import Unknown
-from martdsl.methods.elements.mesh.grid import within
 from martdsl.methods.elements.solvers.answer import Answer
 from martdsl.methods.elements.solvers.steady import has_free_constant
 from martdsl.methods.elements.walls import SLACK, Wall
@@ -101,12 +100,7 @@ class Reports:
         mass = self._mass(rule).reshape(self.space.dx.size, -1).sum(axis=1)
         nodal = self.space.values(values[0]).reshape(len(mass), -1)
         if spectral:
-            weights = mass if outline.density else self.space.dx.ravel()
-            if self.space.far.any() and not (self.galerkin.decays or outline.density):  # its square has no integral
-                weights = weights * within(
-                    rule.rows[:: len(rule.rows) // len(weights), : self.space.dimension], self.space.mesh.grid.core
-                )
-            squares = (weights @ nodal**2).reshape(-1, self.operator.components)
+            squares = (self.galerkin.typical_weights.ravel() @ nodal**2).reshape(-1, self.operator.components)
             values = values / np.repeat(np.sqrt(squares.sum(axis=1)), self.operator.components)[:, None]
         else:
             values = values - (mass @ nodal)[:, None]
@@ -189,6 +183,12 @@ class Reports:
                 values[IMAGINARY.format(eigenvalue.name)] = self._spectrum.imag.reshape(self.eigenvalue.shape)
         return values | {report.name: self.quantity(report)[0] for report in self.outline.reports}
 
+    def size_of(self, name: str) -> float:
+        """What rounding in this result is relative to: the gap of a spectrum, or else the result or the unknown."""
+        sizes = [np.abs(self.values[name]).max(), np.abs(self.unknown.function.values).max()]
+        levels = self.answer.eigenvalues
+        return float(max(*sizes, 0 if levels is None else np.abs(levels).max())) * 1e3
+
     def zero(self, name: str, typical: Floats) -> Zero | None:
         """Evidence that this result may be zero."""
         report = next((report for report in self.outline.reports if report.name == name), None)
@@ -237,7 +237,7 @@ class Reports:
         if self.answer.eigenvalues is not None:
             modes = self.unknown.function.values[0].reshape(-1, galerkin.pattern.size)[: np.size(self.eigenvalue)]
             yield from (
-                Source(galerkin.mass @ mode, 0.0)
+                Source(galerkin.norm @ mode, 0.0)
                 for mode in modes[np.unique(np.linspace(0, len(modes) - 1, 4).astype(int))]
             )
         if report is None:

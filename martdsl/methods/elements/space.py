@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from martdsl.methods.elements.mesh.cells import chain_rule, numbered, scrambled
+from martdsl.methods.elements.mesh.element import hessian_places, pairs
 from martdsl.methods.elements.mesh.grid import Mask, Mesh
 from martdsl.symbolic.outline import Floats, Indices
 
@@ -24,12 +25,14 @@ class Space:
         self.dimension, self.size, self.inner = element.dimension, cells.size, len(element.weights)
         self.x = self.inwards(cells.images(element.points), cells.images(element.centre[None]), np.arange(len(cells)))
         size, count = self.dimension, len(element.points)
-        maps = element.table[:, 1:] @ cells.bends[:, None]
+        maps = (element.table[:, 1:].reshape(-1, element.size) @ cells.bends).reshape(
+            -1, count, element.table.shape[1] - 1, size
+        )
         slopes = cells.edges[cells.curved, None] + maps[:, :, :size]
         self.inverses = np.repeat(cells.inverses[:, None], count, axis=1)
         self.inverses[cells.curved] = np.linalg.inv(slopes)
         self._chain = chain_rule(cells.inverses)
-        self._curved_chain = chain_rule(self.inverses[cells.curved], maps[:, :, size:])
+        self._bending = np.ascontiguousarray(maps[:, :, size:])
         volumes = np.repeat(np.linalg.det(cells.edges)[:, None], count, axis=1)
         volumes[cells.curved] = np.linalg.det(slopes)
         volumes *= np.sign(volumes[:, : self.inner] @ element.weights)[:, None]
@@ -80,7 +83,7 @@ class Space:
         local = ((own - level) @ self._table).reshape(*own.shape[:2], -1, self._chain.shape[1])
         jets = local @ self._chain.transpose(0, 2, 1)
         if len(curved := self.cells.curved):
-            jets[:, curved] = (self._curved_chain @ local[:, curved, ..., None])[..., 0]
+            jets[:, curved] = self._on_curved(local[:, curved])
         jets[..., 0] += level
         return np.asarray(jets.transpose(1, 2, 0, 3))
 
@@ -101,7 +104,7 @@ class Space:
         return self.gathered(self.tested(weighted))
 
     def functional(self, coefficients: Floats) -> Floats:
-        """(K, size): the sum of the coefficients (C, points, K, jet) times a function's jets, as weights of its nodes."""
+        """(K, size): the sum of coefficients (C, points, K, jet) times a function's jets, as weights of nodes."""
         local = self._local(coefficients, np.arange(len(coefficients))).transpose(2, 0, 1, 3)
         return self.gathered(local.reshape(*local.shape[:2], -1) @ self._table.T)
 
@@ -111,8 +114,26 @@ class Space:
             coefficients.shape
         )
         rows = self.cells.bend_of[cells]
-        local[rows >= 0] = coefficients[rows >= 0] @ self._curved_chain[rows[rows >= 0]]
+        if np.any(bent := rows >= 0):
+            size, own = self.dimension, coefficients[bent]
+            inverses, (first, second) = self.inverses[cells[bent]], pairs(size)
+            matrix = own[..., hessian_places(size)] * (1 + np.eye(size)) / 2
+            matrix = inverses[:, :, None].swapaxes(-1, -2) @ matrix @ inverses[:, :, None]
+            own[..., 1 + size :] = matrix[..., first, second] * (1 + (first != second))
+            own[..., 1 : 1 + size] = (
+                own[..., 1 : 1 + size] - own[..., 1 + size :] @ self._bending[rows[bent]]
+            ) @ inverses
+            local[bent] = own
         return np.asarray(local)
+
+    def _on_curved(self, jets: Floats) -> Floats:
+        """The chain rule, for the local jets (K, curved cells, points, jet)."""
+        size, inverses = self.dimension, self.inverses[self.cells.curved]
+        jets[..., 1 : 1 + size] = np.einsum("cqia,kcqa->kcqi", inverses, jets[..., 1 : 1 + size])
+        jets[..., 1 + size :] -= np.einsum("cqti,kcqi->kcqt", self._bending, jets[..., 1 : 1 + size])
+        hessians = inverses @ jets[..., hessian_places(size)] @ inverses.swapaxes(-1, -2)
+        jets[..., 1 + size :] = hessians[..., *pairs(size)]
+        return jets
 
     def matrices(self, coefficients: Floats, cells: Indices) -> Floats:
         """(cells, K, polynomials, K, polynomials), from the coefficients (cells, points, K, K, jet) of the jets."""
@@ -130,7 +151,8 @@ class Space:
         return matrices
 
     def tails(self, u: Floats) -> Floats:
-        """(K, C, D): the size of the function's two highest degrees along each local axis."""
+        """(2, K, C, D): the size of the function's two highest degrees along each local axis, and of the highest."""
         own = u[:, self.cells.dofs]
-        parts = (own - own[:, :, :1])[:, None] @ self.element.tails(2).transpose(0, 2, 1)
-        return np.asarray(np.linalg.norm(parts, axis=3).transpose(0, 2, 1))
+        own = (own - own[:, :, :1])[:, None]
+        parts = [np.linalg.norm(own @ self.element.tails(count).transpose(0, 2, 1), axis=3) for count in (2, 1)]
+        return np.array(parts).transpose(0, 1, 3, 2)

@@ -75,10 +75,9 @@ class Walls:
             x = points.copy()
             x[:, :size] -= gap[:, None] * normal
             terms = operator.terms(x, operator.flat(operator.start(x) + (not operator.linear)), True)
-            assert terms.linear is not None
             second = np.broadcast_to(terms.second, (len(x), *terms.second.shape[1:]))
             return np.einsum("nkkij,ni,nj->nk", second, normal, normal), np.einsum(
-                "nkki,ni->nk", terms.linear[..., 1 : 1 + size], normal
+                "nkki,ni->nk", terms.slopes[..., 1 : 1 + size], normal
             )
 
         gap = PROBE * self.depths[faces]
@@ -93,8 +92,9 @@ class Walls:
         elif reached.any():
             outline, point = operator.outline, points[np.argmax(reached.any(axis=1)), :size]
             unit = np.ptp(self.space.cells.box, axis=0)
+            point = np.round(point / unit, 6) * unit
             raise MartError(
-                f"part of the boundary has no condition, for instance near {named(outline, np.round(point / unit, 6) * unit)}",
+                f"part of the boundary has no condition, for instance near {named(outline, point)}",
                 outline.boundaries[-1].span if outline.boundaries else outline.factors[0].span,
                 "add a `boundary` line without `where` to cover the rest",
             )

@@ -5,6 +5,4 @@ cells       the cells of a mesh at one order: enough to evaluate a function, and
 grid        a product of intervals, which serves when every level set is a coordinate plane
 levels      the other level sets: their values, and projection onto them
 simplices   triangles or tetrahedra, cut along those and curved to fit
-reach       how far an unbounded side must extend
-layout      the first mesh, from the file alone
 """

@@ -178,7 +178,7 @@ def _rule(simplex: bool, dimension: int, count: int) -> tuple[Floats, Floats]:
 
 
 def _gauss_jacobi(count: int, power: int) -> tuple[Floats, Floats]:
-    """On [0, 1] with the weight (1 - x)^power, by Golub and Welsch. SciPy's would cost a tenth of a second to import."""
+    """On [0, 1] with the weight (1 - x)^power, by Golub and Welsch. SciPy's is slow to import."""
     k = np.arange(1, count)
     sums = 2 * k + power
     diagonal = np.append(-power / (power + 2), -(power**2) / (sums * (sums + 2)))

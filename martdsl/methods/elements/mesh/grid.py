@@ -17,6 +17,7 @@ Mask = NDArray[np.bool_]
 
 SINGULAR = 6  # an interval at a level set with this many times its neighbour's error is graded, not halved
 GRADING = 1 / 5
+CORNER_LAYER = 1 / 8
 NARROWEST = 1e-11  # of an interval, relative to its coordinates: rounding would decide below that
 
 
@@ -47,6 +48,7 @@ class Grid:
     lines: tuple[Floats, ...]  # with the spare intervals
     fixed: tuple[Floats, ...]  # those that are walls or level sets, where the solution may be singular
     far: Mask  # (2, D): the lower and upper sides that stand for infinity
+    bounds: Floats  # (2, D): what those approach
     periodic: Mask
     core: Floats  # (2, D): where the solution has its typical size
     contains: Callable[[Floats], Mask]
@@ -113,19 +115,33 @@ class Grid:
         )
         return replace(self, lines=lines)
 
+    @cached_property
+    def has_holes(self) -> bool:
+        """Then it may have inner corners, where the solution is singular."""
+        return len(self._used(True)) < len(self.places)
+
+    def graded(self) -> "Grid":
+        """With a thin layer on both sides of each plane that may bound a hole."""
+        if not self.has_holes or len(self.lines) == 1:
+            return self
+        lines = []
+        for axis, fixed in zip(self.lines, self.fixed, strict=True):
+            planes = 1 + np.flatnonzero(np.isin(axis[1:-1], fixed))
+            depth = CORNER_LAYER * np.minimum(axis[planes] - axis[planes - 1], axis[planes + 1] - axis[planes])
+            lines.append(np.union1d(axis, [axis[planes] - depth, axis[planes] + depth]))
+        return replace(self, lines=tuple(lines))
+
     def widened(self) -> "Grid":
-        sides = zip(self.lines, self.centre, *self.far, strict=True)
-        return replace(self, lines=tuple(with_spare(*side) for side in sides))
-
-
-def with_spare(axis: Floats, centre: float, below: bool, above: bool) -> Floats:
-    """A further interval at least doubles the distance from the centre, and more where the mesh already grows fast."""
-
-    def beyond(last: float, before: float) -> float:
-        growth = (last - centre) / (before - centre) if before != centre else 0
-        return float(centre + (last - centre) * np.clip(growth, 2, 4))
-
-    return np.array([*[beyond(axis[0], axis[1])] * int(below), *axis, *[beyond(axis[-1], axis[-2])] * int(above)])
+        lines = list(self.lines)
+        for side, axis in np.argwhere(self.far):
+            last, before = lines[axis][[-1, -2] if side else [0, 1]]
+            wall, centre = self.bounds[side, axis], self.centre[axis]
+            if np.isfinite(wall):
+                beyond = wall + (last - wall) / np.clip((before - wall) / (last - wall), 2, 4)
+            else:  # at least twice as far, and more where the mesh already grows fast
+                beyond = centre + (last - centre) * np.clip((last - centre) / (before - centre or np.inf), 2, 4)
+            lines[axis] = np.union1d(lines[axis], [beyond])
+        return replace(self, lines=tuple(lines))
 
 
 def within(points: Floats, box: Floats) -> Mask:

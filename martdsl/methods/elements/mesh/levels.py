@@ -26,7 +26,9 @@ class Levels:
         ]
         return np.nan_to_num(np.stack(columns, axis=2))
 
-    def projected(self, points: Floats, onto: Mask, frozen: Mask, sizes: Floats, heights: Floats | None = None) -> Floats:
+    def projected(
+        self, points: Floats, onto: Mask, frozen: Mask, sizes: Floats, heights: Floats | None = None
+    ) -> Floats:
         """Onto the level sets marked in `onto` (n, S), without changing the coordinates marked in `frozen` (n, D)."""
         result, rows = points.copy(), np.flatnonzero(onto.any(axis=1))
         for _ in range(NEWTON_STEPS):
@@ -35,7 +37,12 @@ class Levels:
             slopes = self.gradients(result[rows], sizes[rows]) * onto[rows, :, None]
             steepness = np.maximum(np.linalg.norm(slopes, axis=2, keepdims=True), 1e-300)
             normals = slopes / steepness * ~frozen[rows, None]
-            gaps = np.where(onto[rows], self.values(result[rows]) - (0 if heights is None else heights[rows]), 0)[..., None] / steepness
+            gaps = (
+                np.where(onto[rows], self.values(result[rows]) - (0 if heights is None else heights[rows]), 0)[
+                    ..., None
+                ]
+                / steepness
+            )
             across = normals.transpose(0, 2, 1)
             # The small ridge serves surfaces that touch or coincide.
             step = (across @ np.linalg.solve(normals @ across + 1e-8 * np.eye(onto.shape[1]), gaps))[..., 0]

@@ -19,12 +19,12 @@ from martdsl.methods.elements.mesh.grid import Grid, Mask, within
 from martdsl.methods.elements.mesh.levels import Levels
 from martdsl.symbolic.outline import Floats, Indices
 
-SNAP = 0.3  # a vertex within this share of an edge from a level set moves there, which avoids thin cells
+SNAP = 0.38  # a vertex within this share of an edge from a level set moves there, which avoids thin cells
 FLAT_ENOUGH = {2: 0.1, 3: 0.2}  # a level's departure from a plane within a cell, relative to its change there
 MOST_HALVINGS = 14  # to resolve a level set; one that crosses itself never is
 MOST_CELLS = {2: 40_000, 3: 40_000}
-MOST_DISTORTION = 0.1  # the least volume element of a curved cell, relative to its mean
-REPAIRS = 6
+MOST_DISTORTION = 0.02  # the least volume element of a curved cell, relative to its mean
+REPAIRS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +148,7 @@ class Simplices:
 
     @cached_property
     def _arches(self) -> Floats:
-        """(edges, D): how far the middle of an edge that leaves a level set moves, to clear the bulge of that surface."""
+        """(edges, D): how far the middle of an edge that leaves a level set moves, to clear that surface's bulge."""
         start, end, ends = self._edge_ends(np.arange(self._edges.max() + 1))
         leaves = self._on_levels(self.vertices)[ends]
         leaves = (leaves[:, 0] != leaves[:, 1]) & ~self._on_levels(self._edges).any(axis=1, keepdims=True)
@@ -157,7 +157,9 @@ class Simplices:
         middle, heights = (start + end) / 2, (self.levels.values(start) + self.levels.values(end)) / 2
         lengths = np.linalg.norm((end - start) / self.levels.units, axis=1)
         dips = leaves[rows] & (heights * (heights - self.levels.values(middle)) > 1e-9 * heights**2)
-        arches[rows] = self.levels.projected(middle, dips, self._on_walls(start) & (start == end), lengths, heights) - middle
+        arches[rows] = (
+            self.levels.projected(middle, dips, self._on_walls(start) & (start == end), lengths, heights) - middle
+        )
         return arches
 
     def _split(self, edges: Indices, shares: Floats, level: int | None = None) -> "Simplices":

@@ -53,7 +53,7 @@ def aligned(answer: Answer, like: Answer) -> Answer:
         each.reshape(-1, galerkin.pattern.size)[:count]
         for each in (answer.function.values[0], like.function.on(galerkin.space.cells))
     )
-    weighted = (galerkin.mass @ vectors.T).T
+    weighted = (galerkin.norm @ vectors.T).T
     gram, overlaps, moved = weighted @ vectors.T, weighted @ goals.T, np.abs(levels[:count] - others[:count])
     turned = vectors.copy()
     for k in range(count):
@@ -118,7 +118,9 @@ def _krylov(
 ) -> tuple[Complex, Complex, Floats]:
     """Ritz's values of the inverse and their vectors, and their residuals over the tolerance."""
     space = galerkin.space
-    lumped = space.gathered(np.broadcast_to(space.volumes[:, None], (galerkin.shape[0], *space.cells.dofs.shape)))
+    masses = galerkin.typical_weights.sum(axis=1)
+    masses = np.maximum(masses, 1e-8 * masses.max() * np.minimum(space.volumes / space.volumes[masses.argmax()], 1))
+    lumped = space.gathered(np.broadcast_to(masses[:, None], (galerkin.shape[0], *space.cells.dofs.shape)))
     scales = np.sqrt(lumped / lumped.max()).reshape(-1, 1)
 
     def applied(columns: Floats) -> Floats:
@@ -164,7 +166,7 @@ def _krylov(
 def _orthonormal(galerkin: Galerkin, vectors: Floats, eigenvalues: Complex, shift: float) -> Floats:
     """Each has unit norm, and is orthogonal to the others of its level."""
     vectors = vectors / np.abs(vectors).max(axis=0)
-    weighted = galerkin.mass @ vectors
+    weighted = galerkin.norm @ vectors
     for k, level in enumerate(eigenvalues):
         for j in np.flatnonzero(np.abs(eigenvalues[:k] - level) < SAME_LEVEL * abs(level - shift)):
             overlap = weighted[:, j] @ vectors[:, k]

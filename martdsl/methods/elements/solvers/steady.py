@@ -1,4 +1,4 @@
-"""Problems without time. A nonlinear one gets the stable state that its flow reaches, or the solution near its guess."""
+"""Problems without time. A nonlinear one gets the stable state that its flow reaches, or the one near its guess."""
 
 import numpy as np
 
@@ -67,7 +67,7 @@ def solve_steady(galerkin: Galerkin, core: Floats, earlier: Answer | None, tol: 
         start = galerkin.with_held(earlier.function.on(space.cells).ravel(), 0.0)
     else:
         start = _start(galerkin)
-    u = _by_newton(newton, start, tol) if earlier or guessed or operator.linear else None
+    u = _by_newton(newton, start, tol) if earlier or guessed or operator.linear or operator.outline.control else None
     if u is None and not operator.linear:
         u = _by_flow(newton, start, tol)
         if u is not None and not (

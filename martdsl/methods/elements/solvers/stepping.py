@@ -11,7 +11,7 @@ import numpy as np
 
 from martdsl.methods.elements.function import MeshFunction
 from martdsl.methods.elements.galerkin import Galerkin
-from martdsl.methods.elements.layout import Layout
+from martdsl.methods.elements.plan.layout import Layout
 from martdsl.methods.elements.solvers.answer import Answer, Influence, NoSolutionError
 from martdsl.methods.elements.solvers.newton import Newton, size_of
 from martdsl.symbolic.outline import Floats
@@ -49,7 +49,7 @@ def report_times(layout: Layout) -> Floats:
 class March:
     def __init__(self, galerkin: Galerkin, layout: Layout, tol: float) -> None:
         self.galerkin, self.layout, self.tol, self.operator = galerkin, layout, tol, galerkin.operator
-        self.newton = Newton(galerkin, layout.core, self.operator.linear and not layout.varies_in_time)
+        self.newton = Newton(galerkin, layout.core, self.operator.linear and not layout.stated.varies_in_time)
         obstacle = layout.outline.obstacle
         self._dates = self.operator.elapsed(obstacle.dates) if obstacle and obstacle.dates is not None else np.zeros(0)
         self._reports = report_times(layout)

@@ -1,17 +1,24 @@
 """What the file's own expressions say a mesh must follow: planes, curved level sets, poles and narrow bumps."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from martdsl.methods.elements.mesh.grid import Mask
+from martdsl.numerics.hidden import peaked_steps
+from martdsl.numerics.outliers import find_outliers
 from martdsl.symbolic.outline import Floats, Indices
 
 Function = Callable[[Floats], Floats]
 
 SAMPLES = 512
 SCAN = 2048  # points along an axis, between which a change of sign is sought
+MISSED = 2.0  # a bump is missed if it passes what the samples saw in its cell by so many times their range
+FAINT = 1e-3  # and by this share of the step's whole range, so that a bump's own skirt is none
+NARROW = 1 / 8  # of a cell: the quadrature meets a wider one
+ENCLOSURES = 6000
+MOST_BUMPS = 24
 
 
 class Dependence(NamedTuple):
@@ -55,7 +62,7 @@ def roots_along(function: Function, columns: Indices, base: Floats, axis: int, s
 
 
 def isolated_zeros(function: Function, column: int, found: Dependence, box: Floats) -> Floats | None:
-    """The point, line or plane along the axes on which a column vanishes without a change of sign, by Newton's method."""
+    """The point, line or plane along the axes on which a column vanishes without a change of sign."""
     axes, span = found.axes[column], np.ptp(box, axis=0)
     values = np.abs(function(found.samples)[:, column])
     points, step = found.samples[np.argsort(values)[:4]], np.full((4, 1), 1e-2)
@@ -99,7 +106,7 @@ def distinct(function: Function, columns: Indices, samples: Floats) -> Indices:
 
 
 def extent(holds: Callable[[Floats], Mask], centres: Floats, lower: Floats, upper: Floats) -> Floats | None:
-    """(2, D): roughly the box round the points where a condition holds; infinite where they go on. None if none is met."""
+    """(2, D): roughly the box round the points where a condition holds, infinite where they go on; or None."""
     rng, size, count = np.random.default_rng(0), len(lower), 16 * SAMPLES
     offsets = rng.normal(size=(count, size)) * 10 ** rng.uniform(-14, 14, (count, 1))
     bounded = np.isfinite(upper - lower)
@@ -120,3 +127,41 @@ def extent(holds: Callable[[Floats], Mask], centres: Floats, lower: Floats, uppe
         margin = np.ptp(box, axis=0) / 2 + 1e-2 * np.abs(box).max()
         points = rng.uniform(box[0] - margin, box[1] + margin, (count // 2, size))
     return box
+
+
+def narrow_features(functions: list[Callable[[Any], Any]], marks: list[Floats]) -> Iterator[tuple[Floats, Floats]]:
+    """The tops and widths of bumps that the quadrature of this grid would miss. A width that is not narrow is NaN.
+
+    Each step of each formula is bounded over each cell by intervals, so a bump is found however small it is.
+    """
+    size = len(marks)
+    places = np.indices([len(axis) - 1 for axis in marks]).reshape(size, -1)
+    low, high = (
+        np.column_stack([axis[place + step] for axis, place in zip(marks, places, strict=True)]) for step in (0, 1)
+    )
+    corners = np.indices((2,) * size).reshape(size, -1).T * (1 - 2e-9) + 1e-9
+    shares = np.vstack([corners, np.random.default_rng(0).random((6 * min(size, 2), size))])
+    samples = (low[:, None] + shares * (high - low)[:, None]).reshape(-1, size)
+    for steps in map(peaked_steps, functions):
+        if not steps(samples[:2]).size:
+            continue
+        values = steps(samples).reshape(len(low), len(shares), -1)
+        if not np.any(seen := np.isfinite(values).all(axis=(1, 2))):
+            continue
+        least, most = values[seen].min(axis=1), values[seen].max(axis=1)
+        floor = FAINT * (most.max(axis=0) - least.min(axis=0))
+        tops, widths = find_outliers(steps, low[seen], high[seen], least - floor, most + floor, ENCLOSURES, MISSED)
+        for top, width in list(zip(tops, widths, strict=True))[:MOST_BUMPS]:
+            cell = np.argmax(np.all((low <= top) & (top <= high), axis=1))
+            if np.any(narrow := width < NARROW * (high - low)[cell]):
+                yield top, np.where(narrow, width, np.nan)
+
+
+def thinned(lines: Floats) -> Floats:
+    """Several functions may show the same bump."""
+    lines = np.unique(lines)
+    if len(lines) < 3:
+        return lines
+    gaps = np.diff(lines)
+    around = np.maximum(np.append(gaps[1:], 0), np.append(0, gaps[:-1]))
+    return lines[np.append(True, gaps > np.minimum(0.2 * around, 0.4 * np.median(gaps)))]
