@@ -26,7 +26,6 @@ WIDE = "wide"  # the key in the notes of a run that the wide network made
 
 def assess(program: Program) -> None:
     """Raises what `solve` would refuse."""
-    program.outline.refuse_unsupported("martingale", ())
     driver.assess(program)
 
 
