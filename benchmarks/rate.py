@@ -17,9 +17,9 @@ from harness import HERE, describe_machine, print_table, usable_cores
 
 import martdsl
 from martdsl.backend import load_backend
-from martdsl.methods.martingale.optimiser import STEPS_PER_ROUND, Batch
-from martdsl.methods.martingale.sharing import Jobs
-from martdsl.methods.martingale.sizing import SIZES
+from martdsl.methods.martingale.training.optimiser import STEPS_PER_ROUND, Batch
+from martdsl.methods.martingale.training.sharing import Jobs, SharedRunner
+from martdsl.methods.martingale.training.sizing import SIZES
 
 CASES = [*(("screened-ball", size.width) for size in SIZES[:2]), ("hjb", SIZES[0].width)]
 SIDE = {"cpu": 1536, "cuda": 8192}
@@ -62,8 +62,10 @@ def training_step(problem: str, width: int, backend: str, device: str) -> tuple[
         raise Measured
 
     # Paths that compile in the background would be counted.
-    with patch.object(Jobs, "train", timed), patch.object(Jobs, "prepare_paths"), suppress(Measured):
-        martdsl.load(HERE.parent / "problems" / f"{problem}.mart").solve(backend, device, width=width)
+    with patch.object(Jobs, "train", timed), patch.object(SharedRunner, "prepare"), suppress(Measured):
+        martdsl.load(HERE.parent / "problems" / f"{problem}.mart").solve(
+            backend, device, method="martingale", width=width
+        )
     return found[0]
 
 

@@ -1,7 +1,7 @@
 """Load a problem, choose a method, solve."""
 
 __lazy_modules__ = [
-    "martdsl.methods.martingale.sharing",
+    "martdsl.methods.martingale.training.sharing",
     "martdsl.methods.samples",
 ]
 
@@ -22,7 +22,7 @@ from martdsl.errors import MartError, UnsupportedError
 from martdsl.language.settings import checked_setting
 from martdsl.launch import find_launch
 from martdsl.methods import NEURAL_METHODS, methods_for, needs_framework, solver_for, successor
-from martdsl.methods.martingale.sharing import Helper
+from martdsl.methods.martingale.training.sharing import Helper
 from martdsl.methods.samples import OnlineFilter, online_filter
 from martdsl.results import Listener, Outcome, Progress, Settings
 from martdsl.solution import storage

@@ -1,7 +1,14 @@
 """How wrong an answer may be, and whether that is good enough. Nothing here knows which method gave the answer.
 
-    budget.py    an error as a sum of named terms, each with what would shrink it
-    verdict.py   from the budgets to a status and its warnings
+budget.py          an error as a sum of named terms, each with what would shrink it
+verdict.py         from the budgets to a status and its warnings
+tally.py           from independent groups of paths or points to such terms
+approximation.py   a trial function as an answer: normalised, and known within its `coverage.py`
+reports.py         its reports, and `zeros.py` the evidence that one is truly zero
+evidence.py        what an estimator is and gives; `check.py` runs one on any field
+feynman_kac/       the estimator by paths, for one function
+spectral/          the estimator for several modes
+ritz.py            Rayleigh-Ritz in a `basis.py`, which both use for the slowest modes
 
 Importing this package loads neither SciPy nor a framework.
 """

@@ -24,6 +24,12 @@ TERMS = {
     "quadrature": Term("the error of the integration rule"),
     "truncation": Term("what lies beyond the region that was solved"),
     "unexplored": Term("a part of the problem that no path or sample reached"),
+    "stiffness": Term("a drift that jumps, or changes faster than the time step follows"),
+    "slow modes": Term("the part of the error that outlives the paths"),
+    "differences": Term("the error of a derivative that is corrected by differences, or not at all"),
+    "eigenvalue": Term("the error of the eigenvalue"),
+    "missed modes": Term("a lower mode that the basis may lack"),
+    "uncorrected": Term("the distance from the corrected value"),
     "data": Term("the scatter of the data", "give more rows, or loosen --tol"),
     "rounding": Term("rounding", "loosen --tol, or rescale the problem so that the result is no small difference"),
 }

@@ -115,19 +115,21 @@ def judge(
     solution_tol: float | None = None,
     extras: Collection[str] = (),
     run_away: Collection[str] = (),
+    unconditional: Collection[str] = (),
 ) -> Verdict:
     """Holds each result's error to `tol`, or to its entry in `within`, times its own largest entry.
 
     A result with an entry in `zeros`, and which its bar cannot tell from zero, is held to that evidence's scale.
     `solution_error` is the function's own relative error: None if the method has no function, and infinite if it has
     no bound. It is held to `solution_tol` if that is given, and to `tol` if no result is judged. `extras` are shown
-    and not judged. `run_away` names the results that break a necessary condition.
+    and not judged. `run_away` names the results that break a necessary condition, and `unconditional` those whose bars
+    hold however wrong the function is.
     """
     unbounded = solution_error is not None and not np.isfinite(solution_error)
     trusted = solution_error is None or solution_error < ORDER_ONE
     if solution_error is not None and not unbounded and solution_error >= RUN_AWAY:
-        run_away = results
-    shown = {name: _shown(result, trusted, name in run_away) for name, result in results.items()}
+        run_away = {*run_away, *(name for name in results if name not in unconditional)}
+    shown = {n: _shown(result, trusted or n in unconditional, n in run_away) for n, result in results.items()}
 
     allowed, excesses, taken_for_zero = {}, {}, {}
     for name, result in shown.items():
@@ -157,8 +159,8 @@ def _shown(result: Estimate, trusted: bool, run_away: bool) -> Estimate:
     return result if np.isfinite(_largest(result.error)) else Estimate(result.value, None, result.budget)
 
 
-def _largest(entries: ArrayLike | None) -> float:
-    largest = np.inf if entries is None else float(np.max(np.abs(entries), initial=0.0))
+def _largest(entries: float | NDArray[Any] | None) -> float:
+    largest = np.inf if entries is None else float(np.abs(np.asarray(entries)).max(initial=0.0))
     return np.inf if np.isnan(largest) else largest
 
 

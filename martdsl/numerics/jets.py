@@ -26,6 +26,14 @@ class Jet(NamedTuple):
         return Jet(self.value + other.value, self.gradient + other.gradient, self.curvature + other.curvature)
 
 
+class Functional(NamedTuple):
+    """`by_value * u + by_gradient . grad(u) + by_curvature * a : hessian(u)` at each point."""
+
+    by_value: Array
+    by_gradient: Array
+    by_curvature: Array
+
+
 class Calculus(NamedTuple):
     """The chain and product rules under one metric."""
 

@@ -33,6 +33,10 @@ class Metric(NamedTuple):
         """`left . a right` for each pair of vectors, as (n, k)."""
         return self.xp.sum(self.times(left) * right[..., : self.space], axis=-1)
 
+    def across(self, vectors: Array) -> Array:
+        """`v . a v` for one vector v at each point, as (n,)."""
+        return self.inner(vectors[:, None], vectors[:, None])[:, 0]
+
     def shock(self, noise: Array, cholesky: Any) -> Array:
         """σ times standard normal noise (n, D)."""
         xp = self.xp
@@ -44,10 +48,10 @@ class Metric(NamedTuple):
 
     def noise_for(self, moves: Array) -> Array:
         """The least noise whose shock comes nearest to these moves (n, D). On the host, for a metric at one point."""
-        pulls = self.solve(moves) / 2
+        scaled = self.solve(moves) / 2
         if not self.full:
-            return self.shock(pulls, None)
-        return pulls @ self.shock(self.xp.eye(self.space), self.xp.linalg.cholesky).T
+            return self.shock(scaled, None)
+        return scaled @ self.shock(self.xp.eye(self.space), self.xp.linalg.cholesky).T
 
     def solve(self, vectors: Array) -> Array:
         """The inverse of a applied to vectors (n, D); directions without noise are left out."""

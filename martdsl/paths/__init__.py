@@ -1,1 +1,12 @@
-"""Paths of a diffusion: one stepper, and one rule for each kind of wall."""
+"""Paths of a diffusion. Nothing here knows which method gave the function that steers them.
+
+reflection.py   Euler's step among faces, with their local time; every path takes it
+walls.py        the two kinds of wall at which that step would be biased, however short
+stepper.py      a stretch of such steps under a trial function, which sums its residual
+runner.py       where stretches run: on a backend, or in NumPy
+ensemble.py     many paths: their time grids, how long they go on, and walkers under a stationary law
+ends.py         drawing where the noise ends before the steps
+importance.py   drawing rare ends often
+stiffness.py    how fast a drift changes, which sets the step
+policy.py       following a policy, for its cost
+"""

@@ -8,9 +8,14 @@ from martdsl.problem.place import Place
 from martdsl.symbolic.outline import Floats
 
 PARTS = 4  # of the mixture
-MOST_STRETCHED_AXES, STRETCH = 4, 2.5
+MOST_STRETCHED_AXES = 4  # in more, a wider law's odds vary too much
+STRETCH = 2.5  # of that wider law
 MOST_AXES = 200
-RARE_ODDS, RARE_SHARE = 0.01, 0.02  # the tilt is used if ends of lower odds hold more than this share of the answer
+RARE_ODDS = 0.01
+RARE_SHARE = 0.02  # the tilt is used if ends of lower odds hold more than this share of the answer
+RARE_KINK = 2  # standard deviations: a nearer kink is met often enough
+FARTHEST_SHIFT = 6
+SHORT_OF_KINK = 0.85  # a level that is convex in the noise, as a price is, lies nearer than the line says
 
 
 class Tilt(NamedTuple):
@@ -34,8 +39,10 @@ def trial_tilt(host: Place, normal: Floats, last: Floats | None) -> Tilt | None:
     if last is not None:
         fits = np.linalg.lstsq(np.column_stack([np.ones(len(normal)), normal]), host.module.kinks(last))[0].T
         shifts = [-fit[0] * fit[1:] / np.sum(fit[1:] ** 2) for fit in fits]
-        # A level that is convex in the noise, as a price is, lies nearer than the line says.
-        shifts = [shift * min(0.85, 6 / np.linalg.norm(shift)) for shift in shifts if np.linalg.norm(shift) > 2]
+        sizes = [float(np.linalg.norm(shift)) for shift in shifts]
+        shifts = [
+            s * min(SHORT_OF_KINK, FARTHEST_SHIFT / n) for s, n in zip(shifts, sizes, strict=True) if n > RARE_KINK
+        ]
     if not shifts and size > MOST_STRETCHED_AXES:
         return None
     wide, zero = STRETCH if size <= MOST_STRETCHED_AXES else 1.0, np.zeros(size)

@@ -1,19 +1,28 @@
 """One step of a diffusion near a boundary: how far each face pushes the path back, which is its local time."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from martdsl.backend import Array
+from martdsl.numerics.jets import widen
 from martdsl.numerics.metric import Metric
 from martdsl.problem.conditions import SLACK, lines_at
 from martdsl.problem.domain import Domain
-from martdsl.problem.place import Place
-from martdsl.symbolic.outline import Floats
+from martdsl.problem.problem import Problem
+
+WALL_SLACK = 1e3 * SLACK  # a projection onto a curved face is only so near to it
 
 
 class Contact(NamedTuple):
     end: Array  # where the path ends, reflected along the normals
     local_time: Array  # (n,), as a length: L in `dX = drift dt + σ dW - normal dL`
     chosen: Array  # (n, F): marks one touched face, drawn in proportion to its local time
+
+
+def euler_move(metric: Metric, drift: Array, dt: Array, noise: Array, cholesky: Callable[[Array], Array]) -> Array:
+    """Of each column of x, time among them, for standard normal noise (n, D)."""
+    shock = metric.xp.sqrt(dt)[:, None] * metric.shock(noise, cholesky)
+    return drift * dt[:, None] + widen(metric.xp, shock, drift.shape[1])
 
 
 def reflect(domain: Domain, start: Array, free_end: Array, metric: Metric, dt: Array, uniforms: Array) -> Contact:
@@ -46,8 +55,10 @@ class Touch(NamedTuple):
     stopped: Array
 
 
-def touch(place: Place, domain: Domain, contact: Contact, stops: Array, length: Floats) -> Touch:
-    wall, normal = domain.projected(contact.end, contact.chosen)
-    lines = lines_at(place, wall, 1e3 * SLACK * length[: domain.dimension].min())
+def touch(problem: Problem, contact: Contact, stops: Array) -> Touch:
+    """`stops` is `dirichlet_lines`, in the problem's place."""
+    wall, normal = problem.domain.projected(contact.end, contact.chosen)
+    lines = lines_at(problem.place, wall, WALL_SLACK * problem.xp.min(problem.placed_length))
     stopped = (contact.local_time > 0) & (lines @ stops > 0)
-    return Touch(place.xp.where(stopped[:, None], wall, contact.end), contact.local_time, wall, normal, lines, stopped)
+    end = problem.xp.where(stopped[:, None], wall, contact.end)
+    return Touch(end, contact.local_time, wall, normal, lines, stopped)

@@ -1,22 +1,51 @@
-"""Which condition holds on which face, found by trying the `where` of each line on points of the boundary."""
+"""The boundary conditions: which holds on which face, and each one linearised about a function."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from martdsl.backend import Array
-from martdsl.errors import MartError
 from martdsl.numerics.jets import widen
 from martdsl.numerics.metric import Metric
-from martdsl.problem.domain import Domain
 from martdsl.problem.place import Place
-from martdsl.problem.sampling.points import Surface
-from martdsl.symbolic.outline import Floats, Outline
+from martdsl.symbolic.outline import Floats, Indices, Outline
 
 # A face has the index of its line, or one of these. Index L, one past the last line, is the zero flux of a density.
-MIXED, UNREACHED = -1, -2
-SLACK = 1e-6
+MIXED = -1
+UNREACHED = -2
+SLACK = 1e-6  # of the shortest length: how near a face a point counts as on it
+
+
+@dataclass(frozen=True, eq=False)
+class Boundary:
+    """The condition on each face of the domain, and which of them a field meets exactly."""
+
+    line: Indices
+    exact: NDArray[np.bool_]
+    poles: Indices  # walls that are a polar axis
+    roots: Indices  # walls without a condition, at which the noise ends like a square root
+    exact_in_time: bool = False  # the field meets the initial or terminal data
+
+    @property
+    def soft(self) -> NDArray[np.bool_]:
+        """The faces with a condition that the field may miss."""
+        return np.asarray((self.line != UNREACHED) & ~self.exact)
+
+    @property
+    def has_soft(self) -> bool:
+        return bool(self.soft.any())
+
+
+class Robin(NamedTuple):
+    """What a condition asks of a function's error e: `dn(e) + rate * e = source`, or `e = gap` where it kills."""
+
+    kills: Array
+    rate: Array
+    source: Array
+    gap: Array
+    slant: Array  # of an oblique condition: its direction less the normal
 
 
 class Condition(NamedTuple):
@@ -26,10 +55,21 @@ class Condition(NamedTuple):
     by_value: Array
     by_gradient: Array
 
+    def as_robin(self, xp: Any, normal: Array) -> Robin:
+        """All is zero at a point without a condition."""
+        flux = xp.sum(self.by_gradient * normal, axis=1)
+        reflects = flux != 0
+        kills = ~reflects & (self.by_value != 0)
+        per_flux = xp.where(reflects, 1 / xp.where(reflects, flux, 1.0), 0.0)
+        gap = xp.where(kills, -self.residual / xp.where(kills, self.by_value, 1.0), 0.0)
+        slant = xp.where(reflects[:, None], self.by_gradient * per_flux[:, None] - normal, 0.0)
+        return Robin(kills, self.by_value * per_flux, -self.residual * per_flux, gap, slant)
+
 
 def lines_at(place: Place, x: Array, slack: float) -> Array:
     """(n, L + 1): marks the first line that holds at each boundary point, or the last column if none does."""
-    xp, rest = place.xp, place.xp.ones_like(x[:, :1])
+    xp = place.xp
+    rest = xp.ones_like(x[:, :1])
     if not place.outline.boundaries:
         return rest
     matches = xp.concat([xp.astype(place.module.boundary_selected(x, slack), x.dtype), rest], axis=1)
@@ -48,62 +88,11 @@ def condition(place: Place, x: Array, u: Array, du: Array, normal: Array, lines:
     no_flux = Condition(xp.sum(conormal * du[:, :dimension], axis=1), xp.zeros_like(u), conormal)
     if not place.outline.boundaries:
         return no_flux
-    chosen, arguments = lines[:, :-1] > 0, (x, u, du, widen(xp, normal, x.shape[1]))
+    chosen = lines[:, :-1] > 0
+    arguments = x, u, du, widen(xp, normal, x.shape[1])
     slopes = module.boundary_by_gradient(*arguments)[:, :, :dimension]
     return Condition(
         no_flux.residual + xp.sum(xp.where(chosen, module.boundary_residual(*arguments), 0.0), axis=1),
         xp.sum(xp.where(chosen, module.boundary_by_value(*arguments), 0.0), axis=1),
         conormal + xp.sum(xp.where(chosen[:, :, None], slopes, 0.0), axis=1),
     )
-
-
-def assign_faces(
-    place: Place, domain: Domain, edge: Surface, crossed: NDArray[np.bool_], length: Floats
-) -> NDArray[np.intp]:
-    """`crossed` marks the points of `edge` that paths can reach and cross."""
-    outline, slack = place.outline, SLACK * float(length.min())
-    line = np.argmax(lines_at(place, edge.x, slack), axis=1)
-    if outline.density is None:
-        uncovered = line == len(outline.boundaries)
-        if np.any(reachable := uncovered & crossed):
-            point = np.round(edge.x[np.argmax(reachable), : domain.dimension] / length.min(), 3) * length.min()
-            raise MartError(
-                f"part of the boundary has no condition, for instance near {named(outline, point)}",
-                outline.boundaries[-1].span if outline.boundaries else outline.factors[0].span,
-                "add a `boundary` line without `where` to cover the rest",
-            )
-        line[uncovered] = UNREACHED
-    if outline.boundaries:
-        for unused in np.flatnonzero(~place.module.boundary_selected(edge.x, slack).any(axis=0)):
-            raise MartError(
-                "this line's `where` selects no part of the boundary, or too small a part to find",
-                outline.boundaries[unused].span,
-                "compare it with the domain; a single point cannot carry a condition",
-            )
-    face_line = np.full(len(domain.present), UNREACHED)
-    for face in np.unique(edge.face):
-        found = np.unique(line[edge.face == face])
-        face_line[face] = found[0] if len(found) == 1 else MIXED
-    return face_line
-
-
-def repels(place: Place, domain: Domain, edge: Surface, length: Floats) -> NDArray[np.bool_]:
-    """Feller's test: paths never reach a wall where the drift has a pole as strong as that of a polar radius."""
-    gap = 1e-7 * length.min()
-    x = domain.moved(edge.x, -gap * edge.normal)
-    state, normal = (x, np.ones(len(x)), 0 * x), edge.normal[:, None]
-    across = Metric(np, place.module.diffusion(*state), domain.dimension).inner(normal, normal)[:, 0]
-    outward = np.sum(place.module.drift(*state)[:, : domain.dimension] * edge.normal, axis=1)
-    return np.asarray((-gap * outward > 0.999 * across) & (edge.face < domain.wall_count))
-
-
-def named(outline: Outline, point: Floats) -> str:
-    parts = np.split(point + 0.0, np.cumsum([len(factor.lower) for factor in outline.factors])[:-1])
-    return ", ".join(
-        f"{factor.name} = {part[0]:.4g}" if factor.scalar else f"{factor.name} = {_listed(part)}"
-        for factor, part in zip(outline.factors, parts, strict=True)
-    )
-
-
-def _listed(values: Floats) -> str:
-    return "[" + ", ".join([f"{value:.4g}" for value in values[:6]] + ["..."] * (len(values) > 6)) + "]"

@@ -27,15 +27,16 @@ class Faces(NamedTuple):
 class Domain:
     """Points may carry time as a last column, which the geometry ignores and keeps."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Place, open_boxes: bool = False) -> None:
+        """With `open_boxes`, boxes are far wider than the solution: they keep their walls, and count as unbounded."""
+        self.open_boxes = open_boxes
         self.xp, self.module, factors = place.xp, place.module, place.outline.factors
         self.dimension = place.outline.dimension
         self.lower = np.concatenate([factor.lower for factor in factors]).astype(float)
         self.upper = np.concatenate([factor.upper for factor in factors]).astype(float)
         shapes = np.concatenate([[factor.shape] * len(factor.lower) for factor in factors])
         self.periodic, boxed = shapes == "periodic", shapes == "box"
-        roomy = np.concatenate([[factor.roomy] * len(factor.lower) for factor in factors])
-        self.finite = np.isfinite(self.upper - self.lower) & ~roomy
+        self.finite = np.isfinite(self.upper - self.lower) & (not open_boxes)
         ends = np.cumsum([len(factor.lower) for factor in factors])
         self.columns = [slice(int(end) - len(f.lower), int(end)) for f, end in zip(factors, ends, strict=True)]
         self.balls = [

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,10 +12,32 @@ from martdsl.problem.control import Controlled, Loop
 from martdsl.symbolic.outline import Outline
 
 
+class Functions(Protocol):
+    """The generated functions that all methods use. `docs/generated-code.md` has these and the rest."""
+
+    def diffusion(self, x: Array, u: Array, du: Array, /, *control: Array) -> Array: ...
+
+    def lower_order(self, x: Array, u: Array, du: Array, /, *control: Array) -> Array: ...
+
+    def drift(self, x: Array, u: Array, du: Array, /, *control: Array) -> Array: ...
+
+    def potential(self, x: Array, u: Array, du: Array, /, *control: Array) -> Array: ...
+
+    def mass(self, x: Array, /) -> Array: ...
+
+    def time_data(self, x: Array, /) -> Array: ...
+
+    def boundary_selected(self, x: Array, slack: float, /) -> Array: ...
+
+    def boundary_residual(self, x: Array, u: Array, du: Array, normal: Array, /) -> Array: ...
+
+    def __getattr__(self, name: str) -> Callable[..., Array]: ...
+
+
 class Place(NamedTuple):
     outline: Outline
     xp: Any
-    module: Any
+    module: Functions
     put: Callable[[Any], Array]
     erf: Callable[[Array], Array]
 

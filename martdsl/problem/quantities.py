@@ -42,12 +42,15 @@ def integrate(program: Program, nodes: Nodes, eigenvalue: Floats | None = None) 
     """The `integrals` argument of the generated quantities."""
     table = program.outline.integrals
     integrals = np.ones(len(table.under_density))
-    if table.under_density:
-        weights = np.where(table.under_density, nodes.mass[:, None], nodes.volume[:, None])
-        for _ in range(max(table.depth, 1)):
-            integrands = program.host.integrands(nodes.x, *nodes.unknown, eigenvalue, integrals)
-            integrals = np.sum(weights * integrands, axis=0)
+    for _ in range(max(table.depth, 1) if table.under_density else 0):
+        integrals = np.sum(integral_terms(program, nodes, eigenvalue, integrals), axis=0)
     return integrals
+
+
+def integral_terms(program: Program, nodes: Nodes, eigenvalue: Floats | None, integrals: Floats | None) -> Floats:
+    """(nodes, integrals): what each node adds to each integral."""
+    weights = np.where(program.outline.integrals.under_density, nodes.mass[:, None], nodes.volume[:, None])
+    return np.asarray(weights * program.host.integrands(nodes.x, *nodes.unknown, eigenvalue, integrals))
 
 
 def evaluate(

@@ -60,7 +60,6 @@ class Factor:
     upper: Floats
     scalar: bool
     span: Span
-    roomy: bool = False  # a box far wider than the solution, which a solver may treat as unbounded
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from martdsl.backend import load_backend
 from martdsl.cli.common import bundled
 from martdsl.crew import Crew
 from martdsl.launch import Launch, find_launch
-from martdsl.methods.martingale.optimiser import Batch, Edge
-from martdsl.methods.martingale.sharing import share_of
+from martdsl.methods.martingale.training.optimiser import Batch, Edge
+from martdsl.methods.martingale.training.sharing import share_of
 
 ROBIN = """
 domain x in [0, 1]

@@ -41,7 +41,7 @@ run.main(["--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port", *sys
 WATCHED = """
 import os, signal
 from martdsl import cli
-from martdsl.methods.martingale.sharing import Helper
+from martdsl.methods.martingale.training.sharing import Helper
 from martdsl.solution import monitor
 
 def noted(function, what):

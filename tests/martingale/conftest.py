@@ -1,14 +1,12 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from martdsl.backend import load_backend
 from martdsl.codegen.driver import analyse, build
 from martdsl.methods.martingale.model import Model
-from martdsl.methods.martingale.network import Size
-from martdsl.methods.martingale.region import find_region
-from martdsl.methods.martingale.survey import survey
+from martdsl.methods.martingale.planner import plan
+from martdsl.methods.martingale.samplers.region import domain_of, find_region
+from martdsl.methods.martingale.training.sizing import Size, resized
 
 
 @pytest.fixture(autouse=True)
@@ -26,13 +24,14 @@ def program_of():
 
 @pytest.fixture
 def untrained(program_of):
-    """The model that the solver would design for a problem, its region, and weights that are all in use."""
+    """The model that the solver would plan for a problem, its region, and weights that are all in use."""
 
-    def make(text, form="direct", **changes):
+    def make(text, special_cases=True):
         program, rng = program_of(text), np.random.default_rng(0)
-        region = find_region(program, form != "direct", rng)
-        model = Model(program, replace(survey(program, region, form, rng), **changes), Size(5, 2))
-        return model, region, 0.2 * rng.standard_normal(model.host.network.ends[-1])
+        region = find_region(program, domain_of(program, rng, special_cases), rng, special_cases)
+        problem, ansatz, used = plan(program, region, rng, special_cases)
+        model = resized(Model(program, problem, ansatz, special_cases=tuple(used)), Size(5, 2))
+        return model, region, 0.2 * rng.standard_normal(model.host.ends[-1])
 
     return make
 

@@ -76,7 +76,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_closed_forms(name, check):
     text, truths = CASES[name]
-    check(martdsl.loads(text).solve(backend="torch", tol=3e-3), truths)
+    check(martdsl.loads(text).solve(backend="torch", method="martingale", tol=3e-3), truths)
 
 
 @pytest.mark.parametrize(
@@ -89,14 +89,16 @@ def test_closed_forms(name, check):
 )
 def test_answers_that_rare_paths_decide(data, truth):
     text = "domain x in R\ntime t in [0, 1]\nunknown u\nequation diff(u, t) = diff(u, x, 2)/2\n"
-    solution = martdsl.loads(f"{text}initial u = {data}\nreport value = u at t = 1, x = 0").solve("torch", max_time=1)
+    solution = martdsl.loads(f"{text}initial u = {data}\nreport value = u at t = 1, x = 0").solve(
+        "torch", method="martingale", max_time=1
+    )
     found = solution.results["value"]
     assert abs(found.value - truth) <= 2.5 * found.error < truth
 
 
 def test_a_check_is_abandoned_when_time_is_long_past(monkeypatch):
-    monkeypatch.setattr("martdsl.methods.martingale.training.GRACE_SECONDS", 0)
-    solution = martdsl.loads(CASES["theta and gamma"][0]).solve("torch", max_time=1e-3)
+    monkeypatch.setattr("martdsl.methods.martingale.training.loop.GRACE_SECONDS", 0)
+    solution = martdsl.loads(CASES["theta and gamma"][0]).solve("torch", method="martingale", max_time=1e-3)
     assert (solution.status, dict(solution.results)) == ("unconverged", {})
     assert "time ran out" in solution.warnings[0]
 
@@ -107,6 +109,6 @@ def test_a_solution_without_a_bound_leaves_every_result_without_one():
         "domain w in [0, inf]\nnoise W in R\ncontrol c in [0, inf]\nunknown v\ndiscount 0.01\n"
         "dynamics dw = (0.2*w - c)*dt + 0.1*w*dW\nreward running 2*sqrt(c)\nreport spent = c at w = 1"
     )
-    solution = martdsl.loads(text).solve(backend="torch", max_time=1)
+    solution = martdsl.loads(text).solve(backend="torch", method="martingale", max_time=1)
     assert solution.status != "converged"
     assert solution.results["spent"].error is None

@@ -98,13 +98,13 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_closed_forms(name, check):
     text, truths = CASES[name]
-    check(martdsl.loads(text).solve(backend="torch", tol=1e-3), truths)
+    check(martdsl.loads(text).solve(backend="torch", method="martingale", tol=1e-3), truths)
 
 
 @pytest.mark.parametrize("name", ["drift and a flux", "hydrogen", "a repeated mode", "a regulator"])
 def test_closed_forms_on_jax_in_float32(name, check):
     text, truths = CASES[name]
-    check(martdsl.loads(text).solve(backend="jax", tol=1e-3, precision="float32"), truths)
+    check(martdsl.loads(text).solve(backend="jax", method="martingale", tol=1e-3, precision="float32"), truths)
 
 
 @pytest.mark.parametrize(("backend", "starts"), [("jax", 1), ("jax", 32), ("torch", 32)])
@@ -115,7 +115,7 @@ def test_the_published_loss(backend, starts, check):
 
 def test_the_policy_costs_what_the_value_says():
     text, truths = CASES["a regulator"]
-    solution = martdsl.loads(text).solve(backend="torch", tol=1e-2)
+    solution = martdsl.loads(text).solve(backend="torch", method="martingale", tol=1e-2)
     costs = solution.simulate(1.0, count=4000).costs
     assert abs(costs.mean() - truths["value"]) < 4 * costs.std() / np.sqrt(len(costs)) + 0.01
     with pytest.raises(MartError, match="far outside"):
@@ -139,9 +139,9 @@ def test_the_policy_costs_what_the_value_says():
 )
 def test_ill_posed_problems_are_refused(text, message):
     with pytest.raises(MartError, match=message):
-        martdsl.loads(text).solve(backend="torch")
+        martdsl.loads(text).solve(backend="torch", method="martingale")
 
 
 def test_exact_resonance_is_never_called_converged():
     text = ROD + "equation -diff(u, x, 2) - pi^2*u = 1\nboundary u = 0\nreport mid = u at x = 0.5"
-    assert martdsl.loads(text).solve(backend="torch", max_time=4).status != "converged"
+    assert martdsl.loads(text).solve(backend="torch", method="martingale", max_time=4).status != "converged"

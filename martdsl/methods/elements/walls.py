@@ -10,7 +10,7 @@ from martdsl.methods.elements.mesh.element import jet_size
 from martdsl.methods.elements.mesh.grid import Mask
 from martdsl.methods.elements.operators import Operator
 from martdsl.methods.elements.space import Space
-from martdsl.problem.conditions import named
+from martdsl.problem.faces import named_point
 from martdsl.symbolic.outline import Floats, Indices
 
 SLACK = 0.02  # of a face's width: how near its centre must be to what a `where` selects
@@ -94,7 +94,7 @@ class Walls:
             unit = np.ptp(self.space.cells.box, axis=0)
             point = np.round(point / unit, 6) * unit
             raise MartError(
-                f"part of the boundary has no condition, for instance near {named(outline, point)}",
+                f"part of the boundary has no condition, for instance near {named_point(outline, point)}",
                 outline.boundaries[-1].span if outline.boundaries else outline.factors[0].span,
                 "add a `boundary` line without `where` to cover the rest",
             )

@@ -1,4 +1,4 @@
-"""From a program to an outcome: find the region, design the network, train it."""
+"""From a program to an outcome: find the region, plan the ansatz, and train it until a check holds."""
 
 import time
 from dataclasses import replace
@@ -7,81 +7,105 @@ import numpy as np
 
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError
-from martdsl.methods.martingale.batches import with_corners
-from martdsl.methods.martingale.design import Form
-from martdsl.methods.martingale.evolution import EvolutionTask
-from martdsl.methods.martingale.field import Solved
-from martdsl.methods.martingale.limits import needs_hessian, require_supported
-from martdsl.methods.martingale.linear_modes import AT_THE_LIMIT, best_untrained, too_many_to_train
+from martdsl.estimate import Limit
+from martdsl.estimate.approximation import Approximation
+from martdsl.methods.martingale import format_1
+from martdsl.methods.martingale.ansatz.products import Products
+from martdsl.methods.martingale.guesses.products import best_untrained, too_many_to_train
+from martdsl.methods.martingale.guesses.wells import WellSearch
+from martdsl.methods.martingale.limits import needs_hessian, require_solvable, require_supported
 from martdsl.methods.martingale.model import Model
-from martdsl.methods.martingale.modes import ModesTask
-from martdsl.methods.martingale.region import confines_tightly, find_region, with_roomy_boxes
-from martdsl.methods.martingale.scalar import ScalarTask
-from martdsl.methods.martingale.sizing import SIZES
-from martdsl.methods.martingale.survey import survey
-from martdsl.methods.martingale.training import Task, Training, outcome_of
-from martdsl.results import Listener, Outcome, Progress, Settings
+from martdsl.methods.martingale.planner import plan
+from martdsl.methods.martingale.published.adam import train_as_published
+from martdsl.methods.martingale.samplers.batches import with_corners
+from martdsl.methods.martingale.samplers.evolution import EvolutionSampler
+from martdsl.methods.martingale.samplers.modes import ModesSampler
+from martdsl.methods.martingale.samplers.region import Region, domain_of, find_region, report_points, typical_points
+from martdsl.methods.martingale.samplers.sampler import Sampler
+from martdsl.methods.martingale.samplers.steady import SteadySampler
+from martdsl.methods.martingale.saved import answer_restored, model_restored
+from martdsl.methods.martingale.training.loop import Training
+from martdsl.methods.martingale.training.standing import Standing, stopped
+from martdsl.problem.posing import form_of, pose
+from martdsl.results import DEFAULT_TOLERANCE, Listener, Outcome, Progress, Settings
+
+NO_LARGER_BASIS = Limit("no larger basis fits the limits of time and size", "loosen --tol, or ask for fewer modes")
+ASSESSED_POINTS = 1024
 
 
 def assess(program: Program) -> None:
-    """Raises what `solve` would refuse."""
+    """Raises what `solve` would refuse before it trains."""
     require_supported(program.outline)
+    rng = np.random.default_rng(0)
+    with np.errstate(all="ignore"):
+        domain = domain_of(program, rng)
+        if form_of(program.outline) != "direct" and not domain.finite.all():
+            search = WellSearch(program, domain, rng)
+            x = search.draw(search.first_well(report_points(program)), ASSESSED_POINTS)
+            x = x[domain.clearance(x) > 0]
+        else:
+            x = typical_points(program, domain, ASSESSED_POINTS, rng).points
+        require_solvable(program, pose(program, x, rng), x)
 
 
 def solve(program: Program, settings: Settings, listener: Listener, resume: Outcome | None = None) -> Outcome:
-    deadline, rng = time.monotonic() + settings.max_time, np.random.default_rng(settings.seed)
+    deadline = time.monotonic() + settings.max_time
+    rng = np.random.default_rng(settings.seed)
+    special_cases = settings.options.get("special_cases", "on") == "on"
+    published = settings.method == "deepmartnet"
+    require_supported(program.outline)
     listener(Progress("surveying"))
-    # Scans of scale, the far side of a `where` and lanes that have ended all overflow harmlessly; results are checked.
+    # Scans of scale, the far side of a `where` and paths that have ended all overflow harmlessly; results are checked.
     with np.errstate(all="ignore"):
-        require_supported(program.outline)
-        form, precision = _form(program), _precision(program, settings)
-        if resume.notes["design"]["roomy"] if resume else form != "direct" and confines_tightly(program, rng):
-            program = with_roomy_boxes(program)
-        region = find_region(program, form != "direct", rng)
-        earlier = Solved.restored(program, resume, precision) if resume else None
-        if earlier and not len(earlier.model.design.product_orders):
-            model = earlier.model
-        else:  # with products there was no training to go on from
-            earlier = None
-            design = replace(survey(program, region, form, rng), free_constant=_has_free_constant(program))
-            size = SIZES[0]._replace(width=int(settings.options.get("width", SIZES[0].width)))
-            model = Model(program, design, size, precision)
+        model = _saved_model(program, resume, _precision(program, settings)) if resume else None
+        if model and isinstance(model.ansatz.linear, Products):  # there was no training to go on from
+            model = resume = None
+        domain = model.problem.domain if model else domain_of(program, rng, special_cases)
+        region = find_region(program, domain, rng, special_cases)
+        model = model or _planned(program, region, settings, rng, special_cases)
         region = with_corners(model, region, rng)
-        best, published = None, settings.method == "deepmartnet"
-        if form == "modes" and not earlier and not published:
-            best = best_untrained(model, region, settings, listener, rng, deadline)
-        if best and (best[1].excess <= 1 or too_many_to_train(model) or time.monotonic() > deadline):
-            return outcome_of(*best, *AT_THE_LIMIT)
-        kind = ModesTask if model.design.form == "modes" else EvolutionTask if program.outline.time else ScalarTask
-        task: Task = kind(model, region, rng)
-        theta = earlier.theta if earlier else task.begin()
+
+        best: Standing | None = None
+        if form_of(program.outline) == "modes" and special_cases and not resume and not published:
+
+            def keep(standing: Standing) -> None:
+                listener(Progress("checking", None, standing.outcome(stopped("checking"))))
+
+            best = best_untrained(model, region, settings.tol or DEFAULT_TOLERANCE, rng, deadline, keep)
+        if best and (best.excess <= 1 or too_many_to_train(model)):
+            return best.outcome(NO_LARGER_BASIS)
+        if best and time.monotonic() > deadline:
+            return best.outcome()
+
+        sampler = sampler_for(model, region, rng)
+        theta = np.array(resume.arrays["weights"]) if resume else sampler.init()
         if published:
-            from martdsl.methods.martingale.deepmartnet import train_as_published
-
-            return train_as_published(task, region, theta, settings, listener, rng, deadline)
-        return Training(task, theta, settings, listener, rng, deadline, best=best).run()
+            return train_as_published(sampler, region, theta, settings, listener, rng, deadline)
+        return Training(sampler, theta, settings, listener, rng, deadline, best=best).run()
 
 
-def restore(program: Program, settings: Settings, outcome: Outcome) -> Solved:
-    return Solved.restored(with_roomy_boxes(program) if outcome.notes["design"]["roomy"] else program, outcome)
+def restore(program: Program, settings: Settings, outcome: Outcome) -> Approximation:
+    return answer_restored(_saved_model(program, outcome), outcome.arrays, outcome.notes)
 
 
-def _form(program: Program) -> Form:
-    outline, equation = program.outline, program.outline.equation
-    assert equation is not None
-    if outline.time:
-        return "direct"
-    if outline.eigenvalue:
-        return "modes" if (outline.eigenvalue.modes or 1) > 1 else "log"
-    return "log" if equation.homogeneous and outline.normalization and not equation.shift_invariant else "direct"
+def sampler_for(model: Model, region: Region, rng: np.random.Generator) -> Sampler:
+    if model.problem.form == "modes":
+        return ModesSampler(model, region, rng)
+    return (EvolutionSampler if model.problem.outline.time else SteadySampler)(model, region, rng)
 
 
-def _has_free_constant(program: Program) -> bool:
-    outline = program.outline
-    assert outline.equation is not None
-    return outline.kind == "poisson" or (
-        outline.equation.shift_invariant and not outline.eigenvalue and not outline.time
-    )
+def _planned(
+    program: Program, region: Region, settings: Settings, rng: np.random.Generator, special_cases: bool
+) -> Model:
+    problem, ansatz, used = plan(program, region, rng, special_cases)
+    require_solvable(program, problem, region.surveyed)
+    ansatz = replace(ansatz, width=int(settings.options.get("width", ansatz.width)))
+    return Model(program, problem, ansatz, _precision(program, settings), tuple(used))
+
+
+def _saved_model(program: Program, outcome: Outcome, precision: str = "float64") -> Model:
+    opened = format_1.model_of if format_1.is_format_1(outcome.notes) else model_restored
+    return opened(program, outcome.arrays, outcome.notes, precision)
 
 
 def _precision(program: Program, settings: Settings) -> str:

@@ -1,137 +1,111 @@
-"""Fits the features on offer to the problem's scales, and picks those that the network is fed."""
-
-from dataclasses import replace
+"""The features that any problem is offered, and the choice of those that the network is fed."""
 
 import numpy as np
 
-from martdsl.methods.martingale.design import Design
-from martdsl.methods.martingale.increments import flat_metric
-from martdsl.methods.martingale.inputs import Reader
-from martdsl.methods.martingale.region import Region
-from martdsl.methods.martingale.symmetry import candidates, same
-from martdsl.numerics.jets import Calculus
-from martdsl.problem.conditions import UNREACHED
+from martdsl.methods.martingale.ansatz.algebra import Affine, Chosen, Columns, Generated, Log, OneSidedPowers, Saturated
+from martdsl.methods.martingale.ansatz.coordinates import AxisFeatures, DotProducts
+from martdsl.methods.martingale.ansatz.piece import Piece
+from martdsl.methods.martingale.ansatz.time import ELAPSED, BlurredKinks
+from martdsl.methods.martingale.draft import Draft
+from martdsl.methods.martingale.guesses.symmetry import candidates, same
 from martdsl.problem.landmarks import find_landmarks
-from martdsl.problem.place import Place
-from martdsl.symbolic.outline import Floats
+from martdsl.symbolic.outline import Floats, Indices
 
-MOST_COORDINATES, MOST_REDUCTIONS = 12, 14
-MOST_LAYERS = 24
+MOST_COORDINATES = 12  # in more dimensions, the hidden layers see only those that dominate the data
+MOST_COMPARED = 300
+DOMINANT = 10  # times the median axis's effect on the data
+MOST_REDUCTIONS = 14
+KINK_FEATURES = 4
+POOLED_HARMONICS = 4  # where sums over the axes are all that the network sees
+EARLIEST = 0.02  # of the horizon: the logarithm of time resolves nothing before it
+WILD = 30  # standard deviations: a feature that strays so far has a pole
+INDEPENDENT = 1e-3  # the least that a feature must add to those before it
+SATURATION = 5.0  # far out the features level off, so that the gates alone set how modes decay
 
-
-def with_layers(host: Place, region: Region, design: Design) -> Design:
-    """Data that do not meet a boundary condition start a layer at that face."""
-    time, edge, faces = host.outline.time, region.edge, np.flatnonzero(design.face_line != UNREACHED)
-    if (
-        time is None
-        or edge is None
-        or not 0 < len(faces) <= MOST_LAYERS
-        or faces[-1] >= design.smooth_faces(region.domain)
-    ):
-        return design
-    across = flat_metric(host, edge.x, design.offset).inner(edge.normal[:, None], edge.normal[:, None])[:, 0]
-    across = across / np.sum((edge.normal * design.length[: region.domain.dimension]) ** 2, axis=1)
-    widths = np.sqrt([2 * (time.end - time.start) * across[edge.face == face].mean() for face in faces])
-    return replace(design, layer_widths=widths) if np.all(widths > 0) else design
+NEAR_KINK = 0.1  # the share of the typical points over which the noise across a kink is taken
+LEAST_BLUR = 1e-3  # of a kink's usual level
+SHARP_ONSET = 1e-12
+WIDER_BLUR = 1.4
 
 
-def with_log_axes(host: Place, region: Region, design: Design) -> Design:
-    """Where the noise shrinks with the distance from a wall, as a price's does, the logarithm is the natural axis."""
-    domain, x = region.domain, region.typical[:2048]
-    half_line = np.isfinite(domain.lower) & ~domain.finite
-    steady = (
-        not host.outline.time and design.form == "direct" and host.outline.equation and host.outline.equation.linear
-    )
-    origin = np.minimum(domain.lower, 0) if steady else domain.lower  # a barrier may stand above a price's zero
-    gaps, closer = np.where(half_line, x[:, : domain.dimension] - origin, 1.0), x[:64].copy()
-    closer[:, : domain.dimension] -= 0.99 * gaps[:64] * half_line
-    far, near = (
-        np.mean(flat_metric(host, y, design.offset).diagonal() + 0 * gaps[:64], axis=0) for y in (x[:64], closer)
-    )
-    chosen, logs = half_line & (near < 1e-3 * far), np.log(gaps)
-    chosen[design.power_law[:1].astype(int)] = True
-    if not chosen.any():
-        return design
-    axis = None if design.symmetry == "permutation" or design.extremum else 0
-    frame = np.broadcast_arrays(1.0 * chosen, logs.mean(axis=axis), np.where(chosen, logs.std(axis=axis), 1.0))
-    depth = np.where(chosen, domain.lower - origin, 0.0)
-    if depth.any():  # the far tail has inflated the lengths
-        lengths = (
-            np.where(depth > 0, np.minimum(old, 2 * depth), old) for old in (design.length, design.layer_lengths)
-        )
-        design = replace(design, length=next(lengths), layer_lengths=next(lengths))
-    return replace(design, log_frame=np.array(frame), log_depth=depth)
-
-
-def with_channels(host: Place, design: Design, x: Floats) -> Design:
-    size = host.outline.dimension
-    if not hasattr(host.module, "channels") or "rotation" in design.symmetry or size > 200:
-        return design
-    probes = design.centre + np.eye(size + 1, len(design.centre), -1) * design.length
-    matrices, shifts = [], []
-    for values, samples in list(zip(host.module.channels(probes), host.module.channels(x), strict=True))[:2]:
-        spread = samples.std(axis=0).mean()
-        matrix = (values[1:] - values[0]).T / design.length[:size] / spread
-        if values.shape[1] > 2 and np.any(np.count_nonzero(matrix, axis=1) > 1):  # else the bank has it already
-            matrices.append(matrix)
-            shifts.append((values[0] - samples.mean()) / spread - matrix @ design.centre[:size])
-    if not matrices:
-        return design
-    ends = np.cumsum([len(shift) for shift in shifts])
-    return replace(
-        design, channel_matrix=np.concatenate(matrices), channel_shift=np.concatenate(shifts), channel_ends=ends
+def with_kinks(draft: Draft) -> Draft:
+    """A kink of the data is smoothed as by the heat equation; one of the equation passes to higher derivatives."""
+    problem, x, time = draft.problem, draft.typical, draft.problem.outline.time
+    if not hasattr(problem.module, "kinks"):
+        return draft
+    levels = problem.module.kinks(x)
+    if time is None or problem.boundary.exact_in_time:
+        widths = 2 * levels.std(axis=0) + 1e-300
+        return draft.with_feature("kinks", OneSidedPowers(Affine(Generated("kinks"), 1 / widths)))
+    slopes, levels = problem.module.kinks_gradient(x), np.abs(levels)
+    near = levels <= np.quantile(levels, NEAR_KINK, axis=0)
+    widths = np.sqrt(2 * np.mean(problem.metric(x).inner(slopes, slopes), axis=0, where=near) * (time.end - time.start))
+    # Without noise across it, a sharp feature that stood still would hide a source in a layer too thin to sample.
+    widths = np.where(widths > LEAST_BLUR * levels.mean(axis=0), widths, levels.mean(axis=0))
+    return draft.with_feature(
+        "kinks", BlurredKinks(Affine(Generated("kinks"), 1 / widths), 0.5, SHARP_ONSET, WIDER_BLUR)
     )
 
 
-def with_axes(host: Place, design: Design, x: Floats) -> Design:
-    """In many dimensions the hidden layers see only the few coordinates, if any, that dominate the data."""
-    size, x = host.outline.dimension, x[:32]
-    if design.symmetry != "none" or size > 300:
-        return design
-    if size <= MOST_COORDINATES:
-        return replace(design, axes=np.arange(size))
-    moved = np.reshape(x + np.eye(size + 1, x.shape[1], -1)[:, None] * design.length / 2, (-1, x.shape[1]))
-    state = moved, np.full(len(moved), design.offset if design.form == "direct" else 1.0), 0 * moved
-    data = host.module.lower_order(*state) * design.time_unit + (
-        host.module.time_data(moved)[:, 0] if host.outline.time else 0
-    )
-    changes = np.nan_to_num(np.mean((data.reshape(size + 1, -1)[1:] - data[: len(x)]) ** 2, axis=1))
-    order = np.argsort(-changes)[: MOST_COORDINATES // 2]
-    return replace(design, axes=np.sort(order[changes[order] > 10 * np.median(changes)]))
-
-
-def with_features(host: Place, region: Region, design: Design, x: Floats, rng: np.random.Generator) -> Design:
-    size, calculus = host.outline.dimension, Calculus(flat_metric(host, x, design.offset))
-    if gates := Reader(host, design).gates.gates(x, calculus):
-        design = replace(design, gate_sizes=np.sqrt(np.mean(gates.value**2, axis=0)))
-    reader = Reader(host, design)
-
-    def offered(x: Floats) -> Floats:
-        calculus = Calculus(flat_metric(host, x, design.offset))
-        return np.asarray(reader.candidates(x, calculus, reader.gates.gates(x, calculus)).value)
-
-    values = offered(x)
+def chosen_features(draft: Draft, x: Floats) -> tuple[Piece, int]:
+    """The first few that are tame, symmetric and independent over the points, standardised; and their count."""
+    problem, axes = draft.problem, _fed_axes(draft)
+    offered = Columns(_with_general(draft, axes).offered())
+    values = draft.at(x)(offered).value
     mean, spread = values.mean(axis=0), values.std(axis=0)
     standard = (values - mean) / spread
-    usable = (spread > 1e-9 * np.abs(mean)) & (np.abs(standard).max(axis=0) < 30)
-    if hasattr(host.module, "features"):
-        own = host.module.features(x)
-        singular = find_landmarks(host, region.domain, "features", region.typical, design.length[:size]).singular
-        usable &= [not any(np.array_equal(column, bad) for bad in own.T[singular]) for column in values.T]
-    for turn in candidates(region.domain, rng).get(design.symmetry, []):
-        turned = offered(design.centre + turn(x[:64] - design.centre))
+    usable = (spread > 1e-9 * np.abs(mean)) & (np.abs(standard).max(axis=0) < WILD)
+    if hasattr(problem.module, "features"):
+        singular = find_landmarks(
+            problem.place, problem.domain, "features", draft.region.typical, problem.length
+        ).singular
+        poles = problem.module.features(x).T[singular]
+        usable &= [not any(np.array_equal(column, pole) for pole in poles) for column in values.T]
+    for turn in candidates(problem.domain, draft.rng).get(draft.region.symmetry, []):
+        centre = problem.scales.centre
+        turned = draft.at(centre + turn(x[:64] - centre))(offered).value
         usable &= [same([a], [b]) for a, b in zip(values[:64].T, turned.T, strict=True)]
-    most = (
-        MOST_REDUCTIONS
-        + 4 * hasattr(host.module, "kinks")
-        + len(design.axes)
-        + int(region.domain.periodic[design.axes].sum())
-    )
+    most = MOST_REDUCTIONS + KINK_FEATURES * hasattr(problem.module, "kinks") + len(axes)
+    most += int(problem.domain.periodic[axes].sum())
     kept: list[int] = []
     basis = np.zeros((len(x), 0))
     for column in np.flatnonzero(usable):
         rest = standard[:, column] - basis @ (basis.T @ standard[:, column])
-        if np.std(rest) > 1e-3 and len(kept) < most:
+        if np.std(rest) > INDEPENDENT and len(kept) < most:
             kept.append(int(column))
             basis = np.column_stack([basis, rest / np.linalg.norm(rest)])
-    return replace(design, kept=np.array(kept, int), feature_mean=mean[kept], feature_spread=spread[kept])
+    features = Affine(Chosen(offered, np.array(kept, int)), 1 / spread[kept], -mean[kept] / spread[kept])
+    return Saturated(features, SATURATION) if problem.form == "modes" and not problem.bounded else features, len(kept)
+
+
+def _with_general(draft: Draft, axes: Indices) -> Draft:
+    problem, symmetry = draft.problem, draft.region.symmetry
+    if problem.outline.time:
+        draft = draft.with_feature("time", ELAPSED, Log(Affine(ELAPSED, 1.0, EARLIEST)))
+    if problem.boundary.exact_in_time and not draft.offered("data"):
+        draft = draft.with_feature("data", draft.lifts[0])
+    if hasattr(problem.module, "features") and draft.expressions:
+        draft = draft.with_feature("expressions", Generated("features"))
+    if "rotation" in symmetry:
+        return draft.with_feature("invariants", DotProducts(by_factor=symmetry == "joint rotation"))
+    harmonics = 1 if symmetry == "none" else 0 if draft.axes_alike else POOLED_HARMONICS
+    turning = problem.domain.periodic[axes]
+    return draft.with_feature(
+        "coordinates", AxisFeatures(axes[~turning], axes[turning], harmonics, problem.dimension > 2)
+    )
+
+
+def _fed_axes(draft: Draft) -> Indices:
+    problem, x = draft.problem, draft.typical[:32]
+    module, scales, size = problem.module, problem.scales, problem.dimension
+    if draft.region.symmetry != "none" or size > MOST_COMPARED:
+        return np.zeros(0, int)
+    if size <= MOST_COORDINATES:
+        return np.arange(size)
+    moved = np.reshape(x + np.eye(size + 1, x.shape[1], -1)[:, None] * scales.length / 2, (-1, x.shape[1]))
+    u = np.full(len(moved), scales.offset if problem.form == "direct" else 1.0)
+    data = module.lower_order(moved, u, 0 * moved) * scales.time
+    data = data + module.time_data(moved)[:, 0] if problem.outline.time else data
+    changes = np.nan_to_num(np.mean((data.reshape(size + 1, -1)[1:] - data[: len(x)]) ** 2, axis=1))
+    order = np.argsort(-changes)[: MOST_COORDINATES // 2]
+    return np.sort(order[changes[order] > DOMINANT * np.median(changes)])

@@ -26,12 +26,12 @@ class Quadrature:
         spread = points[:, self.free] - self.mean
         covariance = spread.T @ spread / len(points)
         if scores is not None and self.free.any():
-            size, pull = np.sqrt(np.diag(covariance)), scores[:, self.free]
-            stiffness = -np.linalg.solve(covariance, spread.T @ pull / len(points)) * size * size[:, None]
+            size, slopes = np.sqrt(np.diag(covariance)), scores[:, self.free]
+            stiffness = -np.linalg.solve(covariance, spread.T @ slopes / len(points)) * size * size[:, None]
             stiffness = (stiffness + stiffness.T) / 2
             if np.all(np.isfinite(stiffness)) and np.linalg.eigvalsh(stiffness)[0] > 0:
                 covariance = np.linalg.inv(stiffness) * size * size[:, None]
-                self.mean = self.mean + covariance @ pull.mean(axis=0)
+                self.mean = self.mean + covariance @ slopes.mean(axis=0)
         self.root = np.linalg.cholesky(covariance + 1e-6 * np.diag(np.diag(covariance)))
         self.edges = np.tile(np.linspace(0, 1, BINS + 1), (domain.dimension + len(domain.balls), 1))
 
