@@ -9,6 +9,7 @@ evidence.py        what an estimator is and gives; `check.py` runs one on any fi
 feynman_kac/       the estimator by paths, for one function
 spectral/          the estimator for several modes
 ritz.py            Rayleigh-Ritz in a `basis.py`, which both use for the slowest modes
+corrected.py       reports at a point, and `projected.py` eigenvalues, from the second-order paths
 
 Importing this package loads neither SciPy nor a framework.
 """

@@ -9,4 +9,11 @@ ends.py         drawing where the noise ends before the steps
 importance.py   drawing rare ends often
 stiffness.py    how fast a drift changes, which sets the step
 policy.py       following a policy, for its cost
+
+The wide network needs longer steps, and no walls but those that kill. It has steps of second order:
+
+linearised.py   the equation in a chart where the noise is constant
+coupled.py      a fine and a coarse run with the same noise
+sums.py         such runs on the device, and their derivatives by the starts
+sobol.py        scrambled Sobol points as the ends of the noise
 """

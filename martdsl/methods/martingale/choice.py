@@ -3,7 +3,7 @@
 import numpy as np
 
 from martdsl.codegen.program import Program
-from martdsl.methods.martingale.symmetry import find_symmetry
+from martdsl.methods.martingale.guesses.symmetry import find_symmetry
 from martdsl.problem.domain import Domain
 from martdsl.problem.place import on_host
 from martdsl.problem.sampling.points import on_every_face

@@ -27,8 +27,12 @@ LAYER_WIDTHS = np.array([1.6, 0.8, 0.4, 0.15])
 EMPTY = "velocity kink_flow bowl_terms bowl_centre power_law product_orders product_steps product_ranges"
 OPTIONAL: dict[str, Any] = {  # the fields that the earliest runs lack
     **{name: np.zeros(0) for name in EMPTY.split()},
-    **{"poles": np.zeros(0, int), "roots": np.zeros(0, int), "log_depth": np.zeros(1)},
-    **{"bowl_time": 0.0, "kink_power": 0.5, "kink_onset": 1e-6},
+    "poles": np.zeros(0, int),
+    "roots": np.zeros(0, int),
+    "log_depth": np.zeros(1),
+    "bowl_time": 0.0,
+    "kink_power": 0.5,
+    "kink_onset": 1e-6,
 }
 
 
