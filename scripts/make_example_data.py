@@ -9,8 +9,8 @@ from sklearn.datasets import make_moons
 FOLDER = Path(__file__).parent.parent / "problems"
 
 
-def write(name: str, table: pd.DataFrame) -> None:
-    table.to_csv(FOLDER / name, index=False, float_format="%.4g", lineterminator="\n")
+def write(name: str, table: pd.DataFrame, digits: int = 4) -> None:
+    table.to_csv(FOLDER / name, index=False, float_format=f"%.{digits}g", lineterminator="\n")
 
 
 def numbered(name: str, values: np.ndarray) -> pd.DataFrame:
@@ -49,8 +49,15 @@ def write_well_readings(random: np.random.Generator) -> None:
     write("readings.csv", pd.DataFrame({"t": times, "y": np.sign(times - 2.4) + 1.5 * random.normal(size=20)}))
 
 
+def write_bond() -> None:
+    """A Morse potential of depth 0.2 and width 1, with its minimum at 2."""
+    lengths = np.linspace(0.5, 6, 111)
+    write("bond.csv", pd.DataFrame({"r": lengths, "energy": 0.2 * (1 - np.exp(2 - lengths)) ** 2}), digits=10)
+
+
 if __name__ == "__main__":
     write_moons()
+    write_bond()
     write_cloud(np.random.default_rng(0))
     write_linear_track(np.random.default_rng(0))
     write_well_readings(np.random.default_rng(1))
