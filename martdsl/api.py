@@ -24,6 +24,7 @@ from martdsl.launch import find_launch
 from martdsl.methods import NEURAL_METHODS, methods_for, needs_framework, solver_for, successor
 from martdsl.methods.martingale.training.sharing import Helper
 from martdsl.methods.samples import OnlineFilter, online_filter
+from martdsl.posedness import check_posedness
 from martdsl.results import Listener, Outcome, Progress, Settings
 from martdsl.solution import storage
 from martdsl.solution.evaluation import Evaluator
@@ -43,6 +44,7 @@ class Problem:
         functions = {name: value for name, value in params.items() if callable(value)}
         self.source = Source(text, file, folder.absolute(), given, functions=functions)
         self.outline = self.source.model.outline
+        check_posedness(driver.build(self.source.model))  # not in the analysis, or a run of such a file would not open
 
     @property
     def kind(self) -> Kind:
