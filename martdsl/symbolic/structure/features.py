@@ -63,7 +63,7 @@ def pick_channels(expressions: Sequence[Tensor], space: Space, factors: Sequence
     periodic = [array for array, factor in zip(space.variables, factors, strict=True) if factor.shape == "periodic"]
     found: list[Tensor] = []
     for reduction in subexpressions(*(tensor.body for tensor in expressions)):
-        if not isinstance(reduction, nodes.Reduction) or free_indices(reduction):
+        if not isinstance(reduction, nodes.Reduction):
             continue
         index, body = reduction.opened()
         for node in subexpressions(body):
