@@ -1,8 +1,10 @@
 """Evaluates a solved field, and expressions of it, at any number of points."""
 
+__lazy_modules__ = ["martdsl.paths.policy", "martdsl.problem.posing"]
+
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
@@ -13,20 +15,21 @@ from martdsl.codegen.driver import Model, build, build_exact, build_expression
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.methods import solver_for
+from martdsl.paths.policy import simulate
+from martdsl.problem.posing import pose
 from martdsl.results import Derivatives, Field
 from martdsl.solution.record import Record
 from martdsl.symbolic.outline import Floats, Quantity
 
 BLOCK_ENTRIES = 1 << 21  # bounds the memory of one call
 EXACT_POINTS = 4096
+NOT_SIMULATED = ("jump", "controlled-jump", "regime", "obstacle", "dates")
 
 
 class Policy(Protocol):
     """What the field of a control problem has besides."""
 
     def control(self, points: Floats) -> Floats: ...
-
-    def simulate(self, start: Floats, count: int, seed: int, steps: int) -> tuple[Floats, Floats, Floats, Floats]: ...
 
 
 @runtime_checkable
@@ -82,6 +85,35 @@ class Evaluator:
 
     def controls(self, points: Floats) -> Floats:
         return _in_blocks(self.policy.control, points, 1)
+
+    @property
+    def can_simulate(self) -> bool:
+        return not any(map(self.model.outline.has, NOT_SIMULATED))
+
+    def simulate(self, start: Floats, count: int, seed: int, steps: int) -> tuple[Floats, Floats, Floats, Floats]:
+        """Times, states, controls and costs of paths under the policy."""
+        for use in self.model.outline.uses:
+            if use.name in NOT_SIMULATED:
+                remedy = "step the state yourself, with `solution.policy`"
+                raise UnsupportedError("paths of a problem with this line cannot be simulated", use.span, remedy)
+        if own := getattr(self.field, "simulate", None):
+            return cast(tuple[Floats, Floats, Floats, Floats], own(start, count, seed, steps))
+        time, typical = self.model.outline.time, self.field.typical_points(EXACT_POINTS, seed)
+        self.field.at(np.append(start, [time.start] if time else [])[None], 0)  # refuses a start that is out of reach
+        typical = typical[self.covers(typical)]
+
+        def held(function: Callable[[Floats], Floats], points: Floats) -> Floats:
+            """A path that strays beyond the known region takes what holds at the nearest typical point."""
+            strays, points = np.flatnonzero(~self.covers(points)), points.copy()
+            for row in strays:
+                points[row] = typical[np.argmin(np.sum((typical - points[row]) ** 2 / typical.var(axis=0), axis=1))]
+            return function(points)
+
+        with np.errstate(all="ignore"):
+            problem = pose(self.program, typical, np.random.default_rng(seed))
+            return simulate(
+                problem, partial(held, self.controls), partial(held, self.values), start, count, seed, steps
+            )
 
     def errors(self, points: Floats, order: int) -> Floats:
         """The error of the unknown (order 0) or of its gradient (order 1)."""

@@ -9,7 +9,7 @@ from martdsl.codegen.driver import Model, build
 from martdsl.errors import MartError, MartErrors, UnsupportedError
 from martdsl.estimate.verdict import judge
 from martdsl.gathering import gather
-from martdsl.methods import solver_for
+from martdsl.methods import NEURAL_METHODS, solver_for
 from martdsl.results import DEFAULT_TOLERANCE, Estimate, Settings
 from martdsl.solution.record import Record
 from martdsl.solution.source import Source
@@ -23,7 +23,7 @@ def further_reports(
 ) -> dict[str, Estimate]:
     """Call it with the backend active."""
     method = solver_for(settings.method)
-    if not hasattr(method, "report"):
+    if not hasattr(method, "report") and settings.method in NEURAL_METHODS:
         message = f"a {record.kind} problem solved by {settings.method} takes no further report"
         raise UnsupportedError(message, remedy="add the `report` line to the file, and solve again")
     model = _with_reports(source, [_statement(text, place) for place, text in enumerate(texts, 1)])
@@ -35,7 +35,12 @@ def further_reports(
     method.assess(program)
     outcome = record.as_solved
     found = {name: result for name, result in outcome.results.items() if name not in needed}
-    found |= method.report(program, settings, outcome)
+    if hasattr(method, "report"):
+        found |= method.report(program, settings, outcome)
+    else:  # a mesh is refined for the results that are asked of it, and so must be made again for others
+        found |= method.solve(program, settings, lambda progress: None).results
+    if not needed.isdisjoint({report.name for report in outline.reports} - found.keys()):
+        raise MartError("time ran out before there was a result", remedy="raise --max-time")
     gathered = gather(outline, program.host, replace(outcome, results=found)).results
     verdict = judge({name: gathered[name] for name in asked}, DEFAULT_TOLERANCE, solution_error=outcome.solution_error)
     return dict(verdict.results)

@@ -176,9 +176,7 @@ class Solution:
         if count < 1 or steps < 1:
             raise MartError("count and steps must be at least 1")
         with self.evaluating() as evaluator:
-            return Paths(
-                *evaluator.policy.simulate(arrange_state(self.source.model.outline, start), count, seed, steps)
-            )
+            return Paths(*evaluator.simulate(arrange_state(self.source.model.outline, start), count, seed, steps))
 
     def track(self) -> "pd.DataFrame":
         """A filter's means and covariances, a row for each time."""

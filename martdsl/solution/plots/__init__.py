@@ -61,7 +61,7 @@ def _panels(evaluator: Evaluator, view: View) -> list[Panel]:
             return curves.track(evaluator.model.outline, record.outcome.arrays)
         if record.kind in ("classify", "cluster"):
             return samples.labelled_points(evaluator)
-        if record.kind == "poisson":
+        if record.kind == "poisson" and record.settings.method != "elements":
             return samples.gain(evaluator)
         if record.settings.method == "graph":
             return samples.modes(evaluator)
@@ -69,4 +69,7 @@ def _panels(evaluator: Evaluator, view: View) -> list[Panel]:
     if text := view.expression:
         return Slicer(cutter, partial(evaluator.expression, text), partial(entry_names, text)).panels(view.along)
     unknown = Slicer(cutter, evaluator.values, partial(component_names, evaluator))
+    if record.kind == "poisson" and view == View() and len(unknown.names) == 1:
+        gain = f"grad({evaluator.model.outline.unknown})"
+        return [unknown.panels()[-1], *_panels(evaluator, View(gain))[-cutter.dimension :]]
     return control.panels(unknown) if record.kind == "control" and not view.along else unknown.panels(view.along)

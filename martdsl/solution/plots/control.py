@@ -29,6 +29,8 @@ def panels(value: Slicer) -> list[Panel]:
 
 def _paths(cutter: Cutter) -> list[Panel]:
     """A path has one colour in every panel."""
+    if not cutter.evaluator.can_simulate:
+        return []
     times, states, controls = _simulated(cutter.evaluator, cutter.start(), STEPS)
     if len(times) < STEPS // 2:  # all have left the domain early
         times, states, controls = _simulated(cutter.evaluator, cutter.start(), STEPS * min(STEPS // len(times), 10))
@@ -42,6 +44,12 @@ def _paths(cutter: Cutter) -> list[Panel]:
         label(axes, clock, name, f"{PATHS} paths under the policy")
 
     columns = cutter.free if len(cutter.free) == 2 else cutter.free[:1]
+    first = 0
+    for factor in cutter.outline.factors:  # an angle is drawn without its jumps
+        if factor.shape == "periodic":
+            for column, period in enumerate(factor.upper - factor.lower, first):
+                states[:, :, column] = np.unwrap(states[:, :, column], period=period)
+        first += len(factor.lower)
     return [
         *(partial(draw, states[:, :, column], cutter.names[column], 0) for column in columns),
         partial(draw, controls[:, :, 0], control_labels(cutter.outline)[0], LEAST_RANGE),
@@ -50,7 +58,7 @@ def _paths(cutter: Cutter) -> list[Panel]:
 
 def _simulated(evaluator: Evaluator, start: Floats, steps: int) -> tuple[Floats, Floats, Floats]:
     """Times, states and controls. A path that leaves the domain stays where it left, and is not drawn after that."""
-    times, states, controls, _ = evaluator.policy.simulate(start, PATHS, 0, steps)
+    times, states, controls, _ = evaluator.simulate(start, PATHS, 0, steps)
     arrival = np.argmax((states == states[:, -1:]).all(axis=2), axis=1)
     shown = (np.arange(len(times)) <= arrival[:, None])[:, : arrival.max() + 1, None]
     states, controls = (np.where(shown[:, : a.shape[1]], a[:, : shown.shape[1]], np.nan) for a in (states, controls))

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from martdsl.errors import MartError
+from martdsl.methods import NEURAL_METHODS
 from martdsl.solution.evaluation import Evaluator
 from martdsl.solution.plots.panel import as_columns
 from martdsl.solution.points import coordinate_labels, coordinate_names, space_variables, time_name
@@ -18,6 +19,7 @@ type Function = Callable[[Floats], Floats]
 
 CLOUD, SLAB = 4000, 400  # typical points: in all, and nearest to one time
 INSTANTS = 5
+FILLED = 0.2  # a box that the cloud fills less of is cropped, but in many dimensions no cloud fills a ball
 OPEN = np.array([[-np.inf], [np.inf]])
 TAIL, MARGIN = 0.002, 0.05  # an open side is drawn to this quantile of the cloud, and this share of the span beyond
 CANDIDATES, PROBE_LINES, PROBE_POINTS = 12, 8, 33  # the search for the coordinates that show the most
@@ -52,9 +54,10 @@ class Cutter:
         self.cloud = cloud[evaluator.covers(cloud)]
         self.names = [*coordinate_labels(self.outline), *([time_name(self.outline)] if self.outline.time else [])]
         self.dimension = len(self.names) - bool(self.outline.time)
+        self.by_paths = evaluator.record.settings.method in NEURAL_METHODS  # it is accurate only where they went
         self.given: dict[int, float] = {}  # by column
         held = {column for name, value in view.at.items() for column in self._give(name, value)}
-        self.discrete = [self.names.index(f.name) for f in self.outline.factors if str(f.shape) == "regime"]
+        self.discrete = [self.names.index(f.name) for f in self.outline.factors if f.shape == "regime"]
         continuous = [column for column in range(self.dimension) if column not in self.discrete]
         self.free = [column for column in continuous if column not in held] or continuous
 
@@ -85,7 +88,7 @@ class Cutter:
 
     def window(self, instant: float | None) -> Window:
         near = self.near(instant)
-        lower, upper = self._ranges(near)
+        lower, upper = self._ranges(near if self.by_paths else self.cloud)
         anchors = np.array([*self._centres, self._most_central(near)])
         anchors[:, list(self.given)] = list(self.given.values())
         if instant is not None:
@@ -202,7 +205,7 @@ class Cutter:
 
     @cached_property
     def _bounds(self) -> Floats:
-        sides = [np.where(f.roomy, OPEN, [f.lower, f.upper]) for f in self.outline.factors]
+        sides = [np.array([factor.lower, factor.upper]) for factor in self.outline.factors]
         sides = sides or [np.tile(OPEN, self.dimension)]
         time = self.outline.time
         return np.hstack([*sides, *([np.array([[time.start], [time.end]])] if time else [])])
@@ -211,7 +214,7 @@ class Cutter:
         """A side of the domain is drawn if the opposite one is finite too, or if the points come near it."""
         low, high = np.quantile(points, [TAIL, 1 - TAIL], axis=0)
         span, (lower, upper) = high - low, self._bounds
-        closed = np.isfinite(upper - lower)
+        closed = np.isfinite(upper - lower) & ((span > FILLED * (upper - lower)) | (self.dimension > 3))
         return (
             np.where(closed | (low - lower < span / 2), lower, low - MARGIN * span),
             np.where(closed | (upper - high < span / 2), upper, high + MARGIN * span),

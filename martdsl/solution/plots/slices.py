@@ -83,7 +83,7 @@ class Slicer:
         side = min(PLANE_SIDE, int(np.sqrt(PLANE_ENTRIES / len(cutter.names))))
         points = cutter.grid(window, pair, side)
         values = _require_some(cutter.values(self.function, points)[:, component])
-        if cutter.dimension in pair:
+        if cutter.dimension in pair and cutter.by_paths:
             values[~cutter.within_spread(points, min(pair))] = np.nan
         across, up, height = (part.reshape(side, side) for part in (*points[:, pair].T, values))
         colours = panel.colours(height, self.least_range(component))
