@@ -158,7 +158,7 @@ class PointTally:
         allowances = {**allowances, "tail": np.asarray(self.tail), "truncation": np.asarray(self.truncation)}
         nudged = {name: self.derivatives(min(float(size), 1e100))[0] for name, size in allowances.items()}
         for quantity in quantities:
-            report = self._function(quantity)
+            report = self._function(quantity, self.operator.module)
             fine, coarse = map(report, runs)
             value, terms = extrapolated(fine, coarse, order)
             for name, unknown in nudged.items():
@@ -174,8 +174,13 @@ class PointTally:
             found[quantity.name] = value, terms
         return found
 
-    def _function(self, quantity: Quantity) -> Callable[[Derivatives], Floats]:
-        module, x = self.operator.module, np.tile(self.stencil.points[0, 0], (GROUPS + 1, 1))
+    def readings(self, quantity: Quantity, modules: Sequence[Any]) -> Floats:
+        """In each run, by that run's generated module: from all groups, and then without each."""
+        runs = zip(modules, self.derivatives(), strict=True)
+        return np.stack([self._function(quantity, module)(unknown) for module, unknown in runs])
+
+    def _function(self, quantity: Quantity, module: Any) -> Callable[[Derivatives], Floats]:
+        x = np.tile(self.stencil.points[0, 0], (GROUPS + 1, 1))
 
         def report(unknown: Derivatives) -> Floats:
             control: list[Any] = [module.best(x, *unknown[:2])] if self.operator.outline.control else []

@@ -73,9 +73,10 @@ class Correlations:
         rest = np.eye(self._size)[:, 1:] - np.eye(self._size, 1) * overlap[0, 1:]
         return np.asarray(np.diag(rest.T @ energy @ rest) / np.diag(rest.T @ overlap @ rest) - energy[0, 0])
 
-    def levels(self, count: int, ceiling: float) -> tuple[Floats, Floats, ErrorTerms, Floats]:
+    def levels(self, count: int, ceiling: float, split: bool = False) -> tuple[Floats, Floats, ErrorTerms, Floats]:
         """The lowest levels of a span outside which no level is below `ceiling`, each at its best lag.
 
+        With `split` there are several wells, and so perhaps a gap too small for the walkers to show.
         Returns them, the same without each group, the terms of their errors, and the states' own relative errors.
         """
         size, kept = self._size, self.ritz().vectors[:, : count + KEPT_SPARES]
@@ -97,6 +98,7 @@ class Correlations:
             remainder = (
                 np.maximum(squares[index, 0], 0) + blur
             ) / gaps  # Temple's bound: the level is lower by up to this
+            remainder = np.maximum(remainder, split * np.sqrt(np.maximum(squares[index, 0] - blur, 0)))
             shifts = value - remainder / 2 - found[index, 0, 0]
             options.append((found[index, 0] + shifts + self.shift, terms | {"residual": remainder / 2}))
         errors = np.array([sum(terms.values()) for _, terms in options])

@@ -48,8 +48,14 @@ class ChartOperator:
     """With `logarithm`, the equation is linear and homogeneous, and the trial function stands for log(u)."""
 
     def __init__(
-        self, place: Place, chart: PathChart, logarithm: bool, cholesky: Callable[[Array], Array] = np.linalg.cholesky
+        self,
+        place: Place,
+        chart: PathChart,
+        logarithm: bool,
+        cholesky: Callable[[Array], Array] = np.linalg.cholesky,
+        root: Array | None = None,
     ) -> None:
+        """A `root` on the device takes the place of the chart's."""
         self.place, self.chart, self.logarithm, self._cholesky = place, chart, logarithm, cholesky
         self.xp, self.module, self.outline = place.xp, place.module, place.outline
         self.domain = Domain(place)
@@ -57,7 +63,7 @@ class ChartOperator:
         self.time = place.outline.time
         self.absorbing = bool(self.outline.boundaries) and not self.outline.eigenvalue
         self._logarithmic = place.put(np.append(chart.logarithmic, [False] * bool(self.time)).astype(bool))
-        self._root = None if chart.root is None else place.put(chart.root[None])
+        self._root = None if chart.root is None else place.put(chart.root[None]) if root is None else root[None]
         # The inverse of the diffusion, where that is constant.
         self.precision = None if chart.root is None else place.put(np.linalg.pinv(chart.root.T @ chart.root))
         self._identity = place.put(np.eye(self.dimension))

@@ -5,16 +5,17 @@ derivative goes back through the same steps one at a time, and needs memory for 
 """
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from martdsl.backend import Array, Backend, Key, compile_ahead
-from martdsl.numerics.trees import map_arrays
+from martdsl.numerics.trees import map_arrays, stacked
 from martdsl.paths.coupled import HeunStepper, Walk, pinned_noise, time_left
 from martdsl.symbolic.outline import Floats
 
-SWEEP = 4  # pairs of steps between two looks at which paths have ended
+SWEEP = 3  # pairs of steps between two looks at which paths have ended
 LIGHTEST = 1e-6  # a path with less weight has ended
 MOST_SWEEPS = 1000  # of one path; one that is still running then has no sum
 
@@ -29,6 +30,13 @@ class Sums(NamedTuple):
     steps: int  # that were taken, counting each path's
 
 
+class ByRun(NamedTuple):
+    """Weights that differ between the runs."""
+
+    fine: Any
+    coarse: Any
+
+
 class CoupledRunner:
     """`lanes` paths are stepped together. `pulse` is called often, and may raise."""
 
@@ -37,6 +45,7 @@ class CoupledRunner:
         self._step, self._finish = backend.compile(stepper.step), backend.compile(stepper.finish)
         self._start, self._noises = backend.compile(stepper.start), backend.compile(self._draw)
         self._step_back, self._finish_back = backend.compile(self._before_step), backend.compile(self._before_finish)
+        self._any_shape = backend.compile(_leaves) is _leaves  # nothing is compiled, so idle lanes can be dropped
         self._still = [backend.asarray(np.zeros(shape)) for shape in ((), (lanes, stepper.operator.dimension), lanes)]
 
     def prepare(self, weights: Any, gradient: bool) -> None:
@@ -89,18 +98,19 @@ class CoupledRunner:
             for run, more in zip(runs, moves, strict=True):
                 run.extend(more)
         totals, gradients, last = [], [], []
-        for start, run in zip(starts, runs, strict=True):
+        each = weights if isinstance(weights, ByRun) else (weights, weights)
+        for start, run, own in zip(starts, runs, each, strict=True):
             walk, earlier = self._start(backend.asarray(start)), []
             for move in run:
                 earlier += [walk] * gradient
-                walk = self._step(weights, walk, *move)
+                walk = self._step(own, walk, *move)
                 self._pulse()
-            totals.append(self._finish(weights, walk))
+            totals.append(self._finish(own, walk))
             last.append(walk)
             if gradient:
-                pulled = self._finish_back(weights, walk)
+                pulled = self._finish_back(own, walk)
                 for move in reversed(run):
-                    pulled = self._step_back(weights, earlier.pop(), move, pulled)
+                    pulled = self._step_back(own, earlier.pop(), move, pulled)
                 gradients.append(pulled.y)
         found = [
             np.stack([backend.to_numpy(part) for part in parts]) if parts else None for parts in (totals, gradients)
@@ -116,32 +126,34 @@ class CoupledRunner:
 
     def to_exit(self, weights: Any, starts: Floats, dt: float, rng: np.random.Generator) -> Sums:
         """From any number of `starts` (2, n, columns). A lane whose path has ended takes the next."""
-        backend, count, lanes = self.backend, starts.shape[1], self.lanes
-        totals, ends, sweeps = np.full((2, count), np.nan), np.array(starts[0]), 0
-        held, ages, begun = np.full(lanes, -1), np.zeros(lanes, int), 0
-        walks = [
-            map_arrays(
-                lambda part: np.array(backend.to_numpy(part)),
-                self._start(backend.asarray(np.resize(start, (lanes, start.shape[1])))),
-            )
-            for start in starts
-        ]
+        backend, count, steps = self.backend, starts.shape[1], 0
+        totals, ends = np.full((2, count), np.nan), np.array(starts[0])
+        held, ages, begun = np.full(self.lanes, -1), np.zeros(self.lanes, int), 0
+        padded = np.resize(np.arange(count), -(-count // self.lanes) * self.lanes).reshape(-1, self.lanes)
+        # Where all the paths start at one point, the equation is evaluated there once.
+        blocks = padded[:1] if np.all(starts == starts[:, :1]) else padded
+        waiting = [stacked([self._fetched(self.begin(weights, run[rows])[0]) for rows in blocks]) for run in starts]
+        walks = [map_arrays(itemgetter(np.arange(self.lanes)), walk) for walk in waiting]
         while begun < count or np.any(held >= 0):
             free = np.flatnonzero(held < 0)[: count - begun]
             held[free], ages[free], begun = begun + np.arange(len(free)), 0, begun + len(free)
-            for walk, start in zip(walks, starts, strict=True):
-                walk.y[free], walk.weight[free], walk.total[free] = start[held[free]], 1.0, 0.0
+            for walk, new in zip(walks, waiting, strict=True):
+                for part, first in zip(_leaves(walk), _leaves(new), strict=True):
+                    part[free] = first[held[free] % len(first)]
+            if self._any_shape and np.any(held < 0):
+                rows = np.flatnonzero(held >= 0)
+                held, ages, walks = held[rows], ages[rows], [map_arrays(itemgetter(rows), walk) for walk in walks]
             fine, coarse = (map_arrays(backend.asarray, walk) for walk in walks)
-            if len(free):  # only the new paths need the equation at their starts
-                begin = backend.asarray(np.isin(np.arange(lanes), free))
-                fine, coarse = (self._begun(weights, walk, begin) for walk in (fine, coarse))
-            fine, coarse = self.onward(weights, (fine, coarse), dt, SWEEP, rng)
-            walks = [map_arrays(lambda part: np.array(backend.to_numpy(part)), walk) for walk in (fine, coarse)]
-            ages, sweeps = ages + 1, sweeps + 1
+            walks = [self._fetched(walk) for walk in self.onward(weights, (fine, coarse), dt, SWEEP, rng)]
+            ages, steps = ages + 1, steps + 3 * SWEEP * len(held)
             ended = (held >= 0) & ~(np.maximum(walks[0].weight, walks[1].weight) > LIGHTEST)
             totals[:, held[ended]], ends[held[ended]] = [walk.total[ended] for walk in walks], walks[0].y[ended]
             held[ended | (ages >= MOST_SWEEPS)] = -1
-        return Sums(totals, None, ends, np.zeros((2, count)), sweeps * lanes * (3 * SWEEP + 2))
+        return Sums(totals, None, ends, np.zeros((2, count)), steps)
+
+    def _fetched(self, walk: Walk) -> Walk:
+        fetched: Walk = map_arrays(lambda part: np.array(self.backend.to_numpy(part)), walk)
+        return fetched
 
     def begin(self, weights: Any, starts: Floats) -> tuple[Walk, Walk]:
         walk = self._step(weights, self._start(self.backend.asarray(starts)), *self._still)
@@ -153,13 +165,12 @@ class CoupledRunner:
         """So many pairs of fine steps of length `dt` later, in a problem without time."""
         fine, coarse = walks
         for _ in range(pairs):
-            short, long, _ = self._moves(self._still[1], dt * np.array([1, 1, 2]), rng)
+            short, long, _ = self._moves(fine.local.drift, dt * np.array([1, 1, 2]), rng)
             fine = self._step(weights, self._step(weights, fine, *short[0]), *short[1])
             coarse = self._step(weights, coarse, *long[0])
             self._pulse()
         return fine, coarse
 
-    def _begun(self, weights: Any, walk: Walk, new: Array) -> Walk:
-        xp, fresh = self.backend.xp, self._step(weights, walk, *self._still).local
-        parts = (xp.where(new[:, None] if a.ndim > 1 else new, a, b) for a, b in zip(fresh, walk.local, strict=True))
-        return walk._replace(local=type(fresh)(*parts))
+
+def _leaves(walk: Walk) -> list[Array]:
+    return [walk.y, *walk.local, walk.weight, walk.total, walk.reach]

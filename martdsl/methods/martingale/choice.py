@@ -9,14 +9,10 @@ from martdsl.problem.place import on_host
 from martdsl.problem.sampling.points import on_every_face
 from martdsl.results import Settings
 
-FEW_DIMENSIONS = 3
 
-
-def suits_small_network(program: Program, settings: Settings) -> bool:
-    """Levenberg-Marquardt wins where the solution depends on a few coordinates, or on a few invariants."""
+def has_shortcut(program: Program, settings: Settings) -> bool:
+    """Levenberg-Marquardt wins where the solution depends on a few invariants, or is built in."""
     outline = program.outline
-    if settings.method != "martingale" or outline.dimension <= FEW_DIMENSIONS:
-        return True
     if settings.options.get("special_cases") == "off":
         return False
     harmonic = outline.eigenvalue is not None and program.facts.degree("potential") <= 2

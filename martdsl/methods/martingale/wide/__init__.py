@@ -1,8 +1,25 @@
-"""The martingale method in many dimensions without symmetry."""
+"""The martingale method in many dimensions without symmetry. `docs/many-dimensions.md` explains it.
+
+network.py    a bank, a quadratic form and two tanh layers on every coordinate, with their jets
+ansatz.py     the network with the data, the walls or a well built in
+plan.py       what is fixed before training, and saved with the weights
+framing.py    what every survey finds from a cloud of points
+soap.py       the optimiser
+training.py   the compiled loop
+task.py       what the driver needs of a kind of problem
+ending/       the kinds whose paths end: with time, or with Dirichlet faces
+stationary/   the kinds whose paths do not: eigenvalues and stationary densities
+driver.py     rounds of training and of checking
+field.py      the trained function, in NumPy
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 
 from martdsl.codegen.program import Program
+from martdsl.errors import UnsupportedError
 from martdsl.methods.martingale.wide.driver import Solve
 from martdsl.methods.martingale.wide.ending.survey import survey
 from martdsl.methods.martingale.wide.ending.values import ValuesTask
@@ -10,10 +27,12 @@ from martdsl.methods.martingale.wide.field import TAG, WideField
 from martdsl.methods.martingale.wide.plan import Declined
 from martdsl.methods.martingale.wide.stationary.densities import DensityTask, plan_density
 from martdsl.methods.martingale.wide.stationary.levels import LevelsTask, plan_levels
-from martdsl.results import Listener, Outcome, Progress, Settings
+from martdsl.methods.martingale.wide.task import Context, WideTask
+from martdsl.results import Estimate, Listener, Outcome, Progress, Settings
 
-__all__ = ["TAG", "Declined", "restore", "serves", "solve"]
+__all__ = ["TAG", "Declined", "report", "restore", "serves", "solve"]
 
+ADDITIONS = frozenset({"sensitivity"})  # of the language, that this solver supports
 MOST_DIMENSIONS = 300
 
 
@@ -24,7 +43,9 @@ def serves(program: Program) -> bool:
         return False
     if outline.dimension > MOST_DIMENSIONS or (outline.control and outline.control.in_diffusion):
         return False
-    if not all(line.dirichlet for line in outline.boundaries):
+    if any(use.name not in ADDITIONS for use in outline.uses) or not all(line.dirichlet for line in outline.boundaries):
+        return False
+    if outline.has("sensitivity") and not outline.time:
         return False
     if not _is_stationary_state(program):
         return (
@@ -46,19 +67,36 @@ def _is_stationary_state(program: Program) -> bool:
     return bool(outline.eigenvalue or (equation.homogeneous and outline.normalization and not outline.time))
 
 
+def _task(context: Context, earlier: WideField | None) -> WideTask:
+    """An earlier run keeps its plan, on which its weights rest."""
+    program, kept = context.program, earlier and earlier.ansatz.plan
+    if program.outline.eigenvalue:
+        plan, well = plan_levels(context)
+        return LevelsTask(context, kept or plan, well)
+    if _is_stationary_state(program):
+        return DensityTask(context, kept or plan_density(context))
+    found = survey(program, context.tol, context.rng)
+    return ValuesTask(context, found._replace(plan=kept or found.plan))
+
+
 def solve(program: Program, settings: Settings, listener: Listener, resume: Outcome | None = None) -> Outcome:
     listener(Progress("surveying"))
     run, earlier = Solve(program, settings, listener), resume and WideField.restored(program, resume)
-    with np.errstate(all="ignore"):
-        if program.outline.eigenvalue:
-            plan, well = plan_levels(run.context)
-            return run.run(LevelsTask(run.context, earlier.ansatz.plan if earlier else plan, well), earlier)
-        if _is_stationary_state(program):
-            return run.run(
-                DensityTask(run.context, earlier.ansatz.plan if earlier else plan_density(run.context)), earlier
-            )
-        found = survey(program, run.context.tol, run.context.rng)
-        return run.run(ValuesTask(run.context, found._replace(plan=earlier.ansatz.plan) if earlier else found), earlier)
+    with np.errstate(all="ignore"):  # paths that stray overflow harmlessly; the results are checked
+        return run.run(_task(run.context, earlier), earlier)
+
+
+def report(program: Program, settings: Settings, outcome: Outcome) -> Mapping[str, Estimate]:
+    """The program's reports from a saved run, on fresh paths and with no training."""
+    run, earlier = Solve(program, settings, lambda _: None), WideField.restored(program, outcome)
+    for quantity in program.outline.reports:
+        if quantity.point is not None:
+            earlier.at(quantity.point[None], 0)  # raises where the function is not known
+    with np.errstate(all="ignore"), suppress(Declined):
+        if serves(program):
+            return run.check_only(_task(run.context, earlier), earlier).results
+    span = program.outline.reports[-1].span
+    raise UnsupportedError("the paths of this run cannot give that report", span, "put it in the file, and solve again")
 
 
 def restore(program: Program, settings: Settings, outcome: Outcome) -> WideField:

@@ -1,6 +1,7 @@
 """Rounds of training, each twice as long as the last. After each, a check goes on while paths are the better buy."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -63,6 +64,13 @@ class Solve:
         except Overdue:
             pass
         return self._outcome(STUCK if trainer.stuck else OUT_OF_TIME)
+
+    def check_only(self, task: WideTask, earlier: WideField) -> Outcome:
+        put, self._unchecked = self.context.program.backend.asarray, earlier
+        weights = {name: put(part.astype(self.context.precision)) for name, part in earlier.weights.items()}
+        with suppress(Overdue):
+            self._check(task.checks(weights, task.begin(False)[1]._replace(y=put(earlier.typical))), np.inf)
+        return self._outcome(OUT_OF_TIME)
 
     def _left(self) -> float:
         return self.deadline - time.monotonic()

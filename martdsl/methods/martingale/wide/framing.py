@@ -57,6 +57,8 @@ def frame_of(operator: ChartOperator, y: Floats, with_features: bool) -> InputFr
         ridges = np.column_stack([(entries[1:] - entries[0]) / np.minimum(length, 1e6)[:, None], ridges])[
             :, :MOST_RIDGES
         ]
+    units = ridges / (np.linalg.norm(ridges, axis=0) + 1e-300)
+    ridges = ridges[:, ~np.any(np.triu(np.abs(units.T @ units) > 1 - 1e-9, 1), axis=0)]  # each direction once
     middle, spread = robust_moments((y[:, :size] - centre) @ ridges)
     ridges, middle = ridges[:, spread > 0] / spread[spread > 0], middle[spread > 0] / spread[spread > 0]
     kept, feature_centre = NOTHING, np.zeros(0)

@@ -137,6 +137,17 @@ class WideNetwork:
         ridges = self.xp.concat([self.xp.abs(ridges), self._narrow(self.xp.zeros_like(y[:, :1]))], axis=1)
         return self.xp.astype(self.xp.max(ridges, axis=1), y.dtype)
 
+    def outward(self, y: Array) -> Array:
+        """The gradient of `distance`."""
+        xp, ridges = (
+            self.xp,
+            self._narrow(y[:, : self.operator.dimension] - self._centre) @ self._ridges - self._ridge_centre,
+        )
+        if not ridges.shape[1]:
+            return xp.zeros_like(y[:, : self.operator.dimension])
+        farthest = xp.abs(ridges) >= xp.max(xp.abs(ridges), axis=1, keepdims=True)
+        return xp.astype(xp.where(farthest, xp.sign(ridges), 0.0) @ self._ridges.T, y.dtype)
+
     def _narrow(self, array: Array) -> Array:
         return self.xp.astype(array, self.dtype)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from martdsl.backend import Array, Backend, Key, compile_ahead
 from martdsl.methods.martingale.wide import soap
+from martdsl.methods.martingale.wide.ansatz import WideAnsatz
 from martdsl.methods.martingale.wide.network import Layers
 from martdsl.numerics.trees import map_arrays
 from martdsl.paths.linearised import ChartJet, ChartOperator, Coefficients
@@ -18,10 +19,15 @@ from martdsl.paths.linearised import ChartJet, ChartOperator, Coefficients
 TURNS = 20  # between two looks by the host, at which the optimiser's bases are renewed
 RATE = 0.04
 HIDDEN_SHARE = 0.25  # of that rate for the tanh layers, whose units would saturate
-ROBUST = 3.0  # a residual counts linearly from this many times the mean size
+ROBUST = 4.0  # a residual counts linearly from this many times the usual size
 ASTRAY = 6.0  # deviations from the frame's centre at which a training path starts again
 RIM = 5.0  # and from which its residual counts less
+PEN = 4.0  # and within which a density's training paths are kept
 MIRRORED_TURNS = 160  # over which a mirrored drift gives way to the network's own
+FAST = 2.5  # times the usual speed of the drift, from which a point counts less
+TANH_LAYERS = ("first", "second", "last")
+BOLDNESS = 4.0  # the rate of the linear parts is multiplied by this times the loss, since they have that far to go
+BOLDEST = 8.0
 SETBACK = 30.0  # a loss this many times the last one is a step too far, which is undone
 
 
@@ -32,7 +38,7 @@ class TrainingLanes(Protocol):
         """The points of this turn."""
 
     def turn(self, state: Any, jet: ChartJet, key: Key) -> tuple[Any, ChartJet, Array]:
-        """The next state, the loss's derivative by the jet, and the residual's size."""
+        """The next state, the loss's derivative by the jet, and the residual's size in units of the network."""
 
 
 class TrainerState(NamedTuple):
@@ -44,21 +50,34 @@ class TrainerState(NamedTuple):
 
 
 def softened(xp: Any, residual: Array) -> Array:
-    """The slope of a loss that is the square for small residuals, in units of their mean size."""
-    ratio = residual / (ROBUST * xp.mean(xp.abs(residual), axis=0) + 1e-300)
+    """The slope of a loss that is the square for small residuals, in units of their usual size."""
+    usual = xp.mean(xp.sqrt(xp.sqrt(xp.abs(residual))), axis=0) ** 4  # a mean that a few huge ones do not move
+    ratio = residual / (ROBUST * usual + 1e-300)
     return ratio / xp.sqrt(1 + ratio * ratio)
 
 
-def stabilised(operator: ChartOperator, y: Array, local: Coefficients, mirrored: Array) -> Coefficients:
-    """A density's equation at a policy between the network's and the one that mirrors the drift.
+def steadying(operator: ChartOperator, drift: Array, noise: Array) -> Array:
+    """Weights for the rows. The residual answers to the gradient by the drift, so a fast one would swamp the others."""
+    xp = operator.xp
+    speed = xp.sqrt(xp.sum((drift / noise) ** 2, axis=1))
+    return 1 / xp.sqrt(1 + (speed / (FAST * xp.mean(xp.sqrt(xp.sqrt(speed))) ** 4 + 1e-300)) ** 4)
+
+
+def stabilised(ansatz: WideAnsatz, y: Array, local: Coefficients, mirrored: Array, haste: Array) -> Coefficients:
+    """A density's equation under a policy that keeps the paths in.
 
     The equation of the logarithm also has solutions that take in mass from infinity, along paths that the drift
-    carries off. Policy iteration from a policy that confines them, as Kleinman's for Riccati's equation, avoids those.
-    `mirrored` counts the turns that are left of this.
+    carries off. Training avoids them in two ways. It starts from the policy that mirrors the drift, as Kleinman's
+    iteration starts from a stabilising one; `mirrored` counts the turns that are left of that. And no policy may
+    approach the rim faster than at the rate `haste`, which the true one does not.
     """
-    xp = operator.xp
-    share = xp.clip(mirrored / MIRRORED_TURNS, 0.0, 1.0)
-    change = share * (local.drift + operator.linearise(y, None).drift)
+    xp, operator = ansatz.xp, ansatz.operator
+    change = xp.clip(mirrored / MIRRORED_TURNS, 0.0, 1.0) * (local.drift + operator.linearise(y, None).drift)
+    outward = ansatz.network.outward(y)
+    excess = xp.sum(outward * (local.drift - change), axis=1) - (PEN - ansatz.distance(y)) * haste
+    along = operator.along_noise(y, outward[:, None])[:, 0]
+    inward = operator.shock(y, along) / (xp.sum(along * along, axis=1, keepdims=True) + 1e-300)
+    change = change + xp.clip(excess, 0.0, None)[:, None] * inward
     loss = xp.sum(change * (change @ operator.precision), axis=1) / 2
     return Coefficients(local.residual - loss, local.drift - change, local.rate)
 
@@ -83,7 +102,8 @@ class Trainer:
             put(np.zeros((), self._dtype)),
             put(np.zeros(())),
         )
-        self.loss, self._caution = np.inf, 1.0
+        self.loss = self._least = np.inf
+        self._caution = 1.0
         self._turns = backend.compile(self._run)
         self._refresh = self._refreshed_on_host if backend.device == "cpu" else backend.compile(self._refreshed)
 
@@ -99,7 +119,7 @@ class Trainer:
         weights, moments = {}, {}
         for name, part in state.weights.items():
             step, moments[name] = soap.direction(xp, state.moments[name], gradients[name], count)
-            weights[name] = part - rate * (HIDDEN_SHARE if name in ("first", "second", "last") else 1) * step
+            weights[name] = part - rate[int(name in TANH_LAYERS)] * step
         return TrainerState(weights, moments, lanes, count, state.loss + loss / TURNS)
 
     def _refreshed(self, moments: dict[str, soap.Moments]) -> dict[str, soap.Moments]:
@@ -112,18 +132,19 @@ class Trainer:
 
     def prepare(self) -> None:
         backend = self.backend
-        compile_ahead(self._turns, self.state, backend.key(0), backend.asarray(np.zeros((), self._dtype)))
+        compile_ahead(self._turns, self.state, backend.key(0), backend.asarray(np.zeros(2, self._dtype)))
 
     def advance(self, pace: float, rng: np.random.Generator) -> None:
         """Takes `TURNS` turns at this share of the full rate."""
         backend = self.backend
-        rate = RATE * self._caution * pace
+        boost = np.clip(BOLDNESS * self._least, 1, BOLDEST)
+        rate = RATE * self._caution * pace * np.array([boost, HIDDEN_SHARE])
         key = backend.key(int(rng.integers(2**62)))
         state = self._turns(self.state, key, backend.asarray(np.asarray(rate, self._dtype)))
         loss = float(backend.to_numpy(state.loss))
         if loss < SETBACK * self.loss and all(np.isfinite(backend.to_numpy(w)).all() for w in state.weights.values()):
             self.state, self.loss = state._replace(moments=self._refresh(state.moments)), loss
-            self._caution = min(1.0, 1.05 * self._caution)
+            self._caution, self._least = min(1.0, 1.05 * self._caution), min(self._least, loss)
         else:
             self._caution, self.loss = self._caution / 2, 2 * self.loss
 

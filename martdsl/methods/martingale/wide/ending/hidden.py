@@ -5,11 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from martdsl.methods.martingale.wide.ending.nonlinearity import usual_curving
+from martdsl.numerics.hidden import find_hidden
 from martdsl.numerics.outliers import find_outliers
 from martdsl.paths.coupled import HeunStepper, host_paths
+from martdsl.paths.linearised import ChartOperator
 from martdsl.symbolic.outline import Floats
 
-RADII = np.array([2.0, 2.5, 3, 3.5, 4, 4.5, 5, 6, 7, 8.5, 10, 12, 15, 20])  # of the Brownian motion's end, along a ray
+RADII = np.array([3.5, 4, 4.5, 5, 6, 7, 8.5, 10, 12, 15, 20])  # of the Brownian motion's end, along a ray
+RARE = 3.5  # nearer ends are met often enough
+MET = 1e-3  # a feature that this share of the paths meet shows in the first batch's noise
 MOST_AXES = 100  # that get rays of their own
 MOST_SHIFTS = 6
 FARTHEST = 14.0  # deviations of the paths' ends, within which the data are searched by intervals
@@ -92,6 +97,7 @@ def rare_payoffs(
     shares = np.nan_to_num(np.log(sizes), nan=-np.inf, posinf=-np.inf) - radii**2 / 2
     # A place is hidden if it holds more of the variance than all that the usual paths saw, and enough of the mean.
     hidden = (shares + radii**2 / 4 > np.log(sums.std())) & (shares > np.log(NEGLIGIBLE * tol * abs(sums.mean())))
+    hidden &= radii >= RARE
     shifts: list[Floats] = []
     for index in np.argsort(-shares):
         apart = all(tried[index] @ other < 0.7 * radii[index] * np.linalg.norm(other) for other in shifts)
@@ -133,3 +139,40 @@ def far_rewards(
     routes = start + np.linspace(0, 1, 24)[:, None, None] * (targets[worth] - start)
     prize = float(gain(targets[worth]).max() + gain(ends).max()) / 2
     return HiddenData(np.zeros((0, size)), prize, routes.reshape(-1, len(start)))
+
+
+def has_narrow_feature(
+    operator: ChartOperator, visited: Floats, ends: Floats, duration: float, allowed: float, start: Floats
+) -> bool:
+    """Whether the data or the source hold a bump that is too narrow for the paths to meet, and yet may count."""
+    module, size, curving = operator.module, operator.dimension, usual_curving(operator, start)
+    searches = [(lambda x: module.time_data(x)[:, 0], ends, 1.0)] if operator.time else []
+    if operator.outline.control:
+        resting = module.best(operator.points(start), np.zeros(1), 0 * start)
+        searches.append((lambda x: module.running_cost(x, np.tile(resting, (len(x), 1))), visited, duration))
+    else:
+        searches.append((lambda x: module.lower_order(x, np.zeros(len(x)), np.zeros(x.shape)), visited, duration))
+    for function, cloud, exposure in searches:
+        x = operator.points(cloud[np.isfinite(cloud).all(axis=1)][:1024])
+        centre, spread, seen = x.mean(axis=0), x.std(axis=0), function(x)
+        lower, upper = (
+            np.minimum(centre - RARE * spread, x.min(axis=0)),
+            np.maximum(centre + RARE * spread, x.max(axis=0)),
+        )
+        lower[:size], upper[:size] = (
+            np.maximum(lower[:size], operator.domain.lower),
+            np.minimum(upper[:size], operator.domain.upper),
+        )
+        lower[size:], upper[size:] = x[:, size:].min(axis=0), x[:, size:].max(axis=0)
+        tops, widths = find_hidden(function, lower, upper, x)
+        if not len(tops):
+            continue
+        narrow = widths[:, :size] < spread[:size]
+        squares = ((tops - centre)[:, :size] / spread[:size]) ** 2
+        chances = np.prod(np.where(narrow, widths[:, :size] / spread[:size] / 2 * np.exp(-squares / 2), 1), axis=1)
+        heights = function(tops) - np.median(seen)
+        if curving and not operator.logarithm:
+            heights = np.expm1(curving * heights * exposure) / curving / exposure
+        if np.any((chances < MET) & (np.abs(heights) * chances * exposure > allowed / 10)):
+            return True
+    return False

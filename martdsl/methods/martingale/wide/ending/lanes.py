@@ -6,7 +6,15 @@ import numpy as np
 
 from martdsl.backend import Array, Backend, Key
 from martdsl.methods.martingale.wide.ansatz import WideAnsatz
-from martdsl.methods.martingale.wide.training import ASTRAY, MIRRORED_TURNS, RIM, softened, stabilised, through_equation
+from martdsl.methods.martingale.wide.training import (
+    ASTRAY,
+    MIRRORED_TURNS,
+    RIM,
+    softened,
+    stabilised,
+    steadying,
+    through_equation,
+)
 from martdsl.paths.coupled import HeunStepper
 from martdsl.paths.linearised import ChartJet
 
@@ -28,6 +36,8 @@ class EndingLanes:
         self.backend, self.operator, self.plan, self.count = backend, ansatz.operator, ansatz.plan, count
         self.stepper = HeunStepper(self.operator, ansatz, self.plan.speed)
         self.ansatz, self._starts = ansatz, backend.asarray(self.plan.starts)
+        self._noise = backend.asarray(self.plan.speed[0])
+        self._stiffness = backend.asarray(np.asarray(self.plan.stiffness))
         self._on_walls = self.operator.absorbing and not ansatz.meets_walls
         self._at_data = bool(self.operator.time) and not self.plan.holds_data
         self.ends = count // 2 * (self._on_walls or self._at_data)
@@ -53,7 +63,9 @@ class EndingLanes:
         )
         local = operator.linearise(y, ChartJet(*(part[: self.count] for part in jet)))
         if self._repelling:
-            local = stabilised(operator, y, local, state.mirrored)
+            local = stabilised(
+                self.ansatz, y, local, state.mirrored, self._stiffness + 1 / (operator.time_left(y) + self._dt)
+            )
         dt, weight = self._dt * (0.5 + uniform[0]), 1.0
         if time:
             left = operator.time_left(y)
@@ -64,6 +76,8 @@ class EndingLanes:
             near = operator.domain.clearance(y) / self._stride
             weight = weight * xp.tanh(near + 0.05)
         weight = weight / (1 + (self.ansatz.distance(y) / RIM) ** 8)
+        if operator.logarithm:
+            weight = weight * steadying(operator, operator.linearise(y, None).drift, self._noise)
         residuals = local.residual * weight
         if self.ends:
             residuals = xp.concat(

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from martdsl.codegen.program import Program
+from martdsl.estimate import sign_change
 from martdsl.methods.martingale.wide.ansatz import data_jet, log_gates
-from martdsl.methods.martingale.wide.ending.hidden import HiddenData, far_rewards, rare_payoffs
+from martdsl.methods.martingale.wide.ending.hidden import HiddenData, far_rewards, has_narrow_feature, rare_payoffs
 from martdsl.methods.martingale.wide.ending.nonlinearity import usual_curving
 from martdsl.methods.martingale.wide.framing import (
     PATHS,
@@ -43,6 +44,7 @@ class Survey(NamedTuple):
     variation: float  # of a plain path's sum: its deviation over its mean
     pathwise: bool  # a path's sum is continuous in its start, so the mean of its derivative is the gradient
     hidden: HiddenData
+    changes_sign: bool  # the plain paths' sums do
     repelling: bool  # the logarithm is learnt, and the drift drives paths apart
 
 
@@ -167,6 +169,10 @@ def survey(program: Program, tol: float, rng: np.random.Generator) -> Survey:
         ends = _on_faces(pilot.plain, visited, ends, pilot.duration, rng)
     visited = rng.choice(visited[np.isfinite(visited).all(axis=1)], STARTS)
 
+    if has_narrow_feature(
+        operator, visited, ends, pilot.duration, tol * abs(np.nanmedian(pilot.sums)), pilot.anchors[:1]
+    ):
+        raise Declined
     hidden = _hidden(pilot, operator, np.concatenate([walks[-1].y for walks in runs]), tol)
     if len(hidden.routes):
         routes = pilot.scattered(rng.choice(hidden.routes, STARTS // 2))
@@ -199,7 +205,18 @@ def survey(program: Program, tol: float, rng: np.random.Generator) -> Survey:
         gates=gates,
     )
     variation = float(np.std(pilot.sums) / (abs(np.mean(pilot.sums)) + 1e-300))
-    return Survey(plan, pilot.anchors, visited, ends, pilot.exact_steps, variation, pathwise, hidden, repelling)
+    return Survey(
+        plan,
+        pilot.anchors,
+        visited,
+        ends,
+        pilot.exact_steps,
+        variation,
+        pathwise,
+        hidden,
+        bool(sign_change(pilot.sums)),
+        repelling,
+    )
 
 
 def _require_derivatives(operator: ChartOperator, pathwise: bool) -> None:

@@ -214,7 +214,9 @@ class LevelsCheck:
         task, outline = self.task, self.task.host.operator.outline
         try:
             ritz = self._correlations.ritz()
-            levels, left_out, terms, own_errors = self._correlations.levels(task.count, self._ceiling(ritz.levels))
+            levels, left_out, terms, own_errors = self._correlations.levels(
+                task.count, self._ceiling(ritz.levels), len(task.well.others) > 0
+            )
         except np.linalg.LinAlgError:  # the walkers have run away
             return judge(
                 {task.eigenvalue.name: from_terms(np.nan, {"time step": np.inf})},

@@ -28,6 +28,7 @@ class EndlessLanes:
         self.backend, self.operator, self.plan, self.count = backend, ansatz.operator, ansatz.plan, count
         self.stepper = HeunStepper(self.operator, ansatz, self.plan.speed)
         self.ansatz, self._starts = ansatz, backend.asarray(self.plan.starts)
+        self._unit = backend.asarray(np.asarray(self.plan.duration / (2 * self.plan.scale)))
         self._rate = backend.asarray(np.asarray(self.plan.stiffness))
 
     def start(self, fresh: bool) -> Walking:
@@ -42,7 +43,7 @@ class EndlessLanes:
         backend, xp, operator, y = self.backend, self.backend.xp, self.operator, state.y
         local, keys = operator.linearise(y, jet), backend.split(key, 2)
         if not operator.outline.eigenvalue:
-            local = stabilised(operator, y, local, state.mirrored)
+            local = stabilised(self.ansatz, y, local, state.mirrored, self._rate)
         residuals, descent = local.residual[:, None], DESCENT * self._rate * bool(operator.outline.eigenvalue)
         # A density's residual has no constant of its own, but under another policy it has.
         free = 1.0 if operator.outline.eigenvalue else xp.astype(state.mirrored > 0, y.dtype)
@@ -66,7 +67,7 @@ class EndlessLanes:
         return (
             Walking(xp.where(stays[:, None], moved, fresh), state.mirrored - 1),
             slopes,
-            xp.mean(xp.abs(residuals)) / self._rate,
+            xp.mean(xp.abs(residuals)) * self._unit,
         )
 
     def _excited(self, jet: ChartJet, drift: Array) -> tuple[Array, Array, Array]:

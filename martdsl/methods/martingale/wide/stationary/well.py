@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from martdsl.methods.martingale.wide.plan import Declined
+from martdsl.numerics.hidden import find_hidden
 from martdsl.paths.linearised import ChartOperator
 from martdsl.symbolic.outline import Floats
 
@@ -14,8 +15,11 @@ type Height = Callable[[Floats], Floats]
 
 SAMPLES = 64  # mirrored pairs, at least, in a step of the fit
 FIT_STEPS = 12
-SEARCHES = 24
+SEARCHES = 12  # descents of each of three kinds
+MOST_RAYS = 32
+RADII = np.geomspace(1.5, 100, 24)  # deviations
 SEARCH_STEPS = 30
+SETTLED = 0.5  # deviations: a descent whose next step is shorter has found a minimum
 WALL = 7.0  # deviations from which a wall takes under 1e-10 of the energy, and is left out
 FARTHEST_WELL = 12.0  # deviations; a well beyond that needs an envelope of its own
 SPARES = (3, 14)  # the least and the most levels carried above those asked for
@@ -64,7 +68,8 @@ def find_well(operator: ChartOperator, levels: int, rng: np.random.Generator) ->
         raise Declined
     minima = minima[depths < depths.min() + ceiling]
     offsets = (minima - well.centre) @ np.linalg.pinv(well.spread)
-    if np.abs(offsets).max() > FARTHEST_WELL:
+    along_axes = (minima - well.centre)[:, flat] / np.sqrt(np.sum(well.spread**2, axis=0))[flat]
+    if max(np.abs(offsets).max(), np.abs(along_axes).max()) > FARTHEST_WELL:
         raise Declined
     if np.abs(offsets).max() > 2:  # the start then covers them all
         sizes, turn = np.linalg.eigh(np.eye(len(units)) + np.cov(np.vstack([offsets, 0 * offsets[0]]).T, bias=True))
@@ -129,15 +134,34 @@ def _fitted(
     raise Declined
 
 
+def _dips(operator: ChartOperator, height: Height, well: GaussianWell, rng: np.random.Generator) -> Floats:
+    """Where to start descents: about the well, where the potential dips along rays, and what intervals find."""
+    domain, size = operator.domain, len(well.spread)
+    axes = np.diag(np.sqrt(np.sum(well.spread**2, axis=0)))[~domain.periodic]
+    rays = np.concatenate(
+        [axes[:MOST_RAYS], well.spread[-MOST_RAYS:], rng.standard_normal((MOST_RAYS, size)) @ well.spread / size**0.5]
+    )
+    points = np.clip(well.centre + RADII[:, None, None] * np.concatenate([rays, -rays]), domain.lower, domain.upper)
+    heights = height(points.reshape(-1, len(well.centre))).reshape(points.shape[:2])
+    dips = (heights[1:] < heights[:-1]) & (heights[1:] <= np.concatenate([heights[2:], heights[-1:]]))
+    lowest = points[1:][dips][np.argsort(heights[1:][dips])[:SEARCHES]]
+    near, reach = (
+        well.sample(operator, 256, rng),
+        RADII[-1] * axes.sum(axis=0) + np.where(domain.periodic, domain.upper - domain.lower, 0),
+    )
+    box = np.maximum(well.centre - reach, domain.lower), np.minimum(well.centre + reach, domain.upper)
+    hidden = find_hidden(lambda x: operator.module.potential(x, np.ones(len(x)), np.zeros(x.shape)), *box, near)[0]
+    about = np.where(domain.periodic, near, 2 * near - well.centre)[:SEARCHES]
+    return np.clip(np.concatenate([about, lowest, hidden[:SEARCHES]]), domain.lower, domain.upper)
+
+
 def _minima(
     operator: ChartOperator, height: Height, well: GaussianWell, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """Descents from near and far, in steps that are Newton's for the well's own Hessian."""
     domain = operator.domain
-    y = well.centre + (well.sample(operator, SEARCHES, rng) - well.centre) * np.where(
-        domain.periodic, 1, np.geomspace(1, 16, SEARCHES)[:, None]
-    )
-    y, lengths = np.clip(y, domain.lower, domain.upper), np.ones((SEARCHES, 1))
+    y = _dips(operator, height, well, rng)
+    lengths = np.ones((len(y), 1))
     depths, slopes = _slopes(height, y, well.spread)
     for _ in range(SEARCH_STEPS):
         moves = np.nan_to_num(-2 * slopes / well.rates)
@@ -148,8 +172,11 @@ def _minima(
         heights, new = _slopes(height, trial, well.spread)
         better = (heights < depths)[:, None]
         y, slopes, depths = np.where(better, trial, y), np.where(better, new, slopes), np.fmin(heights, depths)
-        lengths = np.minimum(lengths * np.where(better, 1.4, 0.3), 2)
-    return y, depths
+        lengths = np.minimum(lengths * np.where(better, 1.4, 0.3), 1.2)
+    # One that is still on its way down is no well, unless it is the lowest or a wall has stopped it.
+    walled = np.any((y == domain.lower) | (y == domain.upper), axis=1)
+    kept = (np.abs(2 * slopes / well.rates).max(axis=1) < SETTLED) | walled | (depths == depths.min())
+    return y[kept], depths[kept]
 
 
 def excitations(rates: Floats, count: int) -> tuple[Floats, Floats]:
