@@ -14,7 +14,7 @@ from martdsl.methods.martingale.wide import soap
 from martdsl.methods.martingale.wide.ansatz import WideAnsatz
 from martdsl.methods.martingale.wide.network import Layers
 from martdsl.numerics.trees import map_arrays
-from martdsl.paths.linearised import ChartJet, ChartOperator, Coefficients
+from martdsl.paths.linearised import ChartJet, Coefficients
 
 TURNS = 20  # between two looks by the host, at which the optimiser's bases are renewed
 RATE = 0.04
@@ -24,7 +24,6 @@ ASTRAY = 6.0  # deviations from the frame's centre at which a training path star
 RIM = 5.0  # and from which its residual counts less
 PEN = 4.0  # and within which a density's training paths are kept
 MIRRORED_TURNS = 160  # over which a mirrored drift gives way to the network's own
-FAST = 2.5  # times the usual speed of the drift, from which a point counts less
 TANH_LAYERS = ("first", "second", "last")
 BOLDNESS = 4.0  # the rate of the linear parts is multiplied by this times the loss, since they have that far to go
 BOLDEST = 8.0
@@ -54,13 +53,6 @@ def softened(xp: Any, residual: Array) -> Array:
     usual = xp.mean(xp.sqrt(xp.sqrt(xp.abs(residual))), axis=0) ** 4  # a mean that a few huge ones do not move
     ratio = residual / (ROBUST * usual + 1e-300)
     return ratio / xp.sqrt(1 + ratio * ratio)
-
-
-def steadying(operator: ChartOperator, drift: Array, noise: Array) -> Array:
-    """Weights for the rows. The residual answers to the gradient by the drift, so a fast one would swamp the others."""
-    xp = operator.xp
-    speed = xp.sqrt(xp.sum((drift / noise) ** 2, axis=1))
-    return 1 / xp.sqrt(1 + (speed / (FAST * xp.mean(xp.sqrt(xp.sqrt(speed))) ** 4 + 1e-300)) ** 4)
 
 
 def stabilised(ansatz: WideAnsatz, y: Array, local: Coefficients, mirrored: Array, haste: Array) -> Coefficients:

@@ -12,7 +12,6 @@ from martdsl.methods.martingale.wide.training import (
     RIM,
     softened,
     stabilised,
-    steadying,
     through_equation,
 )
 from martdsl.paths.coupled import HeunStepper
@@ -36,7 +35,6 @@ class EndingLanes:
         self.backend, self.operator, self.plan, self.count = backend, ansatz.operator, ansatz.plan, count
         self.stepper = HeunStepper(self.operator, ansatz, self.plan.speed)
         self.ansatz, self._starts = ansatz, backend.asarray(self.plan.starts)
-        self._noise = backend.asarray(self.plan.speed[0])
         self._stiffness = backend.asarray(np.asarray(self.plan.stiffness))
         self._on_walls = self.operator.absorbing and not ansatz.meets_walls
         self._at_data = bool(self.operator.time) and not self.plan.holds_data
@@ -76,8 +74,6 @@ class EndingLanes:
             near = operator.domain.clearance(y) / self._stride
             weight = weight * xp.tanh(near + 0.05)
         weight = weight / (1 + (self.ansatz.distance(y) / RIM) ** 8)
-        if operator.logarithm:
-            weight = weight * steadying(operator, operator.linearise(y, None).drift, self._noise)
         residuals = local.residual * weight
         if self.ends:
             residuals = xp.concat(
