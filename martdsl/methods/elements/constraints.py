@@ -1,4 +1,4 @@
-"""A wall that the control must not let the state cross."""
+"""Walls in a control problem: one that the state must not cross, and one that stands for infinity."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from martdsl.methods.elements.operators import Linearised, Operator
 from martdsl.symbolic.outline import Floats
 
 MULTIPLIERS = np.geomspace(1e-6, 1e6, 25)  # where Lagrange's multiplier is sought, relative to the gradient's size
+PRICE = 3  # of a far side, in slopes of the cost of staying there
 NARROWINGS = 5  # each divides its bracket into eight
 
 
@@ -46,3 +47,19 @@ def state_constraint(operator: Operator, x: Floats, jets: Floats, normal: Floats
     gain.value[rows] = np.where(leaving[rows], residual - free.residual[rows], 0)
     gain.slopes[rows] = np.where(leaving[rows, :, None, None], linear - free.slopes[rows, ..., : 1 + size], 0)
     return gain
+
+
+def wall_prices(operator: Operator, x: Floats, steps: Floats) -> Floats:
+    """(n, K): the value's outward slope at a far side. It is 0 where it would pay to go further."""
+    host, time, control = operator.host, operator.outline.time, operator.outline.control
+    assert control is not None
+
+    def staying(x: Floats) -> Floats:
+        rows = operator.rows(operator.timed(x))
+        rest = np.tile(np.hstack([np.clip(0, factor.lower, factor.upper) for factor in control.factors]), (len(rows), 1))
+        duration = 1 / np.maximum(host.discount_rate(rows, rest), 1 / (time.end - time.start) if time else 0)
+        running = np.nan_to_num(host.running_cost(rows, rest) * duration, nan=0, posinf=0, neginf=0)
+        return running.reshape(len(x), -1) + (operator.start(operator.timed(x)) if time else 0)
+
+    slopes = PRICE * (staying(x) - staying(x - steps)) / np.linalg.norm(steps, axis=1, keepdims=True)
+    return np.asarray(np.minimum(slopes, 0) if control.maximise else np.maximum(slopes, 0))

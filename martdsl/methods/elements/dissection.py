@@ -88,7 +88,7 @@ class Dissection:
         while blocks:
             block = blocks.pop()
             own, places = places[len(places) - len(block.unknowns) :], places[: len(places) - len(block.unknowns)]
-            np.add.at(matrix.reshape(-1), (own[:, None] * size + own).ravel(), block.matrix.ravel())
+            _add_block(matrix, own, block.matrix)
         unknowns, rest = unknowns[order], matrix[split:, split:]
         if split:
             sizes = np.abs(matrix[:split]).max(axis=1)
@@ -119,3 +119,11 @@ class Dissection:
         for front in reversed(self._fronts):
             x[front.inner] -= front.solved @ x[front.outer]
         return x
+
+
+def _add_block(matrix: Floats, places: Indices, block: Floats) -> None:
+    """A few rows at a time, so that their indices stay in the cache."""
+    flat, rows = matrix.reshape(-1), max(1, (1 << 14) // len(places))
+    for first in range(0, len(places), rows):
+        own = slice(first, first + rows)
+        np.add.at(flat, (places[own, None] * len(matrix) + places).ravel(), block[own].ravel())

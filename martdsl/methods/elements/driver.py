@@ -180,11 +180,16 @@ class Refinement:
         now = Round(self.tol, fine, self._reports(low, fine), marking.typical_points(fine, mass), mass, shares)
         nearly = max(now.excesses()["mesh"].values()) < 0.8
         try:
-            if self.layout.far.any() and (nearly or measure_reach):
-                now.wide = self._reports(self._solve(order - 2, low, True, steps), fine)
+            # At the lowest order, a spare cell's own error would hide that of the reach.
+            later = order == LOWEST_ORDER and nearly and not self.outline.time
+            if self.layout.far.any() and (nearly or measure_reach) and not later:
+                now.narrow, now.wide = now.coarse, self._reports(self._solve(order - 2, low, True, steps), fine)
             if nearly and max(now.excesses()["truncation"].values()) < 1:
                 longer = None if steps is None else coarser_steps(steps, self.layout)
-                now.between = self._reports(self._solve(order - 1, high, steps=longer), fine)
+                between = self._reports(self._solve(order - 1, high, steps=longer), fine)
+                if self.layout.far.any() and later:
+                    now.narrow, now.wide = between, self._reports(self._solve(order - 1, high, True), fine)
+                now.between = between
                 self._require_balance(now)
         except OutOfTimeError:
             self._keep(now)
@@ -229,13 +234,20 @@ class Refinement:
         ]
         if everywhere or not any(error.any() for _, error in errors):  # the highest degrees miss a rough integrand
             errors.append((np.inf, np.repeat(np.sqrt(now.mass)[:, None], self.operator.dimension, axis=1)))
-        return self.mesh.refined(*marking.marked(self.mesh.groups(), errors, self.operator.dimension))
+        for reach in (1, 1 / 2, 1 / 4, 1 / 8):  # less of the error, if the memory would not hold that
+            marks = marking.marked(self.mesh.groups(), errors, reach * marking.BULK[self.operator.dimension])
+            if self._fits(mesh := self.mesh.refined(*marks), self.order if reach > 1 / 4 else LOWEST_ORDER):
+                break
+        return mesh
+
+    def _fits(self, mesh: Mesh, order: int) -> bool:
+        size = self.operator.dimension
+        cubes = len(mesh.groups()) / (1 if isinstance(mesh, Grid) else (1, 2, 4)[size - 1])
+        return bool(cubes * order**size * self.operator.components ** (1 + (size > 1)) <= MOST_UNKNOWNS[size])
 
     def _adopt(self, mesh: Mesh) -> None:
         """At a lower order if the mesh has outgrown the present one."""
-        size = self.operator.dimension
-        cubes = len(mesh.groups()) / (1 if isinstance(mesh, Grid) else (1, 2, 4)[size - 1])
-        while cubes * self.order**size * self.operator.components ** (1 + (size > 1)) > MOST_UNKNOWNS[size]:
+        while not self._fits(mesh, self.order):
             if self.order == LOWEST_ORDER:
                 raise MemoryError
             self.order -= 1

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from martdsl.methods.elements.constraints import state_constraint
+from martdsl.methods.elements.constraints import state_constraint, wall_prices
 from martdsl.methods.elements.matrices import Factors, Form, Pattern, Pencil, damping
 from martdsl.methods.elements.mesh.element import jet_size
 from martdsl.methods.elements.mesh.grid import within
@@ -42,7 +42,7 @@ class Galerkin:
         self.walls = Walls(self.operator, self.space, self.decays, time)
         self.held = Held(self.walls)
         self.__dict__.pop("mass_factors", None)
-        self._kinds = {kind: self.walls.of_kind(kind) for kind in (Wall.NATURAL, Wall.DECAYING, Wall.CONSTRAINT)}
+        self._kinds = {kind: self.walls.of_kind(kind) for kind in (Wall.NATURAL, Wall.DECAYING, Wall.CONSTRAINT, Wall.REPELLING)}
         self._reflects = (self.walls.kinds == Wall.REFLECTING)[:, None]
         self._inflow = np.zeros((*self.walls.areas.shape, self.shape[0]))
 
@@ -226,6 +226,8 @@ class Galerkin:
                     value, slopes = self.operator.condition(
                         x, own, normal, np.repeat(walls.lines[faces], shape[1], axis=0)
                     )
+                elif kind == Wall.REPELLING:
+                    value, slopes = self._repel(own, normal)
                 else:
                     value, slopes = self._decay(x, own, normal)
                 factor = self._across(terms.second, faces) / np.einsum("nkki,ni->nk", slopes[..., 1:], normal).reshape(
@@ -236,6 +238,17 @@ class Galerkin:
             if linearise:
                 slopes = factor[..., None, None] * slopes.reshape(*shape, *slopes.shape[2:])
                 flux.slopes[place] += np.where(chosen[..., None, None], slopes, 0)
+
+    def _repel(self, jets: Floats, normal: Floats) -> Linearised:
+        own = np.pad(normal, ((0, 0), (1, 0)))
+        value = np.einsum("nj,nkj->nk", own, jets[..., : own.shape[1]]) - self._prices
+        return Linearised(value, own[:, None, None] * np.eye(self.shape[0])[..., None])
+
+    @cached_property
+    def _prices(self) -> Floats:
+        walls, (faces, _), size = self.walls, self._kinds[Wall.REPELLING], self.space.dimension
+        steps = 1e-3 * walls.depths[faces, None, None] * walls.normals[faces]
+        return wall_prices(self.operator, walls.x[faces].reshape(-1, size), steps.reshape(-1, size))
 
     def _decay(self, x: Floats, jets: Floats, normal: Floats) -> Linearised:
         """Bayliss, Gunzburger and Turkel's first condition: u less its limit falls like the inverse of the distance."""
@@ -260,7 +273,7 @@ class Galerkin:
         faces = np.arange(len(walls.cell))
         outward = np.einsum("fqkki,fqi->fqk", self.on_walls(linear, faces)[..., self._slopes], walls.normals)
         self._inflow = np.maximum(outward, 0) * walls.depths[:, None, None] / order**2
-        face, component = np.nonzero(space.far[:, None] & self._reflects[:, 0] & (outward > 0).any(axis=1))
+        face, component = np.nonzero(space.far[:, None] & np.isin(walls.kinds, (Wall.REFLECTING, Wall.REPELLING)) & (outward > 0).any(axis=1))
         whole = np.zeros_like(top)
         normal = np.abs(np.einsum("fi,fia->fa", walls.normals[face, 0], inverses[walls.cell[face], 0]))
         crossing = outward[face, :, component].max(axis=1, initial=0)[:, None] * normal / order

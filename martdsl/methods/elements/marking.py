@@ -112,7 +112,7 @@ def typical_points(reports: Reports, mass: Floats) -> Floats:
     )
 
 
-def marked(groups: Indices, errors: list[tuple[float, Floats]], dimension: int) -> tuple[Mask, Floats]:
+def marked(groups: Indices, errors: list[tuple[float, Floats]], bulk: float) -> tuple[Mask, Floats]:
     """Dörfler's marking for each error and its excess over the tolerance, and the sum of their shares."""
     size = int(groups.max()) + 1
     marks, total = np.zeros(size, bool), np.zeros(size)
@@ -122,7 +122,7 @@ def marked(groups: Indices, errors: list[tuple[float, Floats]], dimension: int) 
             continue
         order = np.argsort(-shares)
         covered = np.cumsum(shares[order]) / shares.sum()
-        last = min(np.searchsorted(covered, np.clip(1 - AIM / excess, 0.5, BULK[dimension])), size - 1)
+        last = min(np.searchsorted(covered, min(max(1 - AIM / excess, 0.5), bulk)), size - 1)
         marks |= shares >= 0.9 * shares[order[last]]  # and their equals, so that a symmetric mesh stays so
         total += shares / shares.sum()
     return marks, total

@@ -30,7 +30,8 @@ class Round:
     mass: Floats  # of the typical points in each cell
     shares: dict[str, list[Shares]]
     between: Reports | None = None  # one order lower, with steps twice as long
-    wide: Reports | None = None  # as the coarse one, with the spare layer
+    wide: Reports | None = None  # of a lower order, with the spare layer
+    narrow: Reports | None = None  # the same without it
     _samples: dict[Reports, Floats] = field(default_factory=dict)
 
     def _terms(self, name: str, gap: Callable[[Reports, Reports], Floats]) -> Terms:
@@ -40,8 +41,8 @@ class Round:
             terms["time step"] = SAFETY * gap(self.fine, self.between)
         elif self.between:
             terms["mesh"] = np.maximum(terms["mesh"], (SAFETY + (gain < 1)) * gap(self.fine, self.between))
-        if self.wide:
-            terms["truncation"] = FAR_SAFETY * gap(self.coarse, self.wide)
+        if self.wide and self.narrow:
+            terms["truncation"] = FAR_SAFETY * gap(self.narrow, self.wide)
         return terms
 
     def terms(self) -> dict[str, Terms]:

@@ -25,6 +25,7 @@ class Wall(IntEnum):
     HELD_FAR = 4  # at the value at infinity
     DECAYING = 5  # towards the value at infinity, like the inverse of the distance
     CONSTRAINT = 6  # the control must keep the state inside
+    REPELLING = 7  # reflecting at a price, so that no control is drawn to a far side to escape a cost that grows
 
 
 class Walls:
@@ -101,7 +102,7 @@ class Walls:
 
     def _choose_far(self, far: Mask, points: Floats, decays: bool) -> None:
         operator = self.operator
-        self.kinds[far] = Wall.HELD_FAR if decays else Wall.REFLECTING
+        self.kinds[far] = Wall.HELD_FAR if decays else Wall.REPELLING if operator.outline.control else Wall.REFLECTING
         if operator.outline.has("infinity"):
             given = operator.host.far_selected(operator.rows(points)).reshape(len(points), -1)
             steady_in_space = self.space.dimension == 3 and operator.outline.kind == "boundary-value"
