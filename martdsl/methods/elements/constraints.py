@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from martdsl.methods.elements.operators import Linearised, Operator
+from martdsl.methods.elements.mesh.element import jet_size
+from martdsl.methods.elements.operators import Linearised, Operator, packed
 from martdsl.symbolic.outline import Floats
 
 MULTIPLIERS = np.geomspace(1e-6, 1e6, 25)  # where Lagrange's multiplier is sought, relative to the gradient's size
-PRICE = 3  # of a far side, in slopes of the cost of staying there
+PRICE = 1.5  # of a far side, in slopes of the cost of staying there
+STILLING_STEPS = 8
 NARROWINGS = 5  # each divides its bracket into eight
 
 
@@ -49,17 +51,49 @@ def state_constraint(operator: Operator, x: Floats, jets: Floats, normal: Floats
     return gain
 
 
-def wall_prices(operator: Operator, x: Floats, steps: Floats) -> Floats:
-    """(n, K): the value's outward slope at a far side. It is 0 where it would pay to go further."""
+def staying_cost(operator: Operator, x: Floats) -> Floats:
+    """(n, K): the value of holding the state as still as the control can. It has the shape of the true value."""
     host, time, control = operator.host, operator.outline.time, operator.outline.control
     assert control is not None
+    rows, (lower, upper) = operator.rows(operator.timed(x)), np.hstack([[each.lower, each.upper] for each in control.factors])
+    inside = np.where(np.isfinite(upper - lower), (lower + upper) / 2, np.clip(0, lower + 1e-3, upper - 1e-3))
+    a, identity = np.tile(inside, (len(rows), 1)), np.eye(len(inside))
+    aim = np.zeros((len(rows), operator.outline.dimension))
+    if np.any(np.isfinite(lower) != np.isfinite(upper)):  # a control that can only spend runs a stock down
+        floors = np.concatenate([factor.lower for factor in operator.outline.factors])
+        for axis in np.flatnonzero(np.isfinite(floors[: operator.dimension])):
+            stock, more = rows[:, axis] - floors[axis], rows.copy()
+            more[:, axis] += 1e-3 * stock
+            wasting = (host.state_drift(rows, a) - host.state_drift(more, a))[:, axis] / 1e-3
+            aim[:, axis] = -host.discount_rate(rows, a) * stock - 2 * np.maximum(wasting, 0)
+    for _ in range(STILLING_STEPS):
+        drift, steps = host.state_drift(rows, a), 1e-6 * (np.abs(a) + 1e-3)
+        slopes = np.stack([(host.state_drift(rows, a + steps * unit) - drift) / (steps @ unit)[:, None] for unit in identity], axis=1)
+        gram = np.nan_to_num(slopes @ slopes.swapaxes(1, 2))
+        ridge = 1e-9 * np.trace(gram, axis1=1, axis2=2)[:, None, None] + 1e-300
+        move = np.linalg.solve(gram + ridge * identity, np.nan_to_num(slopes @ (drift - aim)[..., None]))[..., 0]
+        a = np.clip(a - move, (a + 99 * lower) / 100, (a + 99 * upper) / 100)
+    duration = 1 / np.maximum(host.discount_rate(rows, a), 1 / (time.end - time.start) if time else 0)
+    running = np.nan_to_num(host.running_cost(rows, a) * duration, nan=0, posinf=0, neginf=0)
+    return np.asarray(running.reshape(len(x), -1) + (operator.start(operator.timed(x)) if time else 0))
 
-    def staying(x: Floats) -> Floats:
-        rows = operator.rows(operator.timed(x))
-        rest = np.tile(np.hstack([np.clip(0, factor.lower, factor.upper) for factor in control.factors]), (len(rows), 1))
-        duration = 1 / np.maximum(host.discount_rate(rows, rest), 1 / (time.end - time.start) if time else 0)
-        running = np.nan_to_num(host.running_cost(rows, rest) * duration, nan=0, posinf=0, neginf=0)
-        return running.reshape(len(x), -1) + (operator.start(operator.timed(x)) if time else 0)
 
-    slopes = PRICE * (staying(x) - staying(x - steps)) / np.linalg.norm(steps, axis=1, keepdims=True)
-    return np.asarray(np.minimum(slopes, 0) if control.maximise else np.maximum(slopes, 0))
+def far_condition(operator: Operator, x: Floats, normal: Floats, depths: Floats) -> Linearised:
+    """A linear condition at a far side: its value at zero (n, K), and its slopes by each component's own jet.
+
+    Plain reflection would draw a control to that side, to escape a cost that grows, so it has a price. A control in the
+    diffusion would also gamble on any bend that the side caused, so then the value keeps the data's own bend.
+    """
+    control, size, step = operator.outline.control, operator.dimension, 1e-3 * depths[:, None]
+    assert control is not None
+    out, middle, back = (staying_cost(operator, x - count * step * normal) for count in range(3))
+    slope, bend = (3 * out - 4 * middle + back) / (2 * step), (out - 2 * middle + back) / step**2
+    slopes = np.zeros((*out.shape, jet_size(size)))
+    slopes[..., 1 : 1 + size] = normal[:, None]
+    price = PRICE * (np.minimum(slope, 0) if control.maximise else np.maximum(slope, 0))
+    if control.in_diffusion:
+        sloped = np.abs(slope * depths[:, None]) > 1e-9 * np.abs(out)
+        slopes[..., 1 : 1 + size] *= np.where(sloped, -depths[:, None] * bend / slope, 1)[..., None]
+        slopes[..., 1 + size :] = (sloped * depths[:, None])[..., None] * packed(normal[:, :, None] * normal[:, None])[:, None]
+        price = 0 * price
+    return Linearised(-price, slopes)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from martdsl.methods.elements.constraints import state_constraint, wall_prices
+from martdsl.methods.elements.constraints import far_condition, state_constraint
 from martdsl.methods.elements.matrices import Factors, Form, Pattern, Pencil, damping
 from martdsl.methods.elements.mesh.element import jet_size
 from martdsl.methods.elements.mesh.grid import within
@@ -21,6 +21,8 @@ from martdsl.methods.elements.walls import Held, Wall, Walls
 from martdsl.symbolic.outline import Floats, Indices
 
 LARGEST = 1e150  # a coefficient is cut off here, so that a potential which overflows far out still confines
+ROUGH = 0.05
+WARM_SEARCHES = 12  # for the best control, between two that look everywhere
 
 
 class Galerkin:
@@ -35,6 +37,10 @@ class Galerkin:
         self.weight = self._flux_weight() if operator.has_flux else np.ones((1, 1, 1))
         self.dx = space.dx[..., None] * self.weight[:, : space.inner]
         self.viscosity: Floats | None = None  # fixed at each linearisation, like `stiffness`
+        self.forgetting = 0.0  # the share of the last viscosity that the next must keep
+        self.captures = operator.outline.has("first-order") and not operator.linear  # kinks and shocks, by a viscosity
+        self._controls: Floats | None = None  # the last best ones, from which the next search starts
+        self._searches = 0
         self.stiffness = np.ones((operator.components, len(space.cells), space.dimension))
         self.choose_walls(operator.time_at(0.0))
 
@@ -126,7 +132,7 @@ class Galerkin:
         scales = (
             np.linalg.norm(space.cells.inverses * np.ptp(space.cells.box, axis=0)[:, None], axis=1) ** 2
         ) * space.volumes[:, None]
-        viscosity = np.broadcast_to(np.hstack([0 * scales, scales]), (self.shape[0], len(scales), 2 * space.dimension))
+        viscosity = np.broadcast_to(np.hstack([0 * scales, scales, 0 * scales]), (self.shape[0], len(scales), 3 * space.dimension))
         laplacian = Form(self.pattern, 0 * self.mass.coefficients, viscosity)
         return self.factorised(laplacian, 1e-6).solve(u - self.free(u.copy()))
 
@@ -149,15 +155,20 @@ class Galerkin:
         self.check_time()
         space, inner, u = self.space, self.space.inner, u.reshape(self.shape)
         jets, x = space.jets(u), self.points(time)
-        terms = self.operator.terms(x, jets.reshape(-1, *jets.shape[2:]), linearise)
+        self._searches += 1
+        near = None if linearise or self._searches % WARM_SEARCHES == 0 else self._controls
+        terms = self.operator.terms(x, jets.reshape(-1, *jets.shape[2:]), linearise, near=near)
+        self._controls = terms.controls
         weighted, coefficients = np.empty(jets.shape[:3]), None
         weighted[:, :inner] = self.dx * self.by_cell(terms.residual)[:, :inner]
         if linearise:
             linear = np.clip(self.by_cell(terms.slopes), -LARGEST, LARGEST)
-            self._stabilise(linear, self.by_cell(terms.second))
+            self._stabilise(u, linear, self.by_cell(terms.second))
             coefficients = np.zeros(linear.shape)
             coefficients[:, :inner] = self.dx[..., None, None] * linear[:, :inner]
         flux = self._face_flux(x, jets, terms, linearise)
+        if linearise:
+            flux = flux._replace(slopes=np.pad(flux.slopes, [(0, 0)] * 5 + [(0, jets.shape[3] - 1 - space.dimension)]))
         self._impose_walls(flux, jets, terms, time, linearise)
         weighted[:, inner:] = -flux.value.reshape(len(jets), -1, jets.shape[2])
         residual = space.gathered(space.tested(weighted) - damping(space, self.viscosity, u)).ravel()
@@ -165,7 +176,7 @@ class Galerkin:
             residual[self.held.unknowns] = self.held.misses(u, time)
         if coefficients is None:
             return residual, None
-        coefficients[:, inner:, ..., : 1 + space.dimension] = -flux.slopes.reshape(
+        coefficients[:, inner:] = -flux.slopes.reshape(
             len(jets), -1, *flux.slopes.shape[3:]
         )
         return residual, Form(self.pattern, coefficients, self.viscosity)
@@ -221,13 +232,15 @@ class Galerkin:
             if kind == Wall.CONSTRAINT:
                 value, slopes = state_constraint(self.operator, x, own, normal)
                 factor = -(walls.areas[faces] * walls.depths[faces, None] / self.space.element.order)[..., None]
+            elif kind == Wall.REPELLING:
+                value, slopes = self._far_condition
+                value, slopes = value + np.vecdot(slopes, own), slopes[:, :, None] * np.eye(shape[2])[..., None]
+                factor = self._across(terms.second, faces)
             else:
                 if kind == Wall.NATURAL:
                     value, slopes = self.operator.condition(
                         x, own, normal, np.repeat(walls.lines[faces], shape[1], axis=0)
                     )
-                elif kind == Wall.REPELLING:
-                    value, slopes = self._repel(own, normal)
                 else:
                     value, slopes = self._decay(x, own, normal)
                 factor = self._across(terms.second, faces) / np.einsum("nkki,ni->nk", slopes[..., 1:], normal).reshape(
@@ -237,18 +250,13 @@ class Galerkin:
             flux.value[place] += np.where(chosen, factor * value.reshape(shape), 0)
             if linearise:
                 slopes = factor[..., None, None] * slopes.reshape(*shape, *slopes.shape[2:])
-                flux.slopes[place] += np.where(chosen[..., None, None], slopes, 0)
-
-    def _repel(self, jets: Floats, normal: Floats) -> Linearised:
-        own = np.pad(normal, ((0, 0), (1, 0)))
-        value = np.einsum("nj,nkj->nk", own, jets[..., : own.shape[1]]) - self._prices
-        return Linearised(value, own[:, None, None] * np.eye(self.shape[0])[..., None])
+                flux.slopes[*place, ..., : slopes.shape[-1]] += np.where(chosen[..., None, None], slopes, 0)
 
     @cached_property
-    def _prices(self) -> Floats:
+    def _far_condition(self) -> Linearised:
         walls, (faces, _), size = self.walls, self._kinds[Wall.REPELLING], self.space.dimension
-        steps = 1e-3 * walls.depths[faces, None, None] * walls.normals[faces]
-        return wall_prices(self.operator, walls.x[faces].reshape(-1, size), steps.reshape(-1, size))
+        depths = np.repeat(walls.depths[faces] / self.space.element.order, walls.x.shape[1])
+        return far_condition(self.operator, walls.x[faces].reshape(-1, size), walls.normals[faces].reshape(-1, size), depths)
 
     def _decay(self, x: Floats, jets: Floats, normal: Floats) -> Linearised:
         """Bayliss, Gunzburger and Turkel's first condition: u less its limit falls like the inverse of the distance."""
@@ -257,7 +265,7 @@ class Galerkin:
         value = np.einsum("nj,nkj->nk", own, jets[..., : own.shape[1]]) - own[:, :1] * self.walls.far_values(x)
         return Linearised(value, own[:, None, None] * np.eye(self.shape[0])[..., None])
 
-    def _stabilise(self, linear: Floats, second: Floats) -> None:
+    def _stabilise(self, u: Floats, linear: Floats, second: Floats) -> None:
         """Where the drift crosses a cell faster than the noise, the highest degree is damped as upwinding would.
 
         A far side that reflects an outward drift has a thin layer, which a diffusion in its cells widens to their size.
@@ -278,9 +286,22 @@ class Galerkin:
         normal = np.abs(np.einsum("fi,fia->fa", walls.normals[face, 0], inverses[walls.cell[face], 0]))
         crossing = outward[face, :, component].max(axis=1, initial=0)[:, None] * normal / order
         whole[component, walls.cell[face]] = np.maximum(crossing - spread.min(axis=2)[component, walls.cell[face]], 0)
-        viscosity = volumes * np.concatenate([top, whole], axis=2)
+        rough = self._roughness(u) * np.maximum(speed / order - spread, 0).max(axis=2) if self.captures else 0 * top
+        viscosity = volumes * np.concatenate([top, whole, rough], axis=2)
+        if self.forgetting and self.viscosity is not None:
+            viscosity = np.maximum(viscosity, self.forgetting * self.viscosity)
         self.viscosity = viscosity if viscosity.any() else None
         self.stiffness = volumes * (spread + speed / order + np.abs(own[..., :1]) / order**2).mean(axis=2)
+
+    def _roughness(self, u: Floats) -> Floats:
+        """(K, C, 1): 1 in a cell with a kink or a shock, which needs the viscosity that selects the right solution.
+
+        It is Persson and Peraire's sensor: the highest degree's share of the slope.
+        """
+        own, element = u[:, self.space.cells.dofs], self.space.element
+        own = (own - own[:, :, :1])[:, None]
+        top, whole = (((own @ element.tails(count).transpose(0, 2, 1)) ** 2).sum(axis=(1, 3)) for count in (1, element.order))
+        return np.asarray(np.minimum(top / (ROUGH**2 * whole + 1e-300), 1)[..., None])
 
     def slope_correction(self, u: Floats, rate: Floats, time: float) -> Floats:
         """(boundary faces, points, K): what the normal slope lacks on Dirichlet's faces to balance the equations there.

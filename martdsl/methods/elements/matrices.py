@@ -43,7 +43,7 @@ class Form:
 
     pattern: Pattern
     coefficients: Floats  # (C, points, K, K, jet), with the quadrature's weights
-    viscosity: Floats | None = None  # (K, C, 2 D): multiples of the element's `viscosities` that are subtracted
+    viscosity: Floats | None = None  # (K, C, 3 D): multiples of the element's `viscosities` that are subtracted
 
     def cell_matrices(self, cells: Indices) -> Floats:
         space = self.pattern.space

@@ -23,6 +23,7 @@ class Terms(NamedTuple):
     residual: Floats  # (n, K)
     second: Floats  # (n or 1, K, K, D, D): the coefficients of the Hessians
     linear: Floats | None  # (n, K, K, jet): the residual's derivative by the jets
+    controls: Floats | None = None
 
     @property
     def slopes(self) -> Floats:
@@ -80,13 +81,40 @@ class Operator:
     def controls(self, x: Floats, u: Floats, du: Floats, d2u: Floats | None) -> tuple[Floats, ...]:
         return (self.module.best(x, u, du, d2u),) if self.outline.control else ()
 
+    @cached_property
+    def rest(self) -> Floats | None:
+        """The control nearest to 0."""
+        control = self.outline.control
+        return np.hstack([np.clip(0, factor.lower, factor.upper) for factor in control.factors]) if control else None
+
+    def _best_near(self, state: tuple[Any, ...], near: Floats) -> Floats:
+        """By Newton's method from the last best control, and by the full search wherever that does not settle."""
+        control = self.outline.control
+        assert control is not None
+        if any(factor.shape != "box" for factor in control.factors) or self.outline.has("control-constraint"):
+            return self.controls(*state)[0]
+        lower, upper = np.hstack([[factor.lower, factor.upper] for factor in control.factors])
+        for _ in range(3):
+            slope, bend = self.host.hamiltonian_gradient(*state, near), self.host.hamiltonian_curvature(*state, near)
+            before, near = near, np.clip(near - np.nan_to_num(slope / bend), (near + 4 * lower) / 5, (near + 4 * upper) / 5)
+        pressed = np.where(slope > 0, near - lower, upper - near) <= 1e-7 * np.abs(near).mean(axis=0)
+        settled = pressed | ((np.abs(near - before) < 1e-3 * np.abs(near)) & (bend > 0) & np.isfinite(bend))
+        if len(rows := np.flatnonzero(~settled.all(axis=1))):
+            near[rows] = self.module.best(*(None if part is None else part[rows] for part in state))
+        return near
+
     def by_component(self, function: Callable[[Floats], Floats], x: Floats) -> Floats:
         return np.reshape(function(self.rows(x)), (len(x), self.components))
 
-    def terms(self, x: Floats, jets: Floats, linearise: bool = False, control: Floats | None = None) -> Terms:
+    def terms(self, x: Floats, jets: Floats, linearise: bool = False, control: Floats | None = None, near: Floats | None = None) -> Terms:
         outline, count = self.outline, self.components
         *state, d2u = self.arguments(x, jets, bool(outline.control and outline.control.in_diffusion))
-        state += self.controls(*state, d2u) if control is None else [np.tile(control, (len(state[0]), 1))]
+        if control is not None:
+            state.append(np.tile(control, (len(state[0]), 1)))
+        elif near is not None and outline.control and outline.control.separable and not outline.control.closed_form:
+            state.append(self._best_near((*state, d2u), near))
+        else:
+            state += self.controls(*state, d2u)
         flat = jets.reshape(-1, jets.shape[-1])
         second = self._halved(self.host.diffusion(*state))
         curvature = self._contracted(second, flat)
@@ -105,7 +133,7 @@ class Operator:
             residual = residual + np.einsum("nkl,nl->nk", rates, jets[..., 0])
             if linear is not None:
                 linear[..., 0] += rates
-        return Terms(residual, self._diagonal(second), linear)
+        return Terms(residual, self._diagonal(second), linear, *state[3:])
 
     def _halved(self, diffusion: Floats) -> Floats:
         if diffusion.ndim == 3:
@@ -241,7 +269,7 @@ class System(Operator):
     def arguments(self, x: Floats, jets: Floats, hessian: bool = True) -> tuple[Any, ...]:
         return x, *self.unpacked(jets, hessian)
 
-    def terms(self, x: Floats, jets: Floats, linearise: bool = False, control: Floats | None = None) -> Terms:
+    def terms(self, x: Floats, jets: Floats, linearise: bool = False, control: Floats | None = None, near: Floats | None = None) -> Terms:
         state, host = self.arguments(x, jets), self.host
         second, linear = host.residual_by_hessian(*state), None
         if linearise:
@@ -286,7 +314,7 @@ class WeightedLaplacian(Operator):
     def arguments(self, x: Floats, jets: Floats, hessian: bool = True) -> tuple[Any, ...]:
         return x, *self.unpacked(jets if self.outline.observable_shape else jets[:, 0], hessian)
 
-    def terms(self, x: Floats, jets: Floats, linearise: bool = False, control: Floats | None = None) -> Terms:
+    def terms(self, x: Floats, jets: Floats, linearise: bool = False, control: Floats | None = None, near: Floats | None = None) -> Terms:
         identity = np.eye(self.dimension)[None]
         score = np.nan_to_num(self.host.log_density_gradient(x), nan=0.0, posinf=0.0, neginf=0.0)
         linear = np.column_stack([np.zeros(len(x)), score, np.repeat(packed(identity), len(x), axis=0)])

@@ -75,7 +75,7 @@ class Walls:
         def across(gap: Floats) -> tuple[Floats, Floats]:
             x = points.copy()
             x[:, :size] -= gap[:, None] * normal
-            terms = operator.terms(x, operator.flat(operator.start(x) + (not operator.linear)), True)
+            terms = operator.terms(x, operator.flat(operator.start(x) + (not operator.linear)), True, operator.rest)
             second = np.broadcast_to(terms.second, (len(x), *terms.second.shape[1:]))
             return np.einsum("nkkij,ni,nj->nk", second, normal, normal), np.einsum(
                 "nkki,ni->nk", terms.slopes[..., 1 : 1 + size], normal

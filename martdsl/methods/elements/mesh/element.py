@@ -133,8 +133,11 @@ class Element:
 
     @cached_property
     def viscosities(self) -> Floats:
-        """(2 D, polynomials, polynomials): diffusion along each axis on the top degree alone, then on all."""
-        parts = np.concatenate([self.tails(1), self.tails(self.order)])
+        """(3 D, polynomials, polynomials): diffusion along each axis on the top degree alone, on all, and on all away
+        from the faces, where it would act as a wall."""
+        inner, slopes = self._rules[0], self.tails(self.order)
+        bubble = _barycentric(inner).prod(axis=1) if self.simplex else inner.T * (1 - inner.T)
+        parts = np.concatenate([self.tails(1), slopes, slopes * np.sqrt(bubble / bubble.max())[..., None]])
         return np.asarray(parts.transpose(0, 2, 1) @ parts)
 
 

@@ -17,6 +17,7 @@ END_RATE = 8  # the end of time fades a disturbance as a loss at this rate would
 PADDING = 0.2  # round a curved domain, so that it does not touch its box
 MOST_ASPECT = 30  # axes whose lengths differ by more are taken to have different units
 NEGLIGIBLE = 1e-6
+POWER_STEP = {1: 1.3, 2: 1.7, 3: 3}  # the ratio of the lines' distances from a wall where the data are infinite
 # By dimension, lines where nothing fades: in spans of the features, or in the length that another axis lends.
 UNFADED = {1: (1, 3, 9, 27), 2: (0.6, 2, 6, 18), 3: (0.6, 2.5)}
 LENT = {1: (), 2: (0.4, 0.8, 1.3, 2), 3: (0.8, 2)}
@@ -106,7 +107,11 @@ class Extent:
             x, stated.coefficients(points, axis), anchors, rate, localised and rate > 0, self.size
         )
         for side, own in enumerate((lines.below, lines.above)):
-            self.far[side, axis] |= singular[side] and len(own) >= len(reach.FADINGS[self.size])
+            wall, faded = self.bounds[side, axis], len(own) >= len(reach.FADINGS[self.size])
+            self.far[side, axis] |= singular[side] and (faded or bool(control and control.in_diffusion))
+            if self.far[side, axis] and singular[side] and not faded:  # a control can always keep away from it
+                own = wall + (lines.core[-side] - wall) * np.geomspace(0.5, 0.01, 6)
+                lines = lines._replace(above=own) if side else lines._replace(below=own)
         return lines
 
     def _completed(self, axis: int, parts: list[Lines], centre: Floats) -> Lines:
@@ -156,6 +161,10 @@ class Extent:
                     count = int(count * min(spans[axis] / spans.min(), 4))
                 count = max(count, 4) if self.region.periodic[axis] or self.region.balls else count
                 own = np.linspace(*walls, max(count, len(part.core) - 1) + 1)
+            for wall in self.bounds[self.far[:, axis] & np.isfinite(self.bounds[:, axis]), axis]:
+                gaps = np.abs(own - wall)  # the data are a power of the distance from it, or its logarithm
+                steps = np.arange(np.log(gaps.min()), np.log(gaps.max()), np.log(POWER_STEP[self.size]))
+                own = merged(wall + np.sign(own[0] - wall) * np.exp(steps), own)
             lines.append(merged(own, walls))
         return lines
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from martdsl.methods.elements.constraints import staying_cost
 from martdsl.methods.elements.operators import Operator
 from martdsl.methods.elements.plan.reach import Coefficients
 from martdsl.symbolic.outline import Floats, Normal
@@ -71,6 +72,8 @@ class Stated:
         """The data and the source, as (n, K) each."""
         operator = self.operator
         start, points = operator.start(operator.timed(x)), operator.timed(x, operator.time_at(self.duration / 2))
+        if self.outline.control and not self.outline.time:
+            return start, staying_cost(operator, x)
         return start, operator.terms(points, operator.flat(np.zeros(start.shape)), False, self._controls[0]).residual
 
     def functions(self) -> list[Callable[[Any], Any]]:

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from martdsl.methods.elements.constraints import staying_cost
 from martdsl.methods.elements.function import MeshFunction
 from martdsl.methods.elements.galerkin import Galerkin
+from martdsl.methods.elements.mesh.grid import within
 from martdsl.methods.elements.solvers.answer import Answer, Influence, NoSolutionError
 from martdsl.methods.elements.solvers.newton import Newton, size_of
 from martdsl.methods.elements.solvers.spectrum import lowest_modes
@@ -11,9 +13,10 @@ from martdsl.methods.elements.walls import Wall
 from martdsl.symbolic.outline import Floats
 
 CONVERGED = 1e-12  # a relative step
-NEWTON_STEPS = 40
+NEWTON_STEPS = 60
 FLOW_STEPS = 400
 CONTRACTION = 0.2  # of a second correction: the step in pseudo-time is chosen to keep it so
+SWING = 2  # a step of policy iteration may be so many times the last
 KICK = 1e-2  # off an unstable state, relative to its size
 
 
@@ -64,7 +67,13 @@ def solve_steady(galerkin: Galerkin, core: Floats, earlier: Answer | None, tol: 
     newton = FloatingNewton(galerkin, core) if has_free_constant(galerkin) else Newton(galerkin, core)
     guessed, remarks = operator.outline.has("guess"), earlier.remarks if earlier else ()
     if earlier and not operator.linear:
-        start = galerkin.with_held(earlier.function.on(space.cells).ravel(), 0.0)
+        start = earlier.function.on(space.cells)
+        beyond = ~within(space.cells.nodes, earlier.function.cells.box) & space.far.any()
+        if operator.outline.control and beyond.any():  # a level value would have no best control
+            nodes = space.cells.nodes[beyond]
+            edge, own = (staying_cost(operator, each).T for each in (np.clip(nodes, *earlier.function.cells.box), nodes))
+            start[:, beyond] += (own - edge) * np.clip(np.nan_to_num(start[:, beyond] / edge, nan=1), 0.1, 10)
+        start = galerkin.with_held(start.ravel(), 0.0)
     else:
         start = _start(galerkin)
     u = _by_newton(newton, start, tol) if earlier or guessed or operator.linear or operator.outline.control else None
@@ -74,7 +83,7 @@ def solve_steady(galerkin: Galerkin, core: Floats, earlier: Answer | None, tol: 
             guessed or operator.outline.control or newton.side or isinstance(newton, FloatingNewton)
         ):
             u, remarks = _stable_state(newton, u, tol)
-    if u is None:
+    if u is None or (operator.outline.control and not _is_admissible(newton)):
         raise NoSolutionError
     imbalance = 0.0
     if isinstance(newton, FloatingNewton) and operator.outline.kind != "poisson":
@@ -92,11 +101,24 @@ def solve_steady(galerkin: Galerkin, core: Floats, earlier: Answer | None, tol: 
     return Answer(galerkin, MeshFunction.steady(space.cells, u), adjoint, imbalance=imbalance, remarks=remarks)
 
 
+def _is_admissible(newton: Newton) -> bool:
+    """A positive cost must have a positive value under the policy. Bellman's equation has other solutions too."""
+    galerkin, grid = newton.galerkin, newton.galerkin.space.mesh.grid
+    nodes = galerkin.space.cells.nodes
+    cost = np.tile((((nodes - grid.centre) / np.ptp(grid.box(), axis=0)) ** 2).sum(axis=1), galerkin.shape[0])
+    right = galerkin.free(galerkin.mass @ cost)
+    right[newton.touching] = 0
+    value = newton.factors(0.0).solve(right)[np.tile(within(nodes, grid.core), galerkin.shape[0])]
+    return isinstance(newton, FloatingNewton) or bool(value.min(initial=0) >= -0.1 * value.max(initial=0))
+
+
 def _start(galerkin: Galerkin) -> Floats:
     """The guess; or else a smooth function between Dirichlet's data, or the value of a control that stays at rest."""
     operator, space = galerkin.operator, galerkin.space
     u = operator.start(space.cells.nodes).T.ravel()
     if operator.outline.has("guess") or operator.linear:
+        return galerkin.with_held(u, 0.0)
+    if operator.outline.control and (u := staying_cost(operator, space.cells.nodes).T.ravel()).any():
         return galerkin.with_held(u, 0.0)
     held = galerkin.held.unknowns
     u[held] = np.nan_to_num(galerkin.with_held(u + 1, 0.0)[held])
@@ -106,12 +128,14 @@ def _start(galerkin: Galerkin) -> Floats:
 
 
 def _by_newton(newton: Newton, u: Floats, tol: float) -> Floats | None:
-    """Damped where a full step would not shorten the next. Policy iteration and obstacles need no damping."""
+    """Damped where a full step would not shorten the next. An obstacle's active set needs no damping."""
     operator = newton.galerkin.operator
-    whole_steps, last = bool(operator.outline.control or newton.side or operator.linear), np.inf
+    whole_steps, last = bool(newton.side or operator.linear), np.inf
     try:
         step = newton.step(u, 0.0, residual=newton.renew(u, 0.0))
-        for _ in range(NEWTON_STEPS * (1 + 4 * abs(newton.side))):
+        for count in range(NEWTON_STEPS * (1 + 4 * abs(newton.side))):
+            if operator.outline.control:  # a viscosity that followed each policy at once would make them swing
+                newton.galerkin.forgetting = 0.0 if count < NEWTON_STEPS / 4 else 1.0
             weights, share = newton.weights(u, u + step), 1.0
             size = size_of(step, weights)
             if (
@@ -130,7 +154,7 @@ def _by_newton(newton: Newton, u: Floats, tol: float) -> Floats | None:
             if operator.linear and size > last / 2:  # rounding has the last word, and the orders' difference shows it
                 return u
             u, step, last = u + share * step, following, size
-            if not operator.linear and size_of(following, weights) > 0.03 * size > 1e-5 * tol:
+            if not operator.linear and (size_of(following, weights) > 0.03 * size > 1e-5 * tol):
                 step = newton.step(u, 0.0, residual=newton.renew(u, 0.0))
     except np.linalg.LinAlgError:
         pass

@@ -53,6 +53,8 @@ class March:
         obstacle = layout.outline.obstacle
         self._dates = self.operator.elapsed(obstacle.dates) if obstacle and obstacle.dates is not None else np.zeros(0)
         self._reports = report_times(layout)
+        control = layout.outline.control
+        self._strictness = 1e-4 if control and control.in_diffusion else 0.02  # what Newton's method leaves is rough
         self._window = 0.0, layout.duration
         self._contraction, self._fresh = 1.0, False
         self.values: list[Floats] = []
@@ -189,7 +191,7 @@ class March:
             self._contraction = size / last if last < np.inf else self._contraction
             diverging = not self._contraction < 1 and last < np.inf and not newton.side
             u = u if diverging or size == np.inf else u + step
-            if size * (1 if newton.side or diverging else min(1, 2 * self._contraction)) < 0.02 * min(
+            if size * (1 if newton.side or diverging else min(1, 2 * self._contraction)) < self._strictness * min(
                 allowed, 30 * self.tol
             ):
                 return u
