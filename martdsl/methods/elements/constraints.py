@@ -55,8 +55,11 @@ def staying_cost(operator: Operator, x: Floats) -> Floats:
     """(n, K): the value of holding the state as still as the control can. It has the shape of the true value."""
     host, time, control = operator.host, operator.outline.time, operator.outline.control
     assert control is not None
-    rows, (lower, upper) = operator.rows(operator.timed(x)), np.hstack([[each.lower, each.upper] for each in control.factors])
-    inside = np.where(np.isfinite(upper - lower), (lower + upper) / 2, np.clip(0, lower + 1e-3, upper - 1e-3))
+    rows, (lower, upper) = (
+        operator.rows(operator.timed(x)),
+        np.hstack([[each.lower, each.upper] for each in control.factors]),
+    )
+    inside = np.where(np.isfinite(upper - lower), (lower + upper) / 2, np.clip(0, lower + 1e-9, upper - 1e-9))
     a, identity = np.tile(inside, (len(rows), 1)), np.eye(len(inside))
     aim = np.zeros((len(rows), operator.outline.dimension))
     if np.any(np.isfinite(lower) != np.isfinite(upper)):  # a control that can only spend runs a stock down
@@ -67,8 +70,11 @@ def staying_cost(operator: Operator, x: Floats) -> Floats:
             wasting = (host.state_drift(rows, a) - host.state_drift(more, a))[:, axis] / 1e-3
             aim[:, axis] = -host.discount_rate(rows, a) * stock - 2 * np.maximum(wasting, 0)
     for _ in range(STILLING_STEPS):
-        drift, steps = host.state_drift(rows, a), 1e-6 * (np.abs(a) + 1e-3)
-        slopes = np.stack([(host.state_drift(rows, a + steps * unit) - drift) / (steps @ unit)[:, None] for unit in identity], axis=1)
+        drift = host.state_drift(rows, a)
+        steps = 1e-6 * (np.abs(a) + np.abs(drift - aim).max(axis=1, keepdims=True)) + 1e-30
+        slopes = np.stack(
+            [(host.state_drift(rows, a + steps * unit) - drift) / (steps @ unit)[:, None] for unit in identity], axis=1
+        )
         gram = np.nan_to_num(slopes @ slopes.swapaxes(1, 2))
         ridge = 1e-9 * np.trace(gram, axis1=1, axis2=2)[:, None, None] + 1e-300
         move = np.linalg.solve(gram + ridge * identity, np.nan_to_num(slopes @ (drift - aim)[..., None]))[..., 0]
@@ -94,6 +100,8 @@ def far_condition(operator: Operator, x: Floats, normal: Floats, depths: Floats)
     if control.in_diffusion:
         sloped = np.abs(slope * depths[:, None]) > 1e-9 * np.abs(out)
         slopes[..., 1 : 1 + size] *= np.where(sloped, -depths[:, None] * bend / slope, 1)[..., None]
-        slopes[..., 1 + size :] = (sloped * depths[:, None])[..., None] * packed(normal[:, :, None] * normal[:, None])[:, None]
+        slopes[..., 1 + size :] = (sloped * depths[:, None])[..., None] * packed(normal[:, :, None] * normal[:, None])[
+            :, None
+        ]
         price = 0 * price
     return Linearised(-price, slopes)

@@ -32,11 +32,12 @@ from martdsl.symbolic.outline import Floats
 
 LOG = logging.getLogger(__name__)
 
-MOST_UNKNOWNS = {1: 200_000, 2: 300_000, 3: 110_000}  # by dimension; they keep the memory under 2 GB
+MOST_UNKNOWNS = {1: 200_000, 2: 300_000, 3: 130_000}  # by dimension; they keep the memory under 2 GB
 LOWEST_ORDER = 4
 MOST_ROUNDS = 60
 MOST_WIDENINGS = 24
 RETRIES = 3  # on finer meshes, of an iteration that fails
+PATIENT_SHARE = 0.05  # of the time: after that, a failed iteration leaves the problem to the next method
 PATIENCE = 5  # refinements without progress
 GRACE = 1.5  # seconds past the limit, to finish the first answer
 SHORTEST_STEP_TOL = 1e-12
@@ -52,6 +53,7 @@ class Refinement:
     def __init__(self, program: Program, settings: Settings, listener: Listener) -> None:
         self.program, self.outline, self.listener = program, program.outline, listener
         self.deadline = time.monotonic() + settings.max_time
+        self._give_up = time.monotonic() + PATIENT_SHARE * settings.max_time
         self.tol = settings.tol or DEFAULT_TOLERANCE
         self.least_tol = min([self.tol, *(report.tol for report in self.outline.reports if report.tol)])
         self.step_tol = min(self.least_tol / 10, 1e-4)
@@ -113,7 +115,7 @@ class Refinement:
                 now = self._solved_round(measure_reach=not history or widenings > 0)
             except NoSolutionError:
                 LOG.debug("no solution on %d cells", len(self.mesh.groups()))
-                if (failures := failures + 1) > RETRIES:
+                if (failures := failures + 1) > RETRIES or (self._best is None and time.monotonic() > self._give_up):
                     return Limit("the iteration does not converge on a finer one", "give a `guess`, or loosen --tol")
                 self._earlier, groups = None, self.mesh.groups()
                 self._adopt(self.mesh.refined(np.bincount(groups.ravel()) > 0, np.zeros(groups.max() + 1)))

@@ -130,6 +130,7 @@ class MeshField:
     decays: bool
     eigenvalue: Floats | None
     integrals: Floats | None
+    between: Unknown | None = None  # with time: it has longer steps
 
     def _in_domain(self, points: Floats) -> Mask:
         operator, cells = self.fine.operator, self.fine.function.cells
@@ -188,6 +189,12 @@ class MeshField:
             None if high is None else SAFETY * np.abs(high - low) + FAR_SAFETY * np.abs(far - low)  # type: ignore[operator]
             for high, low, far in zip(fine, coarse, wide, strict=True)
         ]
+        if self.between:
+            longer = self._of(self.between, points, order)
+            errors = [
+                None if own is None else own + SAFETY * np.abs(high - low)
+                for own, high, low in zip(errors, fine, longer, strict=True)
+            ]  # type: ignore[operator]
         return Derivatives(*errors)  # type: ignore[arg-type]
 
     def control(self, points: Floats) -> Floats:
@@ -207,6 +214,7 @@ class MeshField:
     def saved(self) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
         arrays = self.fine.function.arrays("fine") | self.coarse.function.arrays("coarse")
         arrays |= self.wide.function.arrays("wide") if self.wide else {}
+        arrays |= self.between.function.arrays("between") if self.between else {}
         own = {"typical": self.typical, "eigenvalue": self.eigenvalue, "integrals": self.integrals}
         arrays |= {name: np.array(value, float, ndmin=1) for name, value in own.items() if value is not None}
         return arrays, {"field": "mesh", "version": 1, "decays": self.decays}
@@ -214,8 +222,13 @@ class MeshField:
     @classmethod
     def restored(cls, operator: Operator, arrays: Mapping[str, NDArray[Any]], notes: Mapping[str, Any]) -> "MeshField":
         fine, coarse = (Unknown(operator, MeshFunction.from_arrays(arrays, name)) for name in ("fine", "coarse"))
-        wide = Unknown(operator, MeshFunction.from_arrays(arrays, "wide")) if "wide.values" in arrays else None
+        wide, between = (
+            Unknown(operator, MeshFunction.from_arrays(arrays, name)) if f"{name}.values" in arrays else None
+            for name in ("wide", "between")
+        )
         eigenvalue, declared = arrays.get("eigenvalue"), operator.outline.eigenvalue
         if eigenvalue is not None and declared and not declared.modes:
             eigenvalue = eigenvalue.reshape(())
-        return cls(fine, coarse, wide, arrays["typical"], bool(notes["decays"]), eigenvalue, arrays.get("integrals"))
+        return cls(
+            fine, coarse, wide, arrays["typical"], bool(notes["decays"]), eigenvalue, arrays.get("integrals"), between
+        )

@@ -48,7 +48,9 @@ class Galerkin:
         self.walls = Walls(self.operator, self.space, self.decays, time)
         self.held = Held(self.walls)
         self.__dict__.pop("mass_factors", None)
-        self._kinds = {kind: self.walls.of_kind(kind) for kind in (Wall.NATURAL, Wall.DECAYING, Wall.CONSTRAINT, Wall.REPELLING)}
+        self._kinds = {
+            kind: self.walls.of_kind(kind) for kind in (Wall.NATURAL, Wall.DECAYING, Wall.CONSTRAINT, Wall.REPELLING)
+        }
         self._reflects = (self.walls.kinds == Wall.REFLECTING)[:, None]
         self._inflow = np.zeros((*self.walls.areas.shape, self.shape[0]))
 
@@ -132,7 +134,9 @@ class Galerkin:
         scales = (
             np.linalg.norm(space.cells.inverses * np.ptp(space.cells.box, axis=0)[:, None], axis=1) ** 2
         ) * space.volumes[:, None]
-        viscosity = np.broadcast_to(np.hstack([0 * scales, scales, 0 * scales]), (self.shape[0], len(scales), 3 * space.dimension))
+        viscosity = np.broadcast_to(
+            np.hstack([0 * scales, scales, 0 * scales]), (self.shape[0], len(scales), 3 * space.dimension)
+        )
         laplacian = Form(self.pattern, 0 * self.mass.coefficients, viscosity)
         return self.factorised(laplacian, 1e-6).solve(u - self.free(u.copy()))
 
@@ -176,9 +180,7 @@ class Galerkin:
             residual[self.held.unknowns] = self.held.misses(u, time)
         if coefficients is None:
             return residual, None
-        coefficients[:, inner:] = -flux.slopes.reshape(
-            len(jets), -1, *flux.slopes.shape[3:]
-        )
+        coefficients[:, inner:] = -flux.slopes.reshape(len(jets), -1, *flux.slopes.shape[3:])
         return residual, Form(self.pattern, coefficients, self.viscosity)
 
     def _face_flux(self, x: Floats, jets: Floats, terms: Terms, linearise: bool) -> Linearised:
@@ -256,7 +258,9 @@ class Galerkin:
     def _far_condition(self) -> Linearised:
         walls, (faces, _), size = self.walls, self._kinds[Wall.REPELLING], self.space.dimension
         depths = np.repeat(walls.depths[faces] / self.space.element.order, walls.x.shape[1])
-        return far_condition(self.operator, walls.x[faces].reshape(-1, size), walls.normals[faces].reshape(-1, size), depths)
+        return far_condition(
+            self.operator, walls.x[faces].reshape(-1, size), walls.normals[faces].reshape(-1, size), depths
+        )
 
     def _decay(self, x: Floats, jets: Floats, normal: Floats) -> Linearised:
         """Bayliss, Gunzburger and Turkel's first condition: u less its limit falls like the inverse of the distance."""
@@ -281,7 +285,9 @@ class Galerkin:
         faces = np.arange(len(walls.cell))
         outward = np.einsum("fqkki,fqi->fqk", self.on_walls(linear, faces)[..., self._slopes], walls.normals)
         self._inflow = np.maximum(outward, 0) * walls.depths[:, None, None] / order**2
-        face, component = np.nonzero(space.far[:, None] & np.isin(walls.kinds, (Wall.REFLECTING, Wall.REPELLING)) & (outward > 0).any(axis=1))
+        face, component = np.nonzero(
+            space.far[:, None] & np.isin(walls.kinds, (Wall.REFLECTING, Wall.REPELLING)) & (outward > 0).any(axis=1)
+        )
         whole = np.zeros_like(top)
         normal = np.abs(np.einsum("fi,fia->fa", walls.normals[face, 0], inverses[walls.cell[face], 0]))
         crossing = outward[face, :, component].max(axis=1, initial=0)[:, None] * normal / order
@@ -300,7 +306,9 @@ class Galerkin:
         """
         own, element = u[:, self.space.cells.dofs], self.space.element
         own = (own - own[:, :, :1])[:, None]
-        top, whole = (((own @ element.tails(count).transpose(0, 2, 1)) ** 2).sum(axis=(1, 3)) for count in (1, element.order))
+        top, whole = (
+            ((own @ element.tails(count).transpose(0, 2, 1)) ** 2).sum(axis=(1, 3)) for count in (1, element.order)
+        )
         return np.asarray(np.minimum(top / (ROUGH**2 * whole + 1e-300), 1)[..., None])
 
     def slope_correction(self, u: Floats, rate: Floats, time: float) -> Floats:

@@ -96,7 +96,10 @@ class Operator:
         lower, upper = np.hstack([[factor.lower, factor.upper] for factor in control.factors])
         for _ in range(3):
             slope, bend = self.host.hamiltonian_gradient(*state, near), self.host.hamiltonian_curvature(*state, near)
-            before, near = near, np.clip(near - np.nan_to_num(slope / bend), (near + 4 * lower) / 5, (near + 4 * upper) / 5)
+            before, near = (
+                near,
+                np.clip(near - np.nan_to_num(slope / bend), (near + 4 * lower) / 5, (near + 4 * upper) / 5),
+            )
         pressed = np.where(slope > 0, near - lower, upper - near) <= 1e-7 * np.abs(near).mean(axis=0)
         settled = pressed | ((np.abs(near - before) < 1e-3 * np.abs(near)) & (bend > 0) & np.isfinite(bend))
         if len(rows := np.flatnonzero(~settled.all(axis=1))):
@@ -106,7 +109,14 @@ class Operator:
     def by_component(self, function: Callable[[Floats], Floats], x: Floats) -> Floats:
         return np.reshape(function(self.rows(x)), (len(x), self.components))
 
-    def terms(self, x: Floats, jets: Floats, linearise: bool = False, control: Floats | None = None, near: Floats | None = None) -> Terms:
+    def terms(
+        self,
+        x: Floats,
+        jets: Floats,
+        linearise: bool = False,
+        control: Floats | None = None,
+        near: Floats | None = None,
+    ) -> Terms:
         outline, count = self.outline, self.components
         *state, d2u = self.arguments(x, jets, bool(outline.control and outline.control.in_diffusion))
         if control is not None:
@@ -269,7 +279,14 @@ class System(Operator):
     def arguments(self, x: Floats, jets: Floats, hessian: bool = True) -> tuple[Any, ...]:
         return x, *self.unpacked(jets, hessian)
 
-    def terms(self, x: Floats, jets: Floats, linearise: bool = False, control: Floats | None = None, near: Floats | None = None) -> Terms:
+    def terms(
+        self,
+        x: Floats,
+        jets: Floats,
+        linearise: bool = False,
+        control: Floats | None = None,
+        near: Floats | None = None,
+    ) -> Terms:
         state, host = self.arguments(x, jets), self.host
         second, linear = host.residual_by_hessian(*state), None
         if linearise:
@@ -314,7 +331,14 @@ class WeightedLaplacian(Operator):
     def arguments(self, x: Floats, jets: Floats, hessian: bool = True) -> tuple[Any, ...]:
         return x, *self.unpacked(jets if self.outline.observable_shape else jets[:, 0], hessian)
 
-    def terms(self, x: Floats, jets: Floats, linearise: bool = False, control: Floats | None = None, near: Floats | None = None) -> Terms:
+    def terms(
+        self,
+        x: Floats,
+        jets: Floats,
+        linearise: bool = False,
+        control: Floats | None = None,
+        near: Floats | None = None,
+    ) -> Terms:
         identity = np.eye(self.dimension)[None]
         score = np.nan_to_num(self.host.log_density_gradient(x), nan=0.0, posinf=0.0, neginf=0.0)
         linear = np.column_stack([np.zeros(len(x)), score, np.repeat(packed(identity), len(x), axis=0)])

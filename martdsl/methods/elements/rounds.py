@@ -88,6 +88,7 @@ class Round:
         fine, wide = self.fine, self.wide or (self.coarse if self.fine.space.far.any() else None)
         integrals = fine.integrals if fine.outline.integrals.measures else None
         unknowns = fine.unknown, self.coarse.unknown, wide.unknown if wide else None
+        between = self.between.unknown if self.between and fine.outline.time else None
         return MeshField(
-            *unknowns, self.typical, decays and not fine.outline.has("infinity"), fine.eigenvalue, integrals
+            *unknowns, self.typical, decays and not fine.outline.has("infinity"), fine.eigenvalue, integrals, between
         )

@@ -17,6 +17,7 @@ END_RATE = 8  # the end of time fades a disturbance as a loss at this rate would
 PADDING = 0.2  # round a curved domain, so that it does not touch its box
 MOST_ASPECT = 30  # axes whose lengths differ by more are taken to have different units
 NEGLIGIBLE = 1e-6
+FURTHEST_AIM = 1e3  # of a control, in sizes of the reports' points
 POWER_STEP = {1: 1.3, 2: 1.7, 3: 3}  # the ratio of the lines' distances from a wall where the data are infinite
 # By dimension, lines where nothing fades: in spans of the features, or in the length that another axis lends.
 UNFADED = {1: (1, 3, 9, 27), 2: (0.6, 2, 6, 18), 3: (0.6, 2.5)}
@@ -91,13 +92,14 @@ class Extent:
         x, points = self._line(axis, centre, anchors)
         forcing, ends = stated.forcing(points), np.isinf(self.bounds[:, axis])
         sizes = np.nan_to_num(np.abs(np.hstack(forcing)), nan=0)
-        singular = ~ends & reach.grows_at_walls(x, sizes.max(axis=1), self.bounds[:, axis])
+        singular = ~ends & reach.grows_at_walls(x, np.hstack(forcing), self.bounds[:, axis], bool(control))
         localised = not singular.any() and bool(np.all(sizes[[0, -1]][ends] <= NEGLIGIBLE * sizes.max(axis=0)))
         if (not len(named) or localised or self.outline.integrals.measures) and not singular.any():
             anchors = np.concatenate([anchors, *(reach.varying_range(x, part) for part in forcing)])
         if control:
             costs = (part.sum(axis=1) * (-1 if control.maximise else 1) for part in forcing)
-            anchors = np.concatenate([anchors, *(reach.least_place(x, cost) for cost in costs)])
+            near = np.abs(x) < FURTHEST_AIM * (np.abs(anchors).max(initial=0) or 1)
+            anchors = np.concatenate([anchors, *(reach.least_place(x[near], cost[near]) for cost in costs)])
         if self.outline.weighted_laplacian:
             anchors = np.append(anchors, reach.least_place(x, -stated.operator.host.log_density(points)))
         anchors = anchors if len(anchors) else centre[axis, None]
@@ -122,11 +124,9 @@ class Extent:
             edge, other = core[-side], (above, below)[side][:1]
             if self.far[side, axis] and len(sides[side]) < min(2, len(reach.BOUND_FADINGS[self.size])):
                 own, lent = np.abs(np.concatenate([core, walls, other]) - edge).max(), self._lent(axis, parts, centre)
-                steps = (
-                    lent * np.array(LENT[self.size])
-                    if lent > own / 2
-                    else (own or abs(edge) or 1) * np.array(UNFADED[self.size])
-                )
+                own = own or abs(edge) or 1
+                carried = self.size > 1 and (lent > own / 2 or self.outline.control)
+                steps = max(lent, own) * np.array(LENT[self.size]) if carried else own * np.array(UNFADED[self.size])
                 sides[side] = edge + way * steps
         if not self.stated.is_spectral or len(core) < 2:  # the core takes in the first lines round the anchors
             counts = [len(own) // 3 for own in sides]

@@ -122,11 +122,18 @@ def bound_lines(x: Floats, found: Coefficients, modes: int, dimension: int) -> L
     return Lines(below, np.linspace(x[allowed[0]], x[allowed[-1]], cells + 1), above)
 
 
-def grows_at_walls(x: Floats, sizes: Floats, walls: Floats) -> Mask:
-    """Whether a function grows without bound towards each end of the scan, be it only like a logarithm."""
+def grows_at_walls(x: Floats, values: Floats, walls: Floats, slopes: bool) -> Mask:
+    """Whether a function, or also its slope, grows without bound towards each end, be it only like a logarithm."""
     gaps = np.abs(x - walls[:, None])
-    further = np.abs(np.log(gaps / (1e5 * gaps.min(axis=1, keepdims=True)))).argmin(axis=1)
-    return np.asarray(sizes[[0, -1]] > 1.2 * sizes[further])
+    near, middle, further = (
+        np.abs(np.log(gaps / (ratio * gaps.min(axis=1, keepdims=True)))).argmin(axis=1) for ratio in (1e2, 1e5, 1e8)
+    )
+    if slopes:
+        inner, outer = (
+            np.abs((values[a] - values[b]) / (x[a] - x[b])[:, None]) for a, b in ((near, middle), (middle, further))
+        )
+        return np.asarray(np.any(inner > 1.5 * outer, axis=1))
+    return np.asarray(np.any(np.abs(values[near]) > 1.2 * np.abs(values[further]), axis=1))
 
 
 def least_place(x: Floats, values: Floats) -> Floats:

@@ -72,7 +72,7 @@ class Stated:
         """The data and the source, as (n, K) each."""
         operator = self.operator
         start, points = operator.start(operator.timed(x)), operator.timed(x, operator.time_at(self.duration / 2))
-        if self.outline.control and not self.outline.time:
+        if self.outline.control:
             return start, staying_cost(operator, x)
         return start, operator.terms(points, operator.flat(np.zeros(start.shape)), False, self._controls[0]).residual
 

@@ -71,7 +71,9 @@ def solve_steady(galerkin: Galerkin, core: Floats, earlier: Answer | None, tol: 
         beyond = ~within(space.cells.nodes, earlier.function.cells.box) & space.far.any()
         if operator.outline.control and beyond.any():  # a level value would have no best control
             nodes = space.cells.nodes[beyond]
-            edge, own = (staying_cost(operator, each).T for each in (np.clip(nodes, *earlier.function.cells.box), nodes))
+            edge, own = (
+                staying_cost(operator, each).T for each in (np.clip(nodes, *earlier.function.cells.box), nodes)
+            )
             start[:, beyond] += (own - edge) * np.clip(np.nan_to_num(start[:, beyond] / edge, nan=1), 0.1, 10)
         start = galerkin.with_held(start.ravel(), 0.0)
     else:
@@ -145,9 +147,8 @@ def _by_newton(newton: Newton, u: Floats, tol: float) -> Floats | None:
             ):
                 return u + step
             following = newton.step(u + step, 0.0)
-            while not size_of(following, weights) < (
-                np.inf if whole_steps or size < 1e-3 * tol else (1 - share / 4) * size
-            ):
+            most = np.inf if whole_steps or size < 1e-3 * tol else size * (SWING if operator.outline.control else 1)
+            while not size_of(following, weights) < most * (1 - share / 4):
                 if (share := share / 2) < 1e-3:
                     return None
                 following = newton.step(u + share * step, 0.0)

@@ -54,7 +54,13 @@ class March:
         self._dates = self.operator.elapsed(obstacle.dates) if obstacle and obstacle.dates is not None else np.zeros(0)
         self._reports = report_times(layout)
         control = layout.outline.control
-        self._strictness = 1e-4 if control and control.in_diffusion else 0.02  # what Newton's method leaves is rough
+        self._strictness = (
+            1e-4
+            if control
+            and control.in_diffusion
+            and not all(np.isfinite(f.upper - f.lower).all() for f in control.factors)
+            else 0.02
+        )  # what Newton's method leaves is rough
         self._window = 0.0, layout.duration
         self._contraction, self._fresh = 1.0, False
         self.values: list[Floats] = []
