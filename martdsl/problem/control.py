@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from martdsl.backend import Array
+from martdsl.problem.constrained import InteriorPoint
 from martdsl.symbolic.outline import Outline
 
 Loop = Callable[[Callable[[Any], Any], Any, int], Any]  # applies a function to a state so many times
@@ -34,6 +35,7 @@ class Controlled:
         self._marks, self._resting = put(marks), put(marks[count // 2])
         scattered = np.random.default_rng(0).permuted(np.tile(marks, (2, 1)), axis=0)
         self._trials = put(np.concatenate([marks, scattered]))
+        self._constrained = InteriorPoint(module, outline.control, xp, put) if outline.control.equalities else None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._module, name)
@@ -68,6 +70,8 @@ class Controlled:
                 return self.project(self._at_rest(x) + xp.where(self._resting == 0, 0.5, 0.0))
             u, du, d2u = self._final_data(x)
         state = x, u, du, d2u
+        if self._constrained:
+            return self._constrained.minimiser(state, self._best_trial(state), self._loop, effort)
         if not self._control.closed_form:
             separable = self._control.separable and not self._balls
             return self._by_entry(state, 7 * effort) if separable else self._by_descent(state, 40 * effort)
@@ -124,11 +128,19 @@ class Controlled:
 
         return self._loop(step, (low, (low + high) / 2, high), steps * (1 if marks.shape[0] == 9 else 2))[1]
 
+    def _best_trial(self, state: tuple[Array, ...]) -> Array:
+        """The best of a scatter of controls, or the one at rest if a `where` allows none of them."""
+        xp, trials = self._xp, self.project(self._trials)
+        heights = self._on_grid(self._module.hamiltonian, state, trials)
+        usable = ~xp.isnan(heights)
+        if self._constrained:
+            usable = usable & self._on_grid(self._constrained.allows, state[:1], trials)
+        best = trials[xp.argmin(xp.where(usable, heights, xp.inf), axis=1)]
+        return xp.where(xp.any(usable, axis=1, keepdims=True), best, self._resting) if self._constrained else best
+
     def _by_descent(self, state: tuple[Array, ...], steps: int) -> Array:
         """Projected gradient steps of adaptive length, from the best of a scatter of controls."""
-        xp, module, trials = self._xp, self._module, self.project(self._trials)
-        heights = self._on_grid(module.hamiltonian, state, trials)
-        a = trials[xp.argmin(xp.where(xp.isnan(heights), xp.inf, heights), axis=1)]
+        xp, module, a = self._xp, self._module, self._best_trial(state)
 
         def step(search: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             a, height, length = search

@@ -25,7 +25,19 @@ from martdsl.methods.elements.field import MeshField
 from martdsl.methods.elements.operators import operator_of
 from martdsl.results import Listener, Outcome, Progress, Settings
 
-SUPPORTED = ("interface", "infinity", "guess", "first-order", "surface", "system", "obstacle", "dates", "regime")
+SUPPORTED = (
+    "nonlinear-eigenvalue",
+    "control-constraint",
+    "interface",
+    "infinity",
+    "guess",
+    "first-order",
+    "surface",
+    "system",
+    "obstacle",
+    "dates",
+    "regime",
+)
 
 
 def assess(program: Program) -> None:

@@ -23,6 +23,7 @@ from martdsl.methods.elements.plan.layout import Layout
 from martdsl.methods.elements.reports import Reports
 from martdsl.methods.elements.rounds import Round
 from martdsl.methods.elements.solvers.answer import Answer, NoSolutionError
+from martdsl.methods.elements.solvers.ground_state import solve_ground_state
 from martdsl.methods.elements.solvers.spectrum import aligned, solve_spectrum
 from martdsl.methods.elements.solvers.steady import solve_steady
 from martdsl.methods.elements.solvers.stepping import March, coarser_steps
@@ -157,6 +158,8 @@ class Refinement:
         try:
             if self.outline.time:
                 return March(galerkin, self.layout, self.step_tol).run(steps)
+            if self.outline.has("nonlinear-eigenvalue"):
+                return solve_ground_state(galerkin, earlier, self.least_tol)
             if self.layout.stated.is_spectral:
                 return solve_spectrum(galerkin, earlier, self.least_tol)
             return solve_steady(galerkin, self.layout.core, earlier, self.least_tol)
@@ -165,7 +168,10 @@ class Refinement:
 
     def _reports(self, answer: Answer, like: Reports | None = None) -> Reports:
         if like:
-            answer = replace(answer if answer.eigenvalues is None else aligned(answer, like.answer), adjoint=None)
+            answer = replace(
+                answer if answer.eigenvalues is None or not self.operator.linear else aligned(answer, like.answer),
+                adjoint=None,
+            )
         return Reports(self.program, answer, Unknown(self.operator, answer.function))
 
     def _solved_round(self, measure_reach: bool) -> Round:

@@ -220,7 +220,7 @@ class Reports:
     def _conservation(self) -> Zero | None:
         """The lowest eigenvalue is zero if nothing absorbs, and the operator keeps a constant or the mass."""
         galerkin, levels = self.galerkin, self.answer.eigenvalues
-        if levels is None or (galerkin.walls.kinds == Wall.HELD).any():
+        if levels is None or len(levels) < 2 or (galerkin.walls.kinds == Wall.HELD).any():
             return None
         mode, nodes = self.unknown.function.values[0, : galerkin.shape[0]], self.space.cells.nodes
         change = galerkin.residual(

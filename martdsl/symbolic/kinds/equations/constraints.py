@@ -6,7 +6,9 @@ import numpy as np
 
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.symbolic.algebra.calculus import partial, side_by_side
+from martdsl.symbolic.algebra.constants import data
 from martdsl.symbolic.algebra.leaves import Array
+from martdsl.symbolic.algebra.linalg import dot
 from martdsl.symbolic.algebra.tensor import Tensor, join
 from martdsl.symbolic.kinds.draft import Draft
 from martdsl.symbolic.kinds.equations.normal_form import is_linear
@@ -37,11 +39,22 @@ def add_constraints(draft: Draft, controls: Mapping[Array, Factor]) -> tuple[boo
                 draft.use("control-constraint", where.span)
             tests += found
     if tests:
+        tests += [_inside(array, factor) for array, factor in controls.items() if factor.shape == "ball"]
         levels, span = join([test.level for test in tests]), lines[0].span
         slopes = side_by_side([partial(levels, array) for array in controls], 1)
         draft.add("control_constraints", draft.controls, levels, "The controls must keep these at least 0.", span)
         draft.add("control_constraints_gradient", draft.controls, slopes, "Their gradients in the controls.", None)
+        multipliers = Array("multipliers", levels.shape)
+        curvature = side_by_side([partial(Tensor.of(multipliers) @ slopes, array) for array in controls], 1)
+        summary = "Their Hessians in the controls, times the multipliers and summed."
+        draft.add("control_constraints_curvature", (*draft.controls, multipliers), curvature, summary, None)
     return tuple(test.relation == "==" for test in tests for _ in range(test.level.sizes[0] if test.level.shape else 1))
+
+
+def _inside(control: Array, ball: Factor) -> Test:
+    """With a `where`, a ball is one more constraint, and only boxes are left as bounds."""
+    offset = Tensor.of(control) - data(f"{control.name}_centre", (ball.lower + ball.upper) / 2)
+    return Test(float(ball.upper[0] - ball.lower[0]) ** 2 / 4 - dot(offset, offset), ">=", "and")
 
 
 def _conjuncts(node: Junction | Test) -> Iterator[Test]:
