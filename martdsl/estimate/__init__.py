@@ -5,6 +5,7 @@ verdict.py         from the budgets to a status and its warnings
 tally.py           from independent groups of paths or points to such terms
 approximation.py   a trial function as an answer: normalised, and known within its `coverage.py`
 reports.py         its reports, and `zeros.py` the evidence that one is truly zero
+necessary.py       what is known without solving; `unexplored.py` bounds what no path met
 evidence.py        what an estimator is and gives; `check.py` runs one on any field
 feynman_kac/       the estimator by paths, for one function
 spectral/          the estimator for several modes

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError
 from martdsl.estimate.coverage import Coverage
+from martdsl.estimate.necessary import given_values
 from martdsl.paths.policy import simulate
 from martdsl.problem.conditions import SLACK
 from martdsl.problem.problem import Problem
@@ -60,7 +61,11 @@ class Approximation:
     def at(self, points: Floats, order: int) -> Derivatives:
         self._require_known(points)
         with np.errstate(all="ignore"):
-            return self.gauge.apply(self.unknown(points, self.trial.outputs(points, order)))
+            found = self.gauge.apply(self.unknown(points, self.trial.outputs(points, order)))
+            if self.has_gauge:
+                return found
+            given = given_values(self.problem, points, found.value)
+        return found._replace(value=np.where(np.isnan(given), found.value, given))
 
     def covers(self, points: Floats) -> NDArray[np.bool_]:
         inside = self._inside(points)

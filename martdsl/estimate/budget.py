@@ -23,7 +23,7 @@ TERMS = {
     "mesh": Term("the coarseness of the mesh"),
     "quadrature": Term("the error of the integration rule"),
     "truncation": Term("what lies beyond the region that was solved"),
-    "unexplored": Term("a part of the problem that no path or sample reached"),
+    "unexplored": Term("a part of the problem that no path or sample reached", "widen that feature, or loosen --tol"),
     "stiffness": Term("a drift that jumps, or changes faster than the time step follows"),
     "slow modes": Term("the part of the error that outlives the paths"),
     "differences": Term("the error of a derivative that is corrected by differences, or not at all"),

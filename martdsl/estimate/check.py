@@ -12,9 +12,11 @@ from martdsl.estimate.evidence import Estimator, Evidence
 from martdsl.estimate.feynman_kac import FeynmanKac
 from martdsl.estimate.ritz import draw_rules, ritz
 from martdsl.estimate.spectral import RULE_POINTS, Spectral
+from martdsl.estimate.unexplored import Unexplored
 from martdsl.paths.ensemble import Ensemble
 from martdsl.paths.runner import numpy_runner
 from martdsl.problem.field import Field, LogarithmOf
+from martdsl.problem.landmarks import hidden_features
 from martdsl.problem.posing import pose
 from martdsl.problem.sampling.quadrature import Quadrature
 from martdsl.problem.trial import Trial
@@ -60,4 +62,5 @@ def check_field(
             coverage = Coverage.of(problem, typical, ensemble.lower, ensemble.upper)
             answer = Approximation(program, trial, coverage, ensemble.walkers if problem.form == "log" else typical)
             estimator = FeynmanKac(answer, basis, ensemble, runner, rng)
+        estimator = Unexplored(estimator, hidden_features(program, problem.domain, typical), rng)
         return next(islice(estimator.estimates(), repeats - 1, None))

@@ -7,7 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from martdsl.estimate.approximation import Approximation
+from martdsl.estimate.ritz import RAY_LENGTH
+from martdsl.numerics.jets import widen
+from martdsl.problem.conditions import SLACK
 from martdsl.problem.quantities import Gauge, Nodes, evaluate, fix_gauge, integral_terms, integrate
+from martdsl.problem.sampling.points import surface
 from martdsl.problem.sampling.quadrature import Quadrature
 from martdsl.results import Derivatives
 from martdsl.symbolic.outline import Floats, Outline, Quantity
@@ -34,6 +38,11 @@ class Sample(NamedTuple):
     log_weights: Floats
     signs: Floats
     outputs: Derivatives
+    normal: Floats | None = None  # if some points are on the boundary; 0 at the others
+
+    @property
+    def log_volumes(self) -> Floats:
+        return self.log_weights if self.normal is None else np.where(self.normal.any(axis=1), -np.inf, self.log_weights)
 
 
 class Reading(NamedTuple):
@@ -113,17 +122,22 @@ def sampled(answer: Approximation, rule: Quadrature, count: int, rng: np.random.
     x, log_weights = rule.draw(count, rng)
     for time in integral_times(outline):
         x = np.column_stack([x, np.full(len(x), time)])
-    if answer.problem.form != "modes":
-        held = answer.reaches(x)
-        x, log_weights = x[held], log_weights[held]
-    return Sample(x, log_weights, np.ones(len(x)), answer.trial.outputs(x, max(outline.integrals.order, 0)))
+    normal = None
+    if any(outline.integrals.on_surface):
+        top = log_weights.max()
+        edge = surface(answer.problem.domain, x, np.exp(log_weights - top), RAY_LENGTH * answer.problem.length, rng)
+        normal = np.concatenate([0 * x, widen(np, edge.normal, x.shape[1])])
+        x, log_weights = np.concatenate([x, edge.x]), np.concatenate([log_weights, np.log(edge.weight) + top])
+    held = answer.reaches(x) if answer.problem.form != "modes" else np.ones(len(x), bool)
+    outputs = answer.trial.outputs(x[held], max(outline.integrals.order, 0))
+    return Sample(x[held], log_weights[held], np.ones(held.sum()), outputs, None if normal is None else normal[held])
 
 
 def levelled(answer: Approximation, sample: Sample) -> Approximation:
     """Sets the level of log(u) so that u² integrates to about 1, without overflow on the way."""
     if answer.problem.form != "log":
         return answer
-    weights = sample.log_weights
+    weights = sample.log_volumes
     if answer.problem.outline.density:
         weights = weights + log_density(answer, sample.x)
         weights = weights - np.logaddexp.reduce(weights)
@@ -131,10 +145,12 @@ def levelled(answer: Approximation, sample: Sample) -> Approximation:
 
 
 def nodes_of(answer: Approximation, sample: Sample) -> Nodes:
-    mass = sample.log_weights + log_density(answer, sample.x)
+    mass = sample.log_volumes + log_density(answer, sample.x)
     mass = sample.signs * np.exp(mass - mass.max())
-    volume = sample.signs * np.exp(sample.log_weights)
-    return Nodes(sample.x, answer.unknown(sample.x, sample.outputs), volume, mass / mass.sum())
+    volume = sample.signs * np.exp(sample.log_volumes)
+    area = None if sample.normal is None else sample.signs * np.exp(sample.log_weights) - volume
+    unknown, slack = answer.unknown(sample.x, sample.outputs), SLACK * float(answer.problem.length.min())
+    return Nodes(sample.x, unknown, volume, mass / mass.sum(), area, sample.normal, slack)
 
 
 def read(answer: Approximation, at_points: AtPoints, nodes: Nodes | None, eigenvalue: Floats | None) -> Reading:

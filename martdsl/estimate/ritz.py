@@ -186,15 +186,36 @@ def _orthonormal(rows: Floats, least: float = LEAST) -> Floats:
     return np.asarray(scale[:, None] * axes[:, kept] / np.sqrt(sizes[kept]))
 
 
+def drift_defect(trial: Trial, basis: Basis, rules: list[Rule], modes: Floats) -> Floats:
+    """What the weak form lacks between these modes: the drift that the field itself adds, which has no weight."""
+    problem, matrices = trial.problem, []
+    for x, weights, _ in rules:
+        local, tested = basis(x)
+        defect = local.drift - problem.module.drift(x, np.full(len(x), problem.scales.offset), 0 * x)
+        matrices.append(-(weights[:, None] * (values(local, tested) @ modes)).T @ (slopes(tested, defect) @ modes))
+    return np.asarray(np.mean(matrices, axis=0))
+
+
 class SlowError:
     """The part of the error that a discount hides from the paths, once for each rule."""
 
-    def __init__(self, problem: Problem, basis: Basis, modes: Ritz, discount: float) -> None:
-        self.problem, self.basis = problem, basis
-        levels, vectors, loads, noise = (part[..., int(problem.ergodic) :] for part in modes[:4])  # less the constant
-        response = 1 / levels - 1 / (levels + discount)
-        self.weights = vectors @ (loads * response).T
-        self.energy = float(np.sum(np.abs(response) * loads.mean(axis=0) ** 2))
+    def __init__(
+        self, trial: Trial, basis: Basis, rules: list[Rule], discount: float, rng: np.random.Generator
+    ) -> None:
+        self.problem, self.basis = trial.problem, basis
+        modes = ritz(trial, basis, rules, rng)
+        levels, vectors, loads, noise = (
+            part[..., int(self.problem.ergodic) :] for part in modes[:4]
+        )  # less the constant
+        operator = np.diag(levels)
+        if not (self.problem.ergodic or self.problem.equation.linear or self.problem.varying_diffusion):
+            operator += drift_defect(trial, basis, rules, vectors)
+        rates = np.linalg.eigvals(operator) if np.isfinite(operator).all() else np.zeros(1)
+        self.slowest = float(np.abs(rates).min())
+        self.unstable = bool(rates.real.min() < -2 * noise[0])
+        response = np.linalg.inv(operator) - np.linalg.inv(operator + discount * np.eye(len(levels)))
+        self.weights = vectors @ response @ loads.T
+        self.energy = float(np.abs(np.diag(response)) @ loads.mean(axis=0) ** 2)
         closeness = float(np.max(2 * noise / np.abs(levels) * (levels < discount), initial=0.0))  # to resonance
         self.allowance = SLOW_ALLOWANCE + closeness / max(1 - closeness, 0.01)  # relative
 

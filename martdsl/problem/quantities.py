@@ -18,6 +18,9 @@ class Nodes(NamedTuple):
     unknown: Derivatives
     volume: Floats  # weights for `integral`
     mass: Floats  # weights for `expect`
+    area: Floats | None = None  # weights for `surface`
+    normal: Floats | None = None
+    slack: float = 0.0  # within which a node lies on a face
 
 
 class Gauge(NamedTuple):
@@ -50,7 +53,11 @@ def integrate(program: Program, nodes: Nodes, eigenvalue: Floats | None = None) 
 def integral_terms(program: Program, nodes: Nodes, eigenvalue: Floats | None, integrals: Floats | None) -> Floats:
     """(nodes, integrals): what each node adds to each integral."""
     weights = np.where(program.outline.integrals.under_density, nodes.mass[:, None], nodes.volume[:, None])
-    return np.asarray(weights * program.host.integrands(nodes.x, *nodes.unknown, eigenvalue, integrals))
+    terms = weights * program.host.integrands(nodes.x, *nodes.unknown, eigenvalue, integrals)
+    if nodes.area is None:
+        return np.asarray(terms)
+    on_face = program.host.surface_integrands(nodes.x, *nodes.unknown, eigenvalue, integrals, nodes.normal, nodes.slack)
+    return np.where(nodes.area[:, None] != 0, nodes.area[:, None] * on_face, terms)
 
 
 def evaluate(

@@ -11,6 +11,8 @@ from martdsl.estimate.basis import Basis
 from martdsl.estimate.evidence import Evidence
 from martdsl.estimate.feynman_kac.function_error import FunctionError
 from martdsl.estimate.feynman_kac.pointwise import Pointwise
+from martdsl.estimate.feynman_kac.probes import just_inside
+from martdsl.estimate.necessary import given_values
 from martdsl.estimate.reports import AtPoints, Sample
 from martdsl.estimate.tally import GROUPS, Measured, Tally, Terms, summed
 from martdsl.estimate.verdict import Zero
@@ -79,10 +81,20 @@ class FeynmanKac:
             outskirts = np.concatenate(self.ensemble.visited) if self.function.strayed else None
             work = self.ensemble.stretches - walked
             constant = self.function.constant.measured() if self.problem.ergodic else None
-            yield Evidence(self.answer, self._measured(), self._solution_error(), self.zeros, work, outskirts, constant)
+            yield Evidence(
+                self.answer,
+                self._measured(),
+                self._solution_error(),
+                self.zeros,
+                work,
+                outskirts,
+                constant,
+                self.function.obstacle,
+            )
 
     def _measured(self) -> dict[str, Measured]:
         results = {name: tally.measured() for name, tally in self.tallies.items()}
+        results |= self._given()
         if self.outline.eigenvalue:
             value, terms = self.function.constant.measured()
             results = {self.outline.eigenvalue.name: Measured(self._eigenvalue(value), terms), **results}
@@ -90,6 +102,21 @@ class FeynmanKac:
             name = "policy_reward" if self.outline.control.maximise else "policy_cost"
             results.setdefault(name, self.pointwise.policy_cost.measured())
         return results
+
+    def _given(self) -> dict[str, Measured]:
+        """The reports that read only the value, where the problem itself gives it."""
+        if self.answer.has_gauge:
+            return {}
+        outputs = {}
+        for key, (x, _) in self.pointwise.points.items():
+            given = given_values(self.problem, x[None], self.outputs[key].value[:, 0])
+            if not np.isnan(given).any():
+                outputs[key] = self.outputs[key]._replace(value=given[:, None])
+        values = reports.read(self.answer, {**self.outputs, **outputs}, None, None).values if outputs else {}
+        plain = (r for r in self.outline.reports if reports.order_of(self.answer, r) == 0 and not r.uses_integrals)
+        return {
+            r.name: Measured(values[r.name], {}) for r in plain if r.point is not None and r.point.tobytes() in outputs
+        }
 
     def _eigenvalue(self, constant: Floats | float) -> Floats:
         assert self.outline.eigenvalue is not None
@@ -116,7 +143,7 @@ class FeynmanKac:
         sample = reports.sampled(answer, rule, GAUGE_NODES // (1 if problem.dimension <= MANY_AXES else 4), self.rng)
         answer = reports.levelled(answer, sample)
         if logarithmic and problem.dimension > reports.FEW_AXES:  # in fewer the rule beats this bound by far
-            shares = sample.log_weights + 2 * sample.outputs.value[:, 0] + reports.log_density(answer, sample.x)
+            shares = sample.log_volumes + 2 * sample.outputs.value[:, 0] + reports.log_density(answer, sample.x)
             count = effective_count(np.exp(shares - shares.max()))
             self.scale_error = max(1 / count - 1 / len(shares), 0) ** 0.5 / 2 if count > LEAST_EFFECTIVE else 1.0
         nodes = reports.nodes_of(answer, sample)
@@ -172,7 +199,8 @@ class FeynmanKac:
         local = self.trial.linearise(self.answer.typical[:512])
         size = 1.0 if self.problem.form == "log" else np.sqrt(np.mean(local.value**2))
         energy = time * np.mean(local.metric.across(local.gradient))
-        derivatives = (order > 0) * function.scatter + (order > 1) * time * np.std(local.residual)
+        on_face = any(self.outline.integrals.on_surface)  # where a slope's error is bounded as a curvature's is inside
+        derivatives = (order > 0) * function.scatter + (order + on_face > 1) * time * np.std(local.residual)
         return {  # twice each, as for a square
             "linearisation": 2 * function.left_out / size,
             "truncation": 2 * TAIL_GROWTH * function.in_tails * time / size,
@@ -204,9 +232,10 @@ class FeynmanKac:
         """Each rule gains the few nodes with their errors added, and loses them without."""
         if not few:
             return []
-        count = max(2 * self.ensemble.count // GROUPS, FEW_NODES)
+        count = max(2 * self.ensemble.count // GROUPS, FEW_NODES) * (1 if few[0].normal is None else 3)  # and two rays
         rows = [np.resize(np.arange(len(sample.x)), count) for sample in few]
         starts = np.concatenate([sample.x[row] for sample, row in zip(few, rows, strict=True)])
+        starts = starts if few[0].normal is None else just_inside(self.problem, starts, self.problem.length.min())
         errors = self.function.errors(starts, self.ensemble.run(self.runner, starts, coarse=coarse)).reshape(GROUPS, -1)
         merged = []
         for whole, sample, row, error in zip(many, few, rows, errors, strict=True):

@@ -6,7 +6,7 @@ from martdsl.estimate import reports
 from martdsl.estimate.approximation import Approximation
 from martdsl.estimate.basis import Basis
 from martdsl.estimate.feynman_kac.remainder import Remainder
-from martdsl.estimate.ritz import Rule, SlowError, draw_rules, ritz
+from martdsl.estimate.ritz import Rule, SlowError, draw_rules
 from martdsl.estimate.tally import GROUPS, Tally
 from martdsl.paths.ensemble import PROBED, Ensemble, Totals
 from martdsl.paths.runner import Runner
@@ -22,6 +22,7 @@ LEAST_GROWTH = 0.1  # of the weight, that calls for one
 BEYOND_GROWTH = 0.3
 FOR_LONG_LIVES = 0.4
 MOST_ALIVE = 0.02  # the weight that may outlive a run without one
+LEAST_RATE = 1e-3  # of the slowest mode, over the discount: Ritz gives a far slower one only an upper bound
 
 MOST_PERSISTENT = 0.5  # the share of an error that may outlast a run, for a geometric series to bound the rest
 CONFINED = 0.2  # see `Ensemble.escaping`
@@ -55,6 +56,18 @@ class FunctionError:
         self._squares: list[Floats] = []
         self._constant_change = 0.0
 
+    @property
+    def obstacle(self) -> str:
+        """Why no residual, however small, would bound the error; or nothing."""
+        problem = self.problem
+        if not self.slow or problem.ergodic:
+            return ""
+        if self.slow.slowest < LEAST_RATE * self.ensemble.discount:
+            return "the problem amplifies a residual by more than the paths can measure"
+        if self.slow.unstable and not problem.equation.linear and not problem.outline.has("guess"):
+            return "the solution found is unstable, so there may be another, which a `guess` line would pick"
+        return ""
+
     def errors(self, starts: Floats, totals: Totals) -> Floats:
         """One estimate of the error at each start. The starts come in GROUPS equal blocks."""
         errors = totals.discounted[:, 0] + self._constant_change * totals.discounted[:, 1]
@@ -78,6 +91,8 @@ class FunctionError:
 
     def second_order(self, size: float, scatter: float, totals: Totals) -> float:
         lifetime = float(np.mean(totals.discounted[:, 1])) / self.problem.scales.unit
+        if self.slow and not self.problem.ergodic:
+            lifetime = max(lifetime, 1 / self.slow.slowest)
         return self.remainder.bound(size, scatter, lifetime, np.concatenate(self.ensemble.visited))
 
     def repeat(self) -> None:
@@ -90,8 +105,7 @@ class FunctionError:
             starts = self.rng.choice(self.answer.typical, ensemble.count // copies).repeat(copies, axis=0)
             totals = self._run_killed(starts)
         if ensemble.discount:
-            modes = ritz(self.trial, self.basis, self._rules(), self.rng)
-            self.slow = SlowError(self.problem, self.basis, modes, ensemble.discount)
+            self.slow = SlowError(self.trial, self.basis, self._rules(), ensemble.discount, self.rng)
         if ergodic:
             self._read_constant(starts, totals)
         errors = self.errors(starts, totals).reshape(-1, copies)
@@ -101,6 +115,7 @@ class FunctionError:
         squares = np.concatenate(self._squares)
         seen = float(np.sqrt(max(squares.mean(), 0) + squares.std() / np.sqrt(len(squares))))
         self.size = (seen + self.unseen(totals)) / (1 - (self.persistence or 0))
+        self.size = np.inf if self.obstacle else self.size
         self.strayed = not ergodic and bool(np.mean(totals.escaped[:, 1]) > seen)
         self.scatter = float(np.sqrt(errors.var(axis=1, ddof=1).mean()))
         self.left_out = self.second_order(self.size, self.scatter, totals) + self.at_jumps(self.scatter)

@@ -16,7 +16,8 @@ CONVEX_SHARE = 0.99  # of the points at which the Hamiltonian must have a minimu
 class Remainder:
     def __init__(self, answer: Approximation, rng: np.random.Generator) -> None:
         self.trial, self.problem, self.rng = answer.trial, answer.problem, rng
-        self.exponent = self._cole_hopf_exponent(answer.typical[:128])
+        transformable = not (self.problem.equation.linear or self.problem.ergodic or self.problem.boundary.has_soft)
+        self.exponent = (answer.program.facts.cole_hopf or 0.0) if transformable else 0.0
 
     def bound(self, size: float, scatter: float, lifetime: float, visited: Floats) -> float:
         """The equation's second difference over an error of the measured size, for as long as the paths live.
@@ -45,18 +46,6 @@ class Remainder:
             return errors
         mean = np.logaddexp.reduce(self.exponent * errors + np.log(odds / odds.sum())) / self.exponent
         return np.asarray(mean + np.expm1(self.exponent * (errors - mean)) / self.exponent)
-
-    def _cole_hopf_exponent(self, x: Floats) -> float:
-        """γ if the only nonlinearity is `γ grad(u) . a grad(u)` and u itself does not occur; else 0."""
-        problem = self.problem
-        if problem.equation.linear or problem.varying_diffusion or problem.ergodic or problem.boundary.has_soft:
-            return 0.0
-        local, ratios = self.trial.linearise(x), []
-        for size in problem.scales.unit * np.array([0.1, 10.0]):
-            step = size * self._random_gradients(local)
-            ratios.append(self._second_difference(x, local, size, step) / (2 * local.metric.across(step)))
-        uniform = np.allclose(ratios, np.median(ratios), rtol=1e-4, atol=0) and not np.any(local.potential)
-        return float(np.median(ratios)) if uniform else 0.0
 
     def _random_gradients(self, local: Linearised) -> Floats:
         step = self.rng.standard_normal(local.gradient.shape) / self.problem.scales.length

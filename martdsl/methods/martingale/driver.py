@@ -1,7 +1,9 @@
 """From a program to an outcome: find the region, plan the ansatz, and train it until a check holds."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -14,23 +16,33 @@ from martdsl.methods.martingale.ansatz.products import Products
 from martdsl.methods.martingale.guesses.products import best_untrained, too_many_to_train
 from martdsl.methods.martingale.guesses.wells import WellSearch
 from martdsl.methods.martingale.limits import needs_hessian, require_solvable, require_supported
-from martdsl.methods.martingale.model import Model
+from martdsl.methods.martingale.model import Model, NetworkTrial
 from martdsl.methods.martingale.planner import plan
 from martdsl.methods.martingale.published.adam import train_as_published
 from martdsl.methods.martingale.samplers.batches import with_corners
 from martdsl.methods.martingale.samplers.evolution import EvolutionSampler
 from martdsl.methods.martingale.samplers.modes import ModesSampler
-from martdsl.methods.martingale.samplers.region import Region, domain_of, find_region, report_points, typical_points
+from martdsl.methods.martingale.samplers.region import (
+    TYPICAL_POINTS,
+    Region,
+    around,
+    domain_of,
+    find_region,
+    report_points,
+    typical_points,
+)
 from martdsl.methods.martingale.samplers.sampler import Sampler
 from martdsl.methods.martingale.samplers.steady import SteadySampler
 from martdsl.methods.martingale.saved import answer_restored, model_restored
 from martdsl.methods.martingale.training.loop import Training
-from martdsl.methods.martingale.training.standing import Standing, stopped
+from martdsl.methods.martingale.training.standing import Standing, standings, stopped
+from martdsl.problem.landmarks import hidden_features
 from martdsl.problem.posing import form_of, pose
-from martdsl.results import DEFAULT_TOLERANCE, Listener, Outcome, Progress, Settings
+from martdsl.results import DEFAULT_TOLERANCE, Estimate, Listener, Outcome, Progress, Settings
 
 NO_LARGER_BASIS = Limit("no larger basis fits the limits of time and size", "loosen --tol, or ask for fewer modes")
 ASSESSED_POINTS = 1024
+MOST_REPEATS = 64  # of the check for a further report
 
 
 def assess(program: Program) -> None:
@@ -86,6 +98,31 @@ def solve(program: Program, settings: Settings, listener: Listener, resume: Outc
 
 def restore(program: Program, settings: Settings, outcome: Outcome) -> Approximation:
     return answer_restored(_saved_model(program, outcome), outcome.arrays, outcome.notes)
+
+
+def report(program: Program, settings: Settings, outcome: Outcome) -> Mapping[str, Estimate]:
+    """The program's reports from a saved network, which is checked and not trained."""
+    deadline = time.monotonic() + settings.max_time
+    rng = np.random.default_rng(settings.seed)
+    with np.errstate(all="ignore"):
+        answer = restore(program, settings, outcome)
+        if not np.all(answer.covers(report_points(program))):
+            answer.at(report_points(program), 0)  # which refuses
+        assert isinstance(answer.trial, NetworkTrial)
+        model, theta = answer.trial.model, answer.trial.theta
+        region = _region_of(answer, rng)
+        sampler = sampler_for(model, region, rng)
+        for standing in islice(standings(sampler, theta, settings.tol or DEFAULT_TOLERANCE), MOST_REPEATS):
+            if standing.excess <= 1 or standing.floor > standing.excess / 2 or time.monotonic() > deadline:
+                break
+    return standing.verdict.results
+
+
+def _region_of(answer: Approximation, rng: np.random.Generator) -> Region:
+    """Where it was trained, with more points than a run keeps if they can be drawn."""
+    typical = answer.typical if answer.problem.form == "log" else answer.typical_points(TYPICAL_POINTS[0], 0)
+    region = around(answer.program, answer.problem.domain, typical, rng)
+    return replace(region, hidden=hidden_features(answer.program, region.domain, typical))
 
 
 def sampler_for(model: Model, region: Region, rng: np.random.Generator) -> Sampler:

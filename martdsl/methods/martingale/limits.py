@@ -8,7 +8,7 @@ from martdsl.estimate.reports import integral_times
 from martdsl.problem.problem import Problem
 from martdsl.symbolic.outline import Floats, Outline
 
-ADDITIONS: frozenset[str] = frozenset()  # of the language, that these methods support
+ADDITIONS: frozenset[str] = frozenset({"guess", "surface"})  # of the language, that these methods support
 
 # The most dimensions that fit in memory.
 WITH_HESSIAN = 20

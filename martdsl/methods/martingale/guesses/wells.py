@@ -18,6 +18,7 @@ from martdsl.numerics.metric import Metric
 from martdsl.problem.coefficients import flat_metric, weight_slope
 from martdsl.problem.domain import Domain
 from martdsl.problem.faces import POLAR_STRENGTH
+from martdsl.problem.landmarks import HiddenFeature
 from martdsl.problem.place import Place, on_device, on_host
 from martdsl.problem.sampling.points import uniform_in_factors
 from martdsl.symbolic.outline import Floats
@@ -209,11 +210,13 @@ class WellSearch:
             x, height = x[parted], height[parted]
         return found
 
-    def wells(self, first: Well, landmarks: Floats, symmetry: Symmetry) -> list[Well]:
+    def wells(self, first: Well, landmarks: Floats, hidden: list[HiddenFeature], symmetry: Symmetry) -> list[Well]:
         x = symmetric_point(np.concatenate([self.scatter(first), landmarks]), symmetry, self.domain)
         centres = [symmetric_point(first.centre, symmetry, self.domain)]
         centres += [] if "rotation" in symmetry else self._low_points(x)
         scanned = [well for centre in centres if (well := self.scan(centre, first.root))] or [first]
+        for centre, widths, _ in hidden if symmetry == "none" else ():
+            scanned += filter(None, [self.scan(centre[self.open], np.minimum(widths[self.open], first.root))])
         found = [self._polished(well, symmetry) for well in self._contenders(scanned, ROUGH_MARGIN)]
         return self._contenders(found, POLISHED_MARGIN)[:MOST_WELLS]
 

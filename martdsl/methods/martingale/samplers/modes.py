@@ -9,10 +9,11 @@ import numpy as np
 from martdsl.errors import UnsupportedError
 from martdsl.estimate.approximation import Approximation
 from martdsl.estimate.coverage import Coverage
-from martdsl.estimate.evidence import Evidence
+from martdsl.estimate.evidence import Estimator, Evidence
 from martdsl.estimate.reports import FEW_AXES
 from martdsl.estimate.ritz import Ritz, Rule, draw_rules, folded_ritz, ritz
 from martdsl.estimate.spectral import Spectral
+from martdsl.estimate.unexplored import Unexplored
 from martdsl.methods.martingale.model import Model
 from martdsl.methods.martingale.samplers import batches
 from martdsl.methods.martingale.samplers.region import Region
@@ -172,7 +173,7 @@ class ModesSampler:
         coverage = Coverage.everywhere(self.problem, self.points)
         return Approximation(self.model.program, self.model.trial(theta), coverage, self.points)
 
-    def estimator(self, theta: Floats) -> Spectral:
+    def estimator(self, theta: Floats) -> Estimator:
         self._follow(theta)
         x, log_weights = self.rule.draw(NORMALISING_POINTS, self.rng)
         theta = self.diagonalised(theta, x, np.exp(log_weights + self._log_measure(x)) * len(x))[0]
@@ -183,7 +184,7 @@ class ModesSampler:
             self.answer(theta), model.basis(theta), found, self.rule, self._log_measure, lookouts, rng, model.corners
         )
         self.restart = bool(estimator.missed.any())
-        return estimator
+        return Unexplored(estimator, self.region.hidden, rng)
 
     def prepare(self, theta: Floats) -> None:
         """Its checks compile nothing."""

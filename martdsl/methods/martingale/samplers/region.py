@@ -14,7 +14,7 @@ from martdsl.methods.martingale.guesses.wide_box import confines_tightly
 from martdsl.methods.martingale.samplers.pilot import Pilot, pilot_paths
 from martdsl.problem.domain import Domain
 from martdsl.problem.faces import boundary_points
-from martdsl.problem.landmarks import find_landmarks
+from martdsl.problem.landmarks import HiddenFeature, find_landmarks, hidden_features
 from martdsl.problem.place import on_host
 from martdsl.problem.posing import form_of
 from martdsl.problem.sampling.densities import sample_density
@@ -43,6 +43,7 @@ class Region:
     tilt: tuple[Floats, Floats] | None = None
     shallow: bool = False  # far out, the potential is well below the envelope's parabola
     pilot: Pilot | None = None
+    hidden: list[HiddenFeature] = field(default_factory=list)
 
     @property
     def bounded(self) -> bool:
@@ -106,7 +107,7 @@ def find_region(program: Program, domain: Domain, rng: np.random.Generator, spec
             typical_points(program, domain, count, rng)  # for what it refuses
         return _under_envelope(program, domain, report_points(program), count, rng, special_cases)
     pilot = typical_points(program, domain, count, rng, special_cases)
-    region = around(program, domain, pilot.points, rng)
+    region = _with_hidden(program, around(program, domain, pilot.points, rng))
     trials = np.concatenate([region.spread_out(SYMMETRY_TRIALS, rng), region.anchors])
     return replace(region, symmetry=_symmetry(program, region, trials, rng) if special_cases else "none", pilot=pilot)
 
@@ -133,7 +134,20 @@ def _symmetry(program: Program, region: Region, trials: Floats, rng: np.random.G
     if form_of(program.outline) == "modes":
         return "none"
     trials = trials + JITTER * region.typical.std(axis=0) * rng.standard_normal(trials.shape)
+    trials = np.vstack([trials, *(feature.centre + JITTER * feature.widths for feature in region.hidden)])
     return find_symmetry(on_host(program), region.domain, trials, region.edge, rng)
+
+
+def _with_hidden(program: Program, region: Region) -> Region:
+    """Training is shown those among the typical points. The check bounds what they and the others leave."""
+    hidden, low, high = (
+        hidden_features(program, region.domain, region.typical),
+        region.typical.min(axis=0),
+        region.typical.max(axis=0),
+    )
+    centres = np.reshape([feature.centre for feature in hidden], (-1, len(low)))
+    shown = np.all((low <= centres) & (centres <= high), axis=1) & (region.domain.clearance(centres) > 0)
+    return replace(region, hidden=hidden, anchors=np.concatenate([region.anchors, centres[shown]]))
 
 
 def around(program: Program, domain: Domain, typical: Floats, rng: np.random.Generator) -> Region:
@@ -149,13 +163,14 @@ def _under_envelope(
     search = WellSearch(program, domain, rng)
     first = search.first_well(asked)
     near = search.draw(first)
-    region = around(program, domain, near[domain.clearance(near) > 0], rng)
+    region = _with_hidden(program, around(program, domain, near[domain.clearance(near) > 0], rng))
     trials = np.concatenate([search.scatter(first)[: TYPICAL_POINTS[0]], region.anchors])
     symmetry = _symmetry(program, region, trials, rng) if special_cases else "none"
-    wells = search.wells(first, region.anchors, symmetry)
+    wells = search.wells(first, region.anchors, region.hidden, symmetry)
     typical = rng.permutation(np.concatenate([search.draw(well) for well in wells]))
     typical = typical[domain.clearance(typical) > 0][:count]
-    region = around(program, domain, typical, rng)
+    found = around(program, domain, typical, rng)
+    region = _with_hidden(program, found) if region.hidden else found
     occupied = np.all((typical.min(axis=0) <= region.anchors) & (region.anchors <= typical.max(axis=0)), axis=1)
     return replace(
         region,

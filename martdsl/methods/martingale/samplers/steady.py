@@ -5,11 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from martdsl.estimate.approximation import Approximation
-from martdsl.estimate.basis import slopes
+from martdsl.estimate.basis import slopes, values
 from martdsl.estimate.coverage import Coverage
-from martdsl.estimate.evidence import Evidence
+from martdsl.estimate.evidence import Estimator, Evidence
 from martdsl.estimate.feynman_kac import FeynmanKac
-from martdsl.estimate.ritz import energy_directions
+from martdsl.estimate.ritz import Rule, energy_directions, ritz
+from martdsl.estimate.unexplored import Unexplored
 from martdsl.methods.martingale.ansatz.envelope import Tilt, Wells
 from martdsl.methods.martingale.ansatz.piece import find
 from martdsl.methods.martingale.ansatz.values import PowerUtility
@@ -40,6 +41,7 @@ CAUTIOUS_ROUNDS = 7  # times the caution, for a problem whose paths live for eve
 SMALL_RESIDUAL = 0.1
 RELAXING = 0.1  # of the inverse step, each round
 PIN = 1e6  # the inverse step of a row that holds a free constant
+OFF_UNSTABLE = 0.3  # of the unit of u
 GUESS_STEPS = np.minimum(0.1 * 1.3 ** np.arange(16), 1)  # damped Newton steps for a guess's two constants
 
 # Points in the tails of a stationary law. A fall is that of the logarithm of its density.
@@ -82,6 +84,8 @@ class SteadySampler:
             self._take_out_drift(theta)
         if find(self.model.ansatz, PowerUtility):
             self._scale_guess(theta, x)
+        if problem.form == "direct" and not problem.outline.time and not problem.equation.linear:
+            self._choose_branch(theta)
         if problem.ergodic:
             local = self.model.trial(theta).linearise(x)
             network.unpack(theta).spectrum[:] = -np.median(local.residual / local.mass) * problem.scales.time
@@ -112,6 +116,20 @@ class SteadySampler:
         directions = list(energy_directions(local, self.rng))
         rows = np.concatenate([slopes(tested, along) for along in directions])
         self._fit_heads(theta, rows, np.concatenate([np.sum(slope * along, axis=1) for along in directions]))
+
+    def _choose_branch(self, theta: Floats) -> None:
+        """Starts from the file's `guess`. Without one, steps off an unstable start along its fastest growing mode."""
+        problem, x = self.problem, self.region.surveyed
+        local, tested = self.model.basis(theta)(x)
+        rows = values(local, tested)
+        if problem.outline.has("guess"):
+            self._fit_heads(theta, rows, problem.module.guess(x) - local.value)
+        elif problem.bounded and not problem.outline.control and local.potential.max() > 0:
+            rule = Rule(x, np.full(len(x), 1 / len(x)), None)
+            modes = ritz(self.model.trial(theta), self.model.basis(theta), [rule], self.rng)
+            if modes.values[0] < 0:
+                mode = rows @ modes.vectors[:, 0]
+                self._fit_heads(theta, rows, OFF_UNSTABLE * problem.scales.unit * mode / mode[np.argmax(np.abs(mode))])
 
     def _fit_heads(self, theta: Floats, rows: Floats, wanted: Floats) -> None:
         gram, ends = rows.T @ rows, self.model.host.ends
@@ -158,7 +176,7 @@ class SteadySampler:
         """Where an equation has several solutions, short steps of its flow lead to the stable one."""
         problem, scales = self.problem, self.problem.scales
         settled = problem.ergodic and self.rounds > CAUTIOUS_ROUNDS * self.caution
-        if settled or (problem.form == "direct" and problem.equation.linear):
+        if settled or problem.outline.has("guess") or (problem.form == "direct" and problem.equation.linear):
             return np.zeros(len(x))
         residual = np.nan_to_num(np.abs(self.model.trial(theta).linearise(x).residual)) * scales.time / scales.unit
         early = RELAXING ** max(self.rounds - 2, 0)
@@ -216,13 +234,14 @@ class SteadySampler:
     def prepare(self, theta: Floats) -> None:
         self.ensemble.prepare(self._runner(theta))
 
-    def estimator(self, theta: Floats) -> FeynmanKac:
+    def estimator(self, theta: Floats) -> Estimator:
         runner = self._runner(theta)
         if self.problem.ergodic:
             self.ensemble.stir(runner, SETTLING_STRETCHES)
         rng = self.rng.spawn(1)[0]
         ensemble = self.ensemble.fork(rng)
-        return FeynmanKac(self.answer(theta), self.model.basis(theta), ensemble, runner, rng, self.wells)
+        paths = FeynmanKac(self.answer(theta), self.model.basis(theta), ensemble, runner, rng, self.wells)
+        return Unexplored(paths, self.region.hidden, rng)
 
     def heed(self, evidence: Evidence, floor: float) -> None:
         if floor > STRAYING_FLOOR and evidence.outskirts is not None:

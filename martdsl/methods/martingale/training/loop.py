@@ -26,6 +26,7 @@ FIRST_DAMPING = 1e-3
 PATIENCE = 5  # rounds in which the loss must halve
 LAST_ROUNDS = 60  # of the largest network, after which it must still gain so much over half of its rounds
 LAST_GAIN = 0.8
+MOST_OBSTRUCTED = 3
 ROUNDS_TO_PAY = 12  # of the present network: the time that a larger one needs to be worth starting
 
 # Costs, in rounds of the smallest network.
@@ -69,6 +70,7 @@ class Training:
     best: Standing | None = None
     last: Check | None = None
     spent: float = 0.0  # on training
+    obstructed: int = 0  # checks in a row that found what no training would mend
     check_seconds: float = 0.0
     round_seconds: list[float] = field(default_factory=list)
     saved_at: float = -np.inf
@@ -110,10 +112,10 @@ class Training:
                 if converged or late or self._too_late_for(self.round_seconds[-1]):
                     return OUT_OF_TIME
             checked_at = len(self.losses)
-            if stalled and larger and self._next_size():
+            if stalled and larger and self._next_size() and self.obstructed < MOST_OBSTRUCTED:
                 self._grow(larger)
                 checked_at = 0
-            elif stalled and self._exhausted():
+            elif stalled and (self._exhausted() or self.obstructed >= MOST_OBSTRUCTED):
                 return STALLED
 
     def _checkpoint(self, stage: Literal["training", "checking"]) -> None:
@@ -204,6 +206,7 @@ class Training:
                 break
             if self._too_late_for(self.check_seconds):
                 break
+        self.obstructed = self.obstructed + 1 if standing.evidence.obstacle else 0
         self.last = Check(standing, repeats, residual, self.spent)
         if standing.excess > 1 and standing.stepping > standing.excess / 2:
             self.sampler.refine()

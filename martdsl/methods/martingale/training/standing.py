@@ -54,6 +54,8 @@ class Standing(NamedTuple):
         return 1.0 if self.evidence.work is None else self.evidence.work / STRETCHES_PER_ROUND
 
     def outcome(self, limit: Limit = OUT_OF_TIME) -> Outcome:
+        if obstacle := self.evidence.obstacle:
+            limit = Limit(obstacle, "use --method elements in up to three dimensions, or ease the problem")
         return self.verdict.outcome(*answer_saved(self.evidence.answer), limit)
 
 
