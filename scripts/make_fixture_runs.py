@@ -1,7 +1,8 @@
 """Solves a small problem of each kind into tests/runs/, and notes what each gives at a few points.
 
 The tests hold every later version to these runs. Once a format is released, add to them and never make them again.
-A run that exists is left as it is.
+A run that exists is left as it is. The other runs in tests/runs/shapes are the first release's, each stopped after one
+round of training.
 """
 
 import json
@@ -88,6 +89,17 @@ solver particles = 200
 """
 CLASSIFY = 'density rho = samples("blobs.csv")\nclassify "side"\n'
 CLUSTER = 'density rho = samples("blobs.csv", columns=["length", "width"])\ncluster 2\n'
+BARRIER = """\
+domain S in [90, inf]
+time t in [0, 0.5]
+unknown V
+equation diff(V, t) + S^2/32*diff(V, S, 2) = 0
+boundary V = 0
+terminal V = max(S - 100, 0)
+report price = V at t = 0, S = 100
+solver method = martingale
+solver tol = 0.05
+"""
 
 # The text, the parameters that are set, and the points to note.
 PROBLEMS = {
@@ -101,6 +113,7 @@ PROBLEMS = {
     "filter": (FILTER, {}, [0.25, 1.0]),
     "classify": (CLASSIFY, {}, [[-3.0, 0.2], [3.0, -0.1]]),
     "cluster": (CLUSTER, {}, [[-3.0, 0.2], [3.0, -0.1]]),
+    "shapes/format-2": (BARRIER, {}, [[100.0, 0.1], [110.0, 0.4]]),
 }
 
 
@@ -114,8 +127,9 @@ def write_blobs(folder: Path) -> None:
 
 def make(kind: str, folder: Path) -> None:
     text, params, points = PROBLEMS[kind]
-    (folder / f"{kind}.mart").write_text(text)
-    solution = martdsl.load(folder / f"{kind}.mart", **params).solve(out=RUNS / kind)
+    file = folder / f"{Path(kind).name}.mart"
+    file.write_text(text)
+    solution = martdsl.load(file, **params).solve(out=RUNS / kind)
     print(solution)
     if solution.status != "converged":
         sys.exit(f"{kind} did not converge")

@@ -11,7 +11,7 @@ from martdsl.estimate.ritz import RAY_LENGTH
 from martdsl.numerics.jets import widen
 from martdsl.problem.conditions import SLACK
 from martdsl.problem.quantities import Gauge, Nodes, evaluate, fix_gauge, integral_terms, integrate
-from martdsl.problem.sampling.points import surface
+from martdsl.problem.sampling.points import surface_rule
 from martdsl.problem.sampling.quadrature import Quadrature
 from martdsl.results import Derivatives
 from martdsl.symbolic.outline import Floats, Outline, Quantity
@@ -125,7 +125,9 @@ def sampled(answer: Approximation, rule: Quadrature, count: int, rng: np.random.
     normal = None
     if any(outline.integrals.on_surface):
         top = log_weights.max()
-        edge = surface(answer.problem.domain, x, np.exp(log_weights - top), RAY_LENGTH * answer.problem.length, rng)
+        edge = surface_rule(
+            answer.problem.domain, x, np.exp(log_weights - top), RAY_LENGTH * answer.problem.length, rng
+        )
         normal = np.concatenate([0 * x, widen(np, edge.normal, x.shape[1])])
         x, log_weights = np.concatenate([x, edge.x]), np.concatenate([log_weights, np.log(edge.weight) + top])
     held = answer.reaches(x) if answer.problem.form != "modes" else np.ones(len(x), bool)

@@ -148,12 +148,16 @@ class Ensemble:
         """The fastest and slowest rates at which the walkers forget, were their law normal."""
         x = self.walkers[:256]
         local = trial.linearise(x)
-        a = (local.metric.diagonal() + 0 * x).mean(axis=0) + 1e-300
+        a = (local.metric.diagonal() + 0 * x).mean(axis=0)
+        # An axis without noise forgets as fast as the drift carries the walkers across their spread.
+        a = np.where(a > 0, a, np.sqrt(np.mean(local.drift**2, axis=0)) * self.walkers.std(axis=0)) + 1e-300
         scaled = (self.walkers - self.walkers.mean(axis=0)) / np.sqrt(a)
         spreads = np.linalg.eigvalsh(scaled.T @ scaled / len(scaled)) if len(a) <= MOST_COVARIED else scaled.var(axis=0)
         drifting = np.quantile(2 * np.median(local.drift**2, axis=0) / a, USUAL_WORST)
         self.fast = float(max(1 / spreads.min(), drifting))
         self.slow = float(1 / spreads.max())
+        if not 0 < self.slow < 2 * self.fast < np.inf:
+            raise np.linalg.LinAlgError("the walkers have no finite covariance")
 
     def _ergodic_step(self) -> float:
         return ERGODIC_STEP * self.step_scale / self.fast / self.refinement

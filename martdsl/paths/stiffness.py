@@ -40,4 +40,5 @@ def jump_rate(
         alike = np.argmin(np.sum((drifts - found) ** 2, axis=2), axis=0)
         ends[alike, rows], drifts[alike, rows] = middle, found
     rates = np.where(noisy > 0, (drifts[1] - drifts[0]) ** 2 / noisy, 0.0).max(axis=1)
-    return float(np.quantile(np.nan_to_num(rates, posinf=0.0)[domain.clearance(middle) > 0], USUAL_WORST))
+    rates = np.nan_to_num(rates, posinf=0.0)[domain.clearance(middle) > 0]
+    return float(np.quantile(rates, USUAL_WORST)) if len(rates) else 0.0

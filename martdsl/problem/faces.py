@@ -14,6 +14,7 @@ from martdsl.problem.sampling.points import Surface, on_every_face, surface
 from martdsl.symbolic.outline import Floats, Indices, Outline
 
 LEAST_RAYS = 1024
+MORE_RAYS = 64  # rounds of them, in search of a `boundary` line that the first did not meet
 RAY_LENGTH = 1.5  # spreads: a longer ray would mostly meet faces that the typical points never near
 NO_NOISE = 1e-9  # of the usual variance: with less across a face, paths do not cross it
 AT_THE_WALL = 1e-7  # spreads: near enough for a coefficient's pole to outweigh the rest of it
@@ -24,7 +25,7 @@ SHOWN_ENTRIES = 6  # of a point in a message
 
 
 def boundary_points(domain: Domain, typical: Floats, rng: np.random.Generator) -> Surface | None:
-    """Where rays from typical points leave the domain, and some points of every face."""
+    """Where rays from typical points leave the domain, and some points of every face and of every line."""
     if not domain.has_faces:
         return None
     length = typical[:, : domain.dimension].std(axis=0)
@@ -32,6 +33,13 @@ def boundary_points(domain: Domain, typical: Floats, rng: np.random.Generator) -
     rays = surface(domain, some, np.ones(len(some)), RAY_LENGTH * length, rng)
     starts = np.resize(typical, (max(len(some) // 2, 2 * len(domain.present)), typical.shape[1]))
     edge = stacked([rays, on_every_face(domain, starts, length, rng)])
+    for _ in range(MORE_RAYS if len(edge.x) and hasattr(domain.module, "boundary_selected") else 0):
+        missing = ~domain.module.boundary_selected(edge.x, SLACK * length.min()).any(axis=0)
+        if not missing.any():
+            break
+        rays = surface(domain, some, np.zeros(len(some)), RAY_LENGTH * length, rng)
+        found = domain.module.boundary_selected(rays.x, SLACK * length.min())[:, missing].any(axis=1)
+        edge = stacked([edge, Surface(*(part[found] for part in rays))])
     return edge if len(edge.x) else None
 
 

@@ -83,6 +83,7 @@ def test_an_exact_solution_is_found_exact():
     assert found.verdict(1e-8).status == "converged"
 
 
+@pytest.mark.slow
 def test_paths_find_the_error_of_a_slope_and_of_an_integral():
     reports = "\nreport slope = diff(u, x) at x = 0.5\nreport mean = integral(u)"
     found = checked(CASES["Robin and a drift"][0] + reports, f"exp(x) + {PLANTED}*x**2")

@@ -6,6 +6,8 @@ from scipy import linalg, stats
 
 import martdsl
 
+pytestmark = pytest.mark.slow
+
 NORMAL = stats.norm()
 PRICES = (
     "domain S in [0, inf]\ntime t in [0, 1]\nunknown V\n"

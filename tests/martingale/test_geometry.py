@@ -94,3 +94,21 @@ def test_a_fitted_rule_integrates_a_product_in_thirty_dimensions(program_of):
     points = 0.58 * rng.standard_normal((40_000, 30))
     x, log_weights = Quadrature(domain, points).fit(points, log_integrand).draw(2**14, rng)
     assert np.exp(log_weights + log_integrand(x)).sum() == pytest.approx((2 * special.gamma(1.25)) ** 30, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("domain", "area"),
+    [
+        ("x in box([0, 0, 0], [1, 2, 3])", 22),
+        ("x in ball(3)", 4 * np.pi),
+        ("x in ball(2)\ndomain z in [0, 2]", 6 * np.pi),
+    ],
+)
+def test_the_surface_rule_measures_the_area_and_encloses_the_volume(program_of, domain, area):
+    rng = np.random.default_rng(0)
+    shape = Domain(on_host(program_of(f"domain {domain}\nunknown u\nequation laplacian(u) = 1\nboundary u = 0")))
+    x, log_weights = Quadrature(shape, sampling.uniform_in_factors(shape, 64, rng)).draw(2**13, rng)
+    edge = sampling.surface_rule(shape, x, np.exp(log_weights), np.ones(3), rng)
+    assert edge.weight.sum() == pytest.approx(area, rel=1e-9)
+    flux = edge.weight @ np.sum(edge.x * edge.normal, axis=1)
+    assert flux == pytest.approx(3 * np.exp(log_weights).sum(), rel=1e-3)

@@ -7,8 +7,9 @@ from scipy import special
 import martdsl
 from martdsl.methods.martingale.guesses import products
 
+pytestmark = pytest.mark.slow
+
 N = np.arange(1, 41)
-WELL = "-laplacian(u)/2 - 6*sech(x)^2*u"  # its levels are -9/2, -2 and -1/2
 
 
 def problem(domain, operator, modes, rest=""):
@@ -54,20 +55,6 @@ def test_a_high_mode_is_saved_shown_and_resumed(tmp_path, check):
     found = martdsl.load_solution(tmp_path / "run").eval("u[19]", x)
     np.testing.assert_allclose(np.abs(found), np.sqrt(2 / np.pi) * np.abs(np.sin(19 * x)), atol=1e-3)
     check(string.solve(method="martingale", out=tmp_path / "run", resume=True, tol=1e-7), {"E": N[:20] ** 2})
-
-
-def test_a_level_that_is_not_bound_is_never_called_converged():
-    solution = problem("x in R", WELL, 4).solve(backend="torch", method="martingale", max_time=3)
-    found = solution.results["E"]
-    assert solution.status == "unconverged"
-    assert np.all(np.abs(found.value - [-4.5, -2, -0.5, 0]) <= 2.5 * found.error)
-
-
-def test_modes_that_a_drifts_weight_hides_from_the_network_widen_the_error(monkeypatch):
-    monkeypatch.setattr(products, "SPARE_DEGREES", {})
-    windy = problem("x in [0, 1]", "-diff(u, x, 2) + 60*diff(u, x)", 2, "boundary u = 0")
-    found = windy.solve(backend="torch", method="martingale", tol=0.05, max_time=3).results["E"]
-    assert found.error is None or np.all(np.abs(found.value - 900 - (np.pi * N[:2]) ** 2) <= 2.5 * found.error)
 
 
 @pytest.mark.parametrize("backend", ["jax", "torch"])

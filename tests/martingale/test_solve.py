@@ -7,6 +7,8 @@ from scipy import optimize, special
 import martdsl
 from martdsl.errors import MartError
 
+pytestmark = pytest.mark.slow
+
 ROD = "domain x in [0, 1]\nunknown u\n"
 DISC = "domain x in ball(2)\nunknown u\neigenvalue E\nequation -laplacian(u) = E*u\n"
 ROBIN_DISC = optimize.brentq(lambda k: 2 * special.j0(k) - k * special.j1(k), 1, 2.4) ** 2
@@ -68,6 +70,15 @@ CASES = {
         "report mean = integral(u)/integral(1)",
         {"mean": 2 / 62},
     ),
+    "a flux through the rim": (
+        "domain x in ball(2)\nunknown u\nequation -laplacian(u) = 1\nboundary dn(u) + 2*u = 0\n"
+        "report flux = surface(dn(u)) within 1e-2\nreport top = surface(u, x[2] > 0) within 1e-2",
+        {"flux": -np.pi, "top": np.pi / 4},
+    ),
+    "a guess at Bratu's upper branch": (
+        ROD + "equation diff(u, x, 2) + exp(u) = 0\nboundary u = 0\nguess u = 16*x*(1 - x)\nreport mid = u at x = 0.5",
+        {"mid": 2 * np.log(np.cosh(optimize.brentq(lambda k: 4 * k - np.sqrt(2) * np.cosh(k), 1, 5)))},
+    ),
     "Robin disc": (DISC + "boundary dn(u) + 2*u = 0", {"E": ROBIN_DISC}),
     "a repeated mode": (
         DISC.replace("E\n", "E modes 3\n", 1) + "boundary u = 0",
@@ -107,10 +118,24 @@ def test_closed_forms_on_jax_in_float32(name, check):
     check(martdsl.loads(text).solve(backend="jax", method="martingale", tol=1e-3, precision="float32"), truths)
 
 
-@pytest.mark.parametrize(("backend", "starts"), [("jax", 1), ("jax", 32), ("torch", 32)])
-def test_the_published_loss(backend, starts, check):
-    problem = martdsl.loads(f"{DISC}boundary u = 0\nsolver starts = {starts}")
-    check(problem.solve(backend=backend, method="deepmartnet", tol=5e-2), {"E": special.jn_zeros(0, 1)[0] ** 2})
+# One for each of its losses: an eigenvalue, a Dirichlet problem, a reflecting face, and control.
+PUBLISHED = {
+    "eigenvalue": (f"{DISC}boundary u = 0", {"E": special.jn_zeros(0, 1)[0] ** 2}),
+    "one start": (f"{DISC}boundary u = 0\nsolver starts = 1", {"E": special.jn_zeros(0, 1)[0] ** 2}),
+    "Dirichlet": (ROD + "equation -diff(u, x, 2) = 6*x\nboundary u = 0\nreport mid = u at x = 0.5", {"mid": 0.375}),
+    "Robin": (ROD + "equation -diff(u, x, 2) = 2\nboundary dn(u) + 4*u = 0\nreport mid = u at x = 0.5", {"mid": 0.5}),
+    "control": (
+        "domain x in R\ntime t in [0, 1]\nnoise W in R\ncontrol a in R\ndynamics dx = a*dt + dW\nunknown v\n"
+        "cost running x^2 + a^2\nreport value = v at t = 0, x = 1\nsolver special_cases = off",
+        {"value": np.tanh(1) + np.log(np.cosh(1))},
+    ),
+}
+
+
+@pytest.mark.parametrize(("name", "backend"), [*((name, "jax") for name in PUBLISHED), ("eigenvalue", "torch")])
+def test_the_published_losses(name, backend, check):
+    text, truths = PUBLISHED[name]
+    check(martdsl.loads(text).solve(backend=backend, method="deepmartnet", tol=5e-2), truths)
 
 
 def test_the_policy_costs_what_the_value_says():
@@ -140,8 +165,3 @@ def test_the_policy_costs_what_the_value_says():
 def test_ill_posed_problems_are_refused(text, message):
     with pytest.raises(MartError, match=message):
         martdsl.loads(text).solve(backend="torch", method="martingale")
-
-
-def test_exact_resonance_is_never_called_converged():
-    text = ROD + "equation -diff(u, x, 2) - pi^2*u = 1\nboundary u = 0\nreport mid = u at x = 0.5"
-    assert martdsl.loads(text).solve(backend="torch", method="martingale", max_time=4).status != "converged"

@@ -100,6 +100,27 @@ def surface(domain: Domain, points: Floats, weights: Floats, length: Floats, rng
     return Surface(x, normal, face, weight)
 
 
+def surface_rule(domain: Domain, points: Floats, weights: Floats, length: Floats, rng: np.random.Generator) -> Surface:
+    """The same, with as little noise as the rule itself has. Without cuts, each point is carried onto two faces."""
+    if domain.cuts:
+        return surface(domain, points, weights, length, rng)
+    present = np.flatnonzero(domain.present)
+    copies = min(len(present), 2)
+    blocks = np.arange(len(points)) * -(-len(present) // copies) // len(points)  # a block of Sobol points is even too
+    face = np.concatenate(
+        [np.append(present, -1)[np.minimum(copies * blocks + k, len(present))] for k in range(copies)]
+    )
+    points, weights = np.tile(points, (copies, 1))[face >= 0], np.tile(weights, copies)[face >= 0]
+    face = face[face >= 0]
+    # The weight is shared out along the line to the face, by a density that integrates to 1.
+    sides = np.tile(domain.upper - domain.lower, 2)[: domain.wall_count]
+    per_length = np.append(1 / sides, [len(ball.centre) / ball.radius for ball in domain.balls])[face]
+    gap, depth = domain.faces(points).gaps[np.arange(len(face)), face], length[face % domain.dimension]
+    per_length = np.where(per_length > 0, per_length, np.exp(-gap / depth) / depth)
+    x, normal = domain.projected(points, one_hot(face, len(domain.present)))
+    return Surface(x, normal, face, weights * per_length * len(blocks) / np.bincount(face)[face])
+
+
 def _travel(domain: Domain, starts: Floats, directions: Floats, reach: float) -> Floats:
     """How far each ray goes before it leaves the domain, up to `reach`."""
 

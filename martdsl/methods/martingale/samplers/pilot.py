@@ -27,6 +27,8 @@ LIFETIMES = 10  # that paths without time are followed for
 RESPONSES = 400  # or so many of a policy's own times
 STOCK_RANGE = 2  # of the logarithm of a stock, either way
 POLICY_REACH = 4  # spreads of the state under a policy, to which that is asked for
+EXPLODED = 1e8  # times the usual distance from the starts: beyond any price, and any growth that a horizon allows
+MOST_EXPLODED = 0.05
 LEAST_ODDS = 1e-12  # of a tilted path, below which it cannot matter
 
 
@@ -88,12 +90,28 @@ def pilot_paths(
     linear = program.outline.equation and program.outline.equation.linear
     if time and (linear or (hasattr(host.module, "kinks") and not found.lqr)):
         found = _with_rare_paths(host, domain, broadened(domain, starts, found.breadth, rng), found, rng)
-    points = found.points
+    points = _without_explosions(host, found.points, starts)
     if found.lqr and not time:  # a policy is asked for well beyond where it keeps the state
         points = np.concatenate(
             [points, points + rng.uniform(0, POLICY_REACH, (len(points), 1)) * (points - points.mean(axis=0))]
         )
     return found._replace(points=rng.choice(points, count), law=law)
+
+
+def _without_explosions(host: Place, points: Floats, starts: Floats) -> Floats:
+    """Euler's steps throw off a few paths if the noise grows faster than the state, and most if the drift does."""
+    distances = np.abs(points - np.median(starts, axis=0))
+    exploded = np.any(
+        distances > EXPLODED * (np.quantile(distances, 1 / 4, axis=0) + np.abs(starts).max(axis=0)), axis=1
+    )
+    if np.mean(exploded) > MOST_EXPLODED:
+        assert host.outline.equation is not None
+        raise UnsupportedError(
+            "the paths of this equation run off to infinity, so this method finds no region to solve on",
+            host.outline.equation.span,
+            "solve on a large box, or use --method elements",
+        )
+    return np.asarray(points[~exploded])
 
 
 def _with_rare_paths(host: Place, domain: Domain, starts: Floats, found: Pilot, rng: np.random.Generator) -> Pilot:

@@ -16,6 +16,7 @@ from martdsl.results import DEFAULT_TOLERANCE, Listener, Outcome, Progress, Sett
 from martdsl.symbolic.outline import Floats
 
 STALLED = Limit("the largest network has stopped improving", "loosen --tol, or smooth any kinks and corners")
+RAN_AWAY = Limit("training ran away", "try another --seed, or --method elements in up to three dimensions")
 
 CHECKPOINT_SECONDS = 10.0
 GRACE_SECONDS = 15.0  # past the deadline, for a first check to end
@@ -81,6 +82,8 @@ class Training:
             return self.outcome(self._run())
         except OutOfTime:
             return self.outcome(OUT_OF_TIME)
+        except np.linalg.LinAlgError:  # the walkers or the weights are no longer numbers
+            return self.outcome(RAN_AWAY)
 
     def outcome(self, limit: Limit) -> Outcome:
         return self.best.outcome(limit) if self.best else unchecked(self.sampler.answer(self.theta), limit)
