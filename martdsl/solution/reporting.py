@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from martdsl.backend import Backend
 from martdsl.codegen.driver import Model, build
-from martdsl.errors import MartError, MartErrors, UnsupportedError
+from martdsl.errors import MartError, MartErrors
 from martdsl.estimate.verdict import judge
 from martdsl.gathering import gather
-from martdsl.methods import NEURAL_METHODS, solver_for
+from martdsl.methods import solver_for
 from martdsl.results import DEFAULT_TOLERANCE, Estimate, Settings
 from martdsl.solution.record import Record
 from martdsl.solution.source import Source
@@ -23,9 +23,6 @@ def further_reports(
 ) -> dict[str, Estimate]:
     """Call it with the backend active."""
     method = solver_for(settings.method)
-    if not hasattr(method, "report") and settings.method in NEURAL_METHODS:
-        message = f"a {record.kind} problem solved by {settings.method} takes no further report"
-        raise UnsupportedError(message, remedy="add the `report` line to the file, and solve again")
     model = _with_reports(source, [_statement(text, place) for place, text in enumerate(texts, 1)])
     outline, program = model.outline, build(model, backend)
     before = {item.name for item in (*source.model.outline.reports, *source.model.outline.combinations)}

@@ -26,9 +26,9 @@ def test_json_is_one_strict_object_and_nothing_else_is_printed(command, rod, sol
     assert summary == {
         "status": "converged",
         "kind": "boundary-value",
-        "method": "martingale",
-        "backend": "jax",
-        "device": martdsl.backend.load_backend("jax").device,
+        "method": "elements",
+        "backend": "numpy",
+        "device": "cpu",
         "results": {
             "mid": {"value": 2.0, "error": 0.25, "budget": {"sampling": 0.05, "time step": 0.2}},
             "pair": {"value": [1.0, None], "error": None},
@@ -221,6 +221,17 @@ for words in ("inspect", "compile --backend jax", "compile --backend torch", "ch
     assert not {"scipy.linalg", "scipy.special"} & set(sys.modules)
     assert run([*words.split(), "rod.mart"]) == 0
 sys.exit(" ".join({"jax", "torch", "pandas", "sklearn", "matplotlib"} & set(sys.modules)) or 0)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_solve_on_a_mesh_imports_no_framework_and_no_slow_library(rod):
+    script = """
+import sys
+from martdsl.cli import run
+assert run(["solve", "rod.mart", "--backend", "torch", "--out", "run"]) == 0
+sys.exit(" ".join({"jax", "torch", "pandas", "sklearn", "matplotlib", "rich"} & set(sys.modules)) or 0)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

@@ -132,11 +132,25 @@ def test_a_run_that_cannot_be_read_says_why(rod, solver, file, damage, cause):
         martdsl.load_solution("run")
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_a_real_solve_and_the_other_backend_finishes_it(rod):
     rod.write_text(rod.read_text().replace("q*sum(c)", "sin(pi*x)*exp(x)"))
     # A background job starts with Ctrl-C ignored.
     script = "import signal, martdsl.cli; signal.signal(signal.SIGINT, signal.default_int_handler); martdsl.cli.main()"
-    words = [sys.executable, "-c", script, "solve", rod, "--out", "run", "--tol", "1e-15", "--json"]
+    words = [
+        sys.executable,
+        "-c",
+        script,
+        "solve",
+        rod,
+        "--out",
+        "run",
+        "--tol",
+        "1e-15",
+        "--json",
+        "--method",
+        "martingale",
+    ]
     with subprocess.Popen(words, stdout=subprocess.PIPE) as solving:
         while solving.poll() is None and not Path("run/results.json").exists():
             time.sleep(0.05)

@@ -16,6 +16,8 @@ import math
 import sys
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from contextvars import Context, ContextVar
 from fnmatch import fnmatchcase
 from functools import partial
 from importlib import import_module
@@ -126,6 +128,9 @@ class Bundle:
         node.name = flat
         if isinstance(node, ast.ClassDef) and isinstance(original, type):
             node.body = [part for part in node.body if self._keeps(original, part)] or [ast.Pass()]
+            for part in node.body:
+                if isinstance(part, ast.FunctionDef) and part.name == "__init_subclass__":
+                    self._ready_for(source, part)
 
         def rename(name: str, deferred: bool) -> str:
             if deferred and name in source.names and isinstance(named := eval(name, dict(source.names)), type):
@@ -141,6 +146,15 @@ class Bundle:
         self._local_imports = outer
         self._mentioned.update(mentions(detached))
         self._statements.append(ast.unparse(detached))
+
+    def _ready_for(self, source: ModuleSource, hook: ast.FunctionDef) -> None:
+        """It runs while the module loads, so what it uses must come first. A registry that it fills starts empty."""
+        for name in sorted({node.id for node in ast.walk(hook) if isinstance(node, ast.Name)} & source.names.keys()):
+            key, kind = (source.names["__name__"], name), type(source.names[name])
+            if kind in (dict, list, set) and key not in self._written:
+                self._written.add(key)
+                self._statements.append(f"{self._name(key, name)} = {kind.__name__}()")
+            self._global(source, name)
 
     def _keeps(self, owner: type, part: ast.stmt) -> bool:
         if not isinstance(part, ast.FunctionDef):
@@ -194,6 +208,10 @@ class Bundle:
         if kind is MethodType:
             self._mentioned.add(value.__name__)
             return f"{self._value(value.__self__)}.{value.__name__}"
+        if kind is ContextVar:
+            with suppress(LookupError):
+                default = Context().run(value.get)
+                return self._assigned(value, f"{self._value(kind)}({self._call(value.name, default=default)})")
         if kind is partial:
             return self._assigned(
                 value, f"{self._value(partial)}({self._call(value.func, *value.args, **value.keywords)})"
