@@ -7,7 +7,7 @@ import numpy as np
 
 from martdsl.codegen.program import Program
 from martdsl.problem.sampling.laws import draw
-from martdsl.problem.sampling.mass import Target, covering_law, refuse_mass
+from martdsl.problem.sampling.mass import Mode, Survey, Target, refuse_mass, survey
 from martdsl.problem.sampling.quadrature import effective_count
 from martdsl.symbolic.outline import Floats, Law, Normal
 
@@ -16,6 +16,14 @@ LEAPS = 5
 MOST_STAGES = 400
 MOST_SWEEPS = 60
 MEMORY = 0.05  # the correlation below which two states of a walker count as independent
+STRANDED = 30.0  # the factor by which Laplace's approximation of a mode's mass may be off
+VALLEY = 5.0  # in the log-density: a shallower one does not keep walkers apart
+MODE_JUMPS = 0.3  # the share of the jumps that aim at the modes as the survey found them
+
+
+class Draws(NamedTuple):
+    points: Floats  # equal stretches of the rows are independent of each other, up to the number that was asked for
+    stranded: bool = False  # a mode was found that the walkers could not fill
 
 
 def sample_density(
@@ -26,21 +34,48 @@ def sample_density(
     assert density is not None
     if density.samples is not None:
         return rng.choice(density.samples, count, replace=count > len(density.samples))
+    points = sample_in_stretches(program, count, 1, rng, out_of_time).points
+    return points if density.law else rng.permutation(points)
+
+
+def sample_in_stretches(
+    program: Program, count: int, stretches: int, rng: np.random.Generator, out_of_time: Callable[[], bool]
+) -> Draws:
+    """From a law or a formula. What a walker remembers of its past stays within one stretch."""
+    density = program.outline.density
+    assert density is not None
     if density.law is not None:
-        return draw(density.law, count, rng)
+        return Draws(draw(density.law, count, rng))
     with np.errstate(all="ignore"):
         target = Target(program)
-        reference, seeds = covering_law(target, rng)
-        walkers = _tempered(target, reference, seeds, rng)
+        found = survey(target, rng)
+        walkers = _tempered(target, found, rng)
         sweeps = walkers.sweeps_to_forget()
         batches = [walkers.y]
-        while len(batches) * WALKERS < count and not out_of_time():
-            if sweeps is None:  # the walkers stay in their modes, so only a new population is independent
-                walkers = _tempered(target, reference, seeds, rng)
+        # Walkers that stay in their modes share the errors of those modes' weights, so each stretch has its own.
+        wanted = -(-count // WALKERS) if sweeps else stretches * -(-count // (WALKERS * stretches))
+        while len(batches) < wanted and not out_of_time():
+            if sweeps is None:
+                walkers = _tempered(target, found, rng)
             for _ in range(sweeps or 2):
                 walkers.sweep()
             batches.append(walkers.y)
-        return rng.permutation(target.position(np.concatenate(batches)))[:count]
+        y = np.stack(batches, axis=1 if sweeps else 0).reshape(-1, walkers.y.shape[1])
+        y = y[np.arange(min(count, len(y))) * len(y) // min(count, len(y))]
+        return Draws(target.position(y), _stranded(target, found.modes, y[:: 1 + len(y) // 20_000]))
+
+
+def _stranded(target: Target, modes: list[Mode], y: Floats) -> bool:
+    """Whether a mode beyond a valley has far fewer points than Laplace's approximation of its mass would give it."""
+    masses = np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
+    nearest = np.argmin([mode.distances(y) ** 2 / 2 + np.log(np.diag(mode.root)).sum() for mode in modes], axis=0)
+    counts = np.bincount(nearest, minlength=len(modes))
+    home = modes[int(np.argmax(counts))].peak
+    for mode, expected, count in zip(modes, masses / masses.sum() * len(y), counts, strict=True):
+        line = target(np.linspace(home, mode.peak, 65))[0]
+        if expected > STRANDED * (count + 3) and line.min() < min(line[0], line[-1]) - VALLEY:
+            return True
+    return False
 
 
 class Mixture(NamedTuple):
@@ -133,8 +168,9 @@ class Walkers:
         return np.asarray(np.sign(traits - centre) * (np.abs(traits - centre) > 1e-12 * np.abs(centre)))
 
 
-def _tempered(target: Target, reference: Normal, seeds: Floats, rng: np.random.Generator) -> Walkers:
+def _tempered(target: Target, found: Survey, rng: np.random.Generator) -> Walkers:
     """Sequential Monte Carlo: each stage heats as far as keeps the weights even, resamples, and moves."""
+    reference, seeds, modes = found
     y = reference.mean + reference.spread * rng.standard_normal((8 * WALKERS, len(reference.mean)))
     inside = y[np.isfinite(target(y)[0])]
     walkers = Walkers(target, reference, np.resize(inside if len(inside) > 100 else seeds, (WALKERS, y.shape[1])), rng)
@@ -155,12 +191,24 @@ def _tempered(target: Target, reference: Normal, seeds: Floats, rng: np.random.G
             break
     for _ in range(4):
         walkers.adapt()
-        walkers.jumps = _fit_mixture(walkers.y, rng)
+        walkers.jumps = _with_modes(_fit_mixture(walkers.y, rng), modes)
+        for _ in range(6 * (len(modes) > 1)):  # tempering leaves a narrow mode empty, and only jumps can fill it
+            walkers.sweep(tune=True)
         walkers.sweeps_to_forget(12)
     growth = np.subtract(*np.quantile(walkers.y, [0.75, 0.25], axis=0)) / reference.spread
     if walkers.heat < 1 or not np.all((growth < 300) & (growth > 1e-13)):
         raise refuse_mass(target, "its mass keeps spreading, or gathers at a point")
     return walkers
+
+
+def _with_modes(fitted: Mixture, modes: list[Mode]) -> Mixture:
+    if len(modes) < 2:
+        return fitted
+    masses = np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
+    weights = MODE_JUMPS * (masses / masses.sum() + 1 / len(modes)) / 2
+    roots = np.concatenate([fitted.roots, [mode.root for mode in modes]])
+    means = np.vstack([fitted.means, [mode.peak for mode in modes]])
+    return Mixture(np.append((1 - MODE_JUMPS) * fitted.weights, weights), means, roots, np.linalg.inv(roots))
 
 
 def _fit_mixture(y: Floats, rng: np.random.Generator) -> Mixture:
