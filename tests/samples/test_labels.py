@@ -114,3 +114,15 @@ def test_more_parts_than_clusters_and_no_clusters_at_all_are_named():
         PoissonClustering(2).fit(datasets.make_blobs([400, 20], centers=[[0, 0], [50, 50]], random_state=0)[0])
     with pytest.warns(UserWarning, match="no clear gap"):
         PoissonClustering().fit(np.random.default_rng(0).random((1000, 2)))
+
+
+@pytest.mark.parametrize("task", ['classify "label"', "cluster 2"])
+def test_a_short_time_gives_a_smaller_graph_and_says_so(on_samples, task):
+    halves = np.arange(6000) % 2
+    points = np.random.default_rng(0).normal(size=(6000, 2)) + 9 * halves[:, None]
+    labels = {"label": np.where(np.arange(6000) < 4, np.array(["a", "b"])[halves], "")} if "label" in task else {}
+    solution = on_samples(points, task, **labels).solve(max_time=1e-9)
+    assert (solution.status, solution.record.backend, solution.record.device) == ("unconverged", "numpy", "cpu")
+    assert "only 2,000 of the rows" in solution.warnings[0]
+    found = solution(points)
+    assert np.mean((found == found[0]) == (halves == 0)) > 0.99

@@ -45,7 +45,7 @@ def cluster(points: Floats, count: int | None, kernel: Kernel, seed: int = 0) ->
     weights, warnings = weight_matrix(nodes, kernel, favour_crowds=True), []
     parts = csgraph.connected_components(weights, directed=False)[1]
     sizes = np.bincount(parts[owners])
-    large = int(np.sum(sizes >= min(SPECK * len(owners), sizes.max())))
+    large = int(np.sum(sizes >= min(SPECK * len(owners), float(sizes.max()))))
     if count and large > count:
         warnings.append(f"the graph is disconnected into {large} parts, so the smaller ones joined the nearest cluster")
     kept_parts = np.argsort(-sizes, kind="stable")[: min(large, count or large)]

@@ -2,19 +2,24 @@
 
 __lazy_modules__ = ["scipy.special"]
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import betaincinv
 
 from martdsl.errors import UnsupportedError
+from martdsl.methods.samples.deadline import Deadline
 from martdsl.methods.samples.gain.cloud import KEPT_SAMPLES
 from martdsl.methods.samples.gain.diffusion_map import normalization_power
-from martdsl.methods.samples.labels.classes import classify
-from martdsl.methods.samples.labels.clusters import cluster
+from martdsl.methods.samples.labels.classes import MOST_UNLABELLED, classify
+from martdsl.methods.samples.labels.clusters import MOST_NODES, cluster
 from martdsl.methods.samples.neighbours import NEIGHBORS, Indices, Kernel, Scores
 from martdsl.results import Derivatives, Estimate, Listener, Outcome, Progress, Settings
-from martdsl.symbolic.outline import Floats, Outline
+from martdsl.symbolic.outline import Density, Floats, Outline
+
+SLOWEST = 2e-8  # seconds for each pair of rows: several times what the slowest search for neighbours takes
+FIRST_NODES = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,20 +45,53 @@ def assess_labels(outline: Outline) -> None:
 
 
 def solve_labels(outline: Outline, settings: Settings, listener: Listener) -> Outcome:
+    """Where time may be short, the graph grows from a few rows for as long as the next size is affordable."""
+    density, deadline = outline.density, Deadline(settings.max_time)
+    assert density is not None and density.samples is not None
+    total, labelled = len(density.samples), None if density.labels is None else density.labels != ""
+    needed = min(total, MOST_NODES if labelled is None else int(labelled.sum()) + MOST_UNLABELLED)
+    count = needed if SLOWEST * needed**2 < deadline.seconds_left else min(needed, FIRST_NODES)
+    while True:
+        listener(Progress(f"joining {count:,} rows to their neighbours"))
+        started = time.monotonic()
+        outcome = _label(
+            outline, settings, np.arange(total) if count == needed else _some(density, count, settings.seed)
+        )
+        if count == needed:
+            return outcome
+        growth = (0.7 * max(deadline.seconds_left, 0) / (time.monotonic() - started)) ** 0.5  # at the worst
+        if growth < 1.2:
+            warning = f"time allowed a graph of only {count:,} of the rows, and the others are labelled as new points"
+            return replace(outcome, status="unconverged", warnings=(f"{warning}; raise `max_time`", *outcome.warnings))
+        count = min(needed, int(growth * count))
+
+
+def _some(density: Density, count: int, seed: int) -> Indices:
+    """Random rows. Up to half are labelled ones, taken from each class in turn."""
+    assert density.samples is not None
+    rows = np.random.default_rng(seed).permutation(len(density.samples))
+    if density.labels is None:
+        return rows[:count]
+    known, unknown = rows[density.labels[rows] != ""], rows[density.labels[rows] == ""]
+    first = np.unique(density.labels[known], return_index=True)[1]
+    known = np.concatenate([known[first], np.delete(known, first)])[: max(count // 2, count - len(unknown), len(first))]
+    return np.concatenate([known, unknown[: max(count - len(known), 0)]])
+
+
+def _label(outline: Outline, settings: Settings, rows: Indices) -> Outcome:
     density, options = outline.density, settings.options
     assert density is not None and density.samples is not None
-    points, results = density.samples, {}
+    points, results = density.samples[rows], {}
     kernel = Kernel(int(options.get("neighbors", NEIGHBORS)))
     if settings.method == "diffusion-map":
         kernel = Kernel(
             int(options.get("neighbors", 3 * NEIGHBORS)), normalization_power(options), options.get("epsilon")
         )
-    listener(Progress(f"joining {len(points):,} rows to their neighbours"))
     if density.labels is None:
         scores, warnings = cluster(points, outline.clusters, kernel, settings.seed)
         classes = [str(number + 1) for number in range(scores.values.shape[1])]
     else:
-        names, labels = np.unique(np.append("", density.labels), return_inverse=True)
+        names, labels = np.unique(np.append("", density.labels[rows]), return_inverse=True)
         scores, warnings, hits = classify(points, labels[1:] - 1, kernel, settings.seed, validate=True)
         classes, results = names[1:].tolist(), {} if hits is None else {"accuracy": _share(hits)}
     kept = np.sort(np.random.default_rng(settings.seed).permutation(len(points))[:KEPT_SAMPLES])
