@@ -41,12 +41,15 @@ class Gauge(NamedTuple):
         )
 
 
-def integrate(program: Program, nodes: Nodes, eigenvalue: Floats | None = None) -> Floats:
-    """The `integrals` argument of the generated quantities."""
+def integrate(
+    program: Program, nodes: Nodes, eigenvalue: Floats | None = None, corrections: Floats | None = None
+) -> Floats:
+    """The `integrals` argument of the generated quantities. `corrections` are added to the rule's sums."""
     table = program.outline.integrals
     integrals = np.ones(len(table.under_density))
     for _ in range(max(table.depth, 1) if table.under_density else 0):
         integrals = np.sum(integral_terms(program, nodes, eigenvalue, integrals), axis=0)
+        integrals = integrals if corrections is None else integrals + corrections
     return integrals
 
 

@@ -199,6 +199,8 @@ class Density:
     column_names: tuple[str, ...] = ()  # of the samples
     columns: Floats | None = None  # (N, C): what `column(...)` names, in the order that `observable` takes them
     labels: NDArray[np.str_] | None = None  # what `classify` names; "" is unlabelled
+    has_score: bool = False  # the samples come with a formula, from which `score` is generated
+    independent: bool = False  # the file says that the order of the rows means nothing
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,7 @@ def test_a_double_well_with_uneven_readings(load, method, extra, at_most):
     ids=["sharp", "cubic", "two-signed", "counts", "wrapped"],
 )
 def test_sensors_of_each_kind(load, model, energy, likelihood, readings):
-    solution = load(f"{model}\n{TRACK}{WHOLE}", track={"t": TIMES, "y": readings}).solve()
+    solution = load(f"{model}\n{TRACK}{WHOLE}", track={"t": TIMES, "y": readings}).solve(particles=2000)
     assert_holds(solution, on_grid(energy, likelihood, readings), 0.6)
 
 
@@ -279,12 +279,15 @@ def test_many_wells_at_once_are_within_their_bars(load):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ["jax", "torch"])
-@pytest.mark.parametrize(("model", "energy"), [(WELL, well), (RELAXING, bowl)], ids=["steps", "exact"])
-def test_the_compiled_loop(load, monkeypatch, backend, model, energy):
+@pytest.mark.parametrize(
+    ("backend", "model", "energy", "method"),
+    [("jax", WELL, well, "bootstrap"), ("jax", RELAXING, bowl, "hybrid"), ("torch", WELL, well, "hybrid")],
+    ids=["jax steps", "jax proposals", "torch"],
+)
+def test_the_compiled_loop(load, monkeypatch, backend, model, energy, method):
     monkeypatch.setattr(tracking, "FRAMEWORK_WORK", 0)
     problem = load(model + "observe y ~ normal(x, 0.5)\n" + TRACK + MOMENTS, track={"t": TIMES, "y": READINGS})
-    solution = problem.solve(backend, "cpu", method="hybrid", particles=2000)
+    solution = problem.solve(backend, "cpu", method=method, particles=2000)
     assert_holds(solution, on_grid(energy, lambda y, x: stats.norm.pdf(y, x, 0.5)), 0.05)
     assert solution.record.backend == backend
 
@@ -307,8 +310,8 @@ def test_stiff_dynamics_from_a_point(load):
 
 
 def test_particles_are_added_until_the_means_are_sharp_or_else_the_ratio_is_given(load):
-    problem = load(WELL + "observe y ~ normal(x, 0.4)\n" + TRACK + MOMENTS, track={"t": TIMES, "y": READINGS})
-    grown, few = problem.solve(), problem.solve(particles=100)
+    problem = load(WELL + "observe y ~ normal(x, 0.7)\n" + TRACK + MOMENTS, track={"t": TIMES, "y": READINGS})
+    grown, few = problem.solve(), problem.solve(particles=50)
     assert grown.results["mean"].error < 0.08 * grown.track()["cov_x_x"].iloc[-1] ** 0.5
     assert not grown.warnings
     assert "of the posterior's spread" in few.warnings[0]

@@ -1,4 +1,4 @@
-"""The weighted Poisson equation against closed forms. Most tests use Torch, which has nothing to compile."""
+"""The weighted Poisson equation against closed forms."""
 
 import numpy as np
 import pytest
@@ -6,10 +6,10 @@ from scipy import special, stats
 
 import martdsl
 from martdsl.errors import MartError
-from martdsl.methods.samples.gain import weak_form
+from martdsl.methods.samples.gain import equation, weak_form
 from martdsl.methods.samples.gain.kernels.frames import candidate_frames, whitening
 
-EQUATION = "unknown phi\nequation -div(rho*grad(phi))/rho = h - expect(h)\n"
+EQUATION = "unknown phi\nequation -div(rho*grad(phi))/rho = h - expect(h)\nsolver method = graph\n"
 NORMAL = "domain x in R\ndensity rho = normal(0, 1)\n" + EQUATION
 UNIFORM = "domain x in [-pi, pi]\ndensity rho = uniform(-pi, pi)\nlet h = cos(x)\n" + EQUATION
 BIMODAL = "domain x in R\ndensity rho = 0.5*normal(-2, 1) + 0.5*normal(2, 1)\nlet h = x\n" + EQUATION
@@ -62,6 +62,7 @@ def test_backends_agree_and_a_saved_run_opens_on_the_other(method, tmp_path, mon
     problem, x = martdsl.loads(BIMODAL), np.linspace(-3, 3, 20)
     expected = pytest.approx(problem.solve("torch", method=method, samples=600)(x), rel=1e-4, abs=1e-4)
     monkeypatch.setattr(weak_form, "LIGHT_PASS", 0)
+    monkeypatch.setattr(equation, "FRAMEWORK_SAMPLES", 0)
     problem.solve("jax", method=method, samples=600, out=tmp_path / "run")
     assert martdsl.load_solution(tmp_path / "run", "torch")(x) == expected
     assert problem.solve("torch", method=method, samples=600)(x) == expected
@@ -88,6 +89,34 @@ def test_a_sharp_peak_gets_kernels_of_its_own():
     wide, narrow = stats.norm.pdf(x), stats.norm.pdf(x, scale=0.01)
     gain = martdsl.loads(text).solve("torch", samples=30_000).eval("grad(phi)", x=x)
     assert distance(gain, (wide + 1e-4 * narrow) / (wide + narrow)) < 0.4
+
+
+@pytest.mark.parametrize(
+    ("formula", "density", "point"),
+    [
+        ("exp(-x^2/2)*(1 + 0.12*cos(60*x))", lambda x: np.exp(-(x**2) / 2) * (1 + 0.12 * np.cos(60 * x)), 0),
+        (
+            "exp(-x^2/2)*(1 - 0.6*exp(-(80*x)^2))",
+            lambda x: np.exp(-(x**2) / 2) * (1 - 0.6 * np.exp(-((80 * x) ** 2))),
+            0,
+        ),
+        (
+            "normal(0, 1) + 0.02*normal(0.5, 0.002)",
+            lambda x: stats.norm.pdf(x) + 0.02 * stats.norm.pdf(x, 0.5, 0.002),
+            0.5,
+        ),
+    ],
+    ids=["ripples", "notch", "peak"],
+)
+def test_slight_or_narrow_structure_is_within_the_errors(formula, density, point):
+    text = f"domain x in R\ndensity rho = {formula}\nlet h = x\n{EQUATION}report gain = grad(phi) at x = {point}"
+    solution, x = martdsl.loads(text).solve(), np.linspace(-7, 7, 280_001)
+    rho = density(x)
+    gain = -np.cumsum((x - np.average(x, weights=rho)) * rho) * (x[1] - x[0]) / rho
+    assert_covers(solution.results["gain"], np.interp(point, x, gain), 2.5)
+    probes = np.interp(np.linspace(0.001, 0.999, 4000), np.cumsum(rho) / rho.sum(), x)
+    miss = distance(solution.eval("grad(phi)", x=probes), np.interp(probes, x, gain))
+    assert miss < 1.5 * solution.record.outcome.notes["gradient_error"]
 
 
 def test_an_event_that_no_sample_shows_is_not_taken_for_zero():
@@ -128,8 +157,8 @@ def test_intervals_at_new_points_cover_the_truth():
 
 
 def test_the_error_of_a_poor_basis_holds_its_bias():
-    text = BIMODAL + "report gain = grad(phi) at x = 0\nsolver basis = [x], method = galerkin"
-    result = martdsl.loads(text).solve("torch", samples=5000).results["gain"]
+    text = BIMODAL + "report gain = grad(phi) at x = 0\nsolver basis = [x]"
+    result = martdsl.loads(text).solve("torch", method="galerkin", samples=5000).results["gain"]
     assert result.value == pytest.approx(5, rel=0.05)
     assert_covers(result, bimodal_gain(0.0), 20)
 
@@ -215,9 +244,13 @@ class TestAwkwardSamples:
         assert_covers(solution.results["gain"], [1, 0], 0.4)
         assert "constant columns: x2" in solution.warnings[0]
 
-    def test_outliers_are_named_and_left_out(self, on_samples):
-        solution = on_samples(np.vstack([[1e6, 0], self.points]), self.text).solve("torch")
-        assert_covers(solution.results["gain"], [1, 0], 0.5)
+    def test_outliers_are_named_and_count_in_averages(self, on_samples):
+        points = np.vstack([[1e6, 0], self.points])
+        solution = on_samples(points, self.text + "\nreport mean = expect(x[1])").solve("torch")
+        assert (solution.status, solution.results["gain"].error) == ("unconverged", None)
+        assert solution.results["gain"].value == pytest.approx([1, 0], abs=0.3)
+        assert solution.results["mean"].value == pytest.approx(points[:, 0].mean())
+        assert solution.results["mean"].error > points[:, 0].mean()
         assert "outliers" in solution.warnings[0]
         assert "rows 1)" in solution.warnings[0]
 
@@ -265,6 +298,16 @@ def test_modes_of_a_normal_density_are_hermite_polynomials():
     assert_covers(solution.results["rate"], [0, 1, 2], 0.1)
     for mode, hermite in enumerate([x**0, x, (x * x - 1) / np.sqrt(2)], 1):
         assert distance(solution.eval(f"u[{mode}]", x=x), hermite) < 0.06
+
+
+@pytest.mark.parametrize(
+    ("density", "truth"),
+    [("R\ndensity rho = normal(0, 1)", np.arange(13)), ("[0, pi]\ndensity rho = uniform(0, pi)", np.arange(20) ** 2)],
+)
+def test_high_modes_are_within_their_errors(density, truth):
+    result = martdsl.loads(f"domain x in {density}\n" + MODES.format(len(truth))).solve().results["rate"]
+    assert np.all(np.abs(result.value - truth) <= 1.5 * result.error)
+    assert np.all(result.error[:4] <= 0.1 * truth[:4])
 
 
 def test_repeated_eigenvalues_of_a_square(on_samples):

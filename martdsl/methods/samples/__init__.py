@@ -20,17 +20,25 @@ __lazy_modules__ = [
     "martdsl.methods.samples.labels.labelling",
 ]
 
+from collections.abc import Mapping
+
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError
 from martdsl.methods.samples.filtering.fitting import solve_fit
 from martdsl.methods.samples.filtering.online import OnlineFilter
 from martdsl.methods.samples.filtering.tracking import assess_filter, solve_filter, worth_compiling
-from martdsl.methods.samples.gain.equation import restore_equation, solve_equation
+from martdsl.methods.samples.gain.equation import (
+    assess_equation,
+    report_on_equation,
+    restore_equation,
+    solve_equation,
+    worth_a_framework,
+)
 from martdsl.methods.samples.labels.labelling import assess_labels, restore_labels, solve_labels
-from martdsl.results import Field, Listener, Outcome, Settings
+from martdsl.results import Estimate, Field, Listener, Outcome, Settings
 from martdsl.symbolic.outline import Outline
 
-__all__ = ["OnlineFilter", "assess", "needs_framework", "online_filter", "restore", "solve"]
+__all__ = ["OnlineFilter", "assess", "needs_framework", "online_filter", "report", "restore", "solve"]
 
 # A fit checks the file again at each value, so its parameters may stand anywhere.
 SUPPORTED = {
@@ -58,13 +66,15 @@ def assess(program: Program) -> None:
         assess_labels(outline)
     elif outline.kind == "filter":
         assess_filter(outline)
+    else:
+        assess_equation(outline)
 
 
 def needs_framework(outline: Outline, settings: Settings, device: str | None) -> bool:
     """Whether the work repays the import of JAX or Torch. `device` is the one asked for, if any."""
     if outline.kind == "filter":
         return worth_compiling(outline, settings, device)
-    return outline.kind not in ("classify", "cluster")
+    return outline.kind not in ("classify", "cluster") and worth_a_framework(outline, settings, device)
 
 
 def solve(program: Program, settings: Settings, listener: Listener, resume: Outcome | None = None) -> Outcome:
@@ -89,6 +99,15 @@ def restore(program: Program, settings: Settings, outcome: Outcome) -> Field:
             return restore_labels(outcome)
         case _:
             return restore_equation(program, settings, outcome)
+
+
+def report(program: Program, settings: Settings, outcome: Outcome) -> Mapping[str, Estimate]:
+    """The program's reports, from a run of the same problem. A filter keeps no particles, so it runs again."""
+    outline = program.outline
+    if outline.kind != "filter":
+        return report_on_equation(program, settings, outcome)
+    results = solve(program, settings, lambda progress: None).results
+    return {quantity.name: results[quantity.name] for quantity in outline.reports if quantity.name in results}
 
 
 def online_filter(program: Program, settings: Settings) -> OnlineFilter:

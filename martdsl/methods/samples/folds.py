@@ -13,6 +13,18 @@ FOLDS = 10
 STUDENT_95 = 2.262  # for FOLDS - 1 degrees of freedom
 
 
+def thinned(rows: Floats, most: int) -> Floats:
+    """Evenly spaced, so that each fold, which is a stretch of the rows, keeps its share."""
+    return rows if len(rows) <= most else rows[np.arange(most) * len(rows) // most]
+
+
+def pooled_means(values: Floats) -> Floats:
+    """(1 + FOLDS, ...): over all the rows, and then without each fold."""
+    starts = -(-np.arange(FOLDS) * len(values) // FOLDS)
+    sums, counts = np.add.reduceat(values, starts), np.diff(starts, append=len(values))
+    return np.vstack([sums.sum(axis=0) / len(values), (sums.sum(axis=0) - sums) / (len(values) - counts)[:, None]])
+
+
 def jackknife_error(replicates: Floats) -> Floats:
     """The 95% half-width from estimates that each leave out one fold, along the first axis."""
     return np.asarray(STUDENT_95 * np.sqrt(FOLDS - 1) * replicates.std(axis=0))
@@ -28,7 +40,7 @@ def verdict_on(
     tol: float | None,
     results: Mapping[str, Estimate],
     zeros: Mapping[str, Zero | None],
-    solution_error: float,
+    solution_error: float | None,
 ) -> Verdict:
     """These methods have no default tolerance: without one, a result needs only to have an error."""
     within = {quantity.name: quantity.tol for quantity in outline.reports}

@@ -11,7 +11,7 @@ from martdsl.symbolic.algebra.nodes import Pieces, Sum
 from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.kinds.domain import Domain
 from martdsl.symbolic.kinds.draft import Draft
-from martdsl.symbolic.kinds.samples import read_samples
+from martdsl.symbolic.kinds.samples import add_samples
 from martdsl.symbolic.lowering.guards import blame, require_only
 from martdsl.symbolic.lowering.problem import Problem
 from martdsl.symbolic.outline import Density, Law, Uniform
@@ -34,7 +34,7 @@ def formula_of(problem: Problem) -> Tensor | None:
 def add_density(draft: Draft, statement: Statement) -> None:
     problem, space = draft.problem, draft.space
     if (formula := formula_of(problem)) is None:
-        draft.set(density=read_samples(problem, draft.domain.factors))
+        add_samples(draft)
         return
     with blame(statement.value.span):
         draft.domain.check_defined(formula, "the density")

@@ -1,35 +1,60 @@
 """A density that is known by a table of samples, and the problems that need nothing else."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
 
+from martdsl import tables
 from martdsl.errors import MartError
 from martdsl.language import syntax
 from martdsl.symbolic.algebra.calculus import Space
+from martdsl.symbolic.algebra.functions import log_of
 from martdsl.symbolic.algebra.indexing import integer
 from martdsl.symbolic.algebra.leaves import Array, whole
+from martdsl.symbolic.algebra.tensor import as_row
 from martdsl.symbolic.kinds.domain import Domain, outside
-from martdsl.symbolic.lowering.guards import arrange_arguments, blame
+from martdsl.symbolic.kinds.draft import Draft
+from martdsl.symbolic.lowering.guards import arrange_arguments, blame, require_only
 from martdsl.symbolic.lowering.problem import Problem
 from martdsl.symbolic.lowering.where import ALWAYS
 from martdsl.symbolic.outline import Density, Factor
 
-if TYPE_CHECKING:
-    from martdsl.tables import Table
+FORMULAS = ("density", "log_density", "score")  # the ways to say which density a table was drawn from
+
+
+def add_samples(draft: Draft) -> None:
+    """With the gradient of the log-density, if the table comes with a formula."""
+    problem, space = draft.problem, draft.space
+    draft.set(density=(density := read_samples(problem, draft.domain.factors)))
+    call = problem.samples_call()
+    assert call is not None
+    given = [keyword for keyword in call.keywords if keyword.name.text in FORMULAS]
+    if not given:
+        return
+    name, node = given[-1].name.text, given[-1].value
+    with blame(node.span):
+        if len(given) > 1:
+            raise MartError(f"`{given[0].name.text}` and `{name}` say the same", remedy="give one of them")
+        formula = problem.lowering.value(node)
+        require_only(formula, [*space.variables, *([problem.columns] if name == "score" else [])], f"`{name}`")
+        size = whole(space.dimension)
+        if formula.sizes not in ([(size,), ()][: 1 + (size == 1)] if name == "score" else [()]):
+            wanted = f"a vector of length {size}" if name == "score" else "a scalar"
+            raise MartError(f"`{name}` must be {wanted}, not {formula.describe()}", remedy="change the formula")
+        if name != "score":
+            formula = space.gradient(log_of(formula) if name == "density" else formula)
+    summary = "The gradient of the logarithm of the samples' density."
+    draft.add("score", (problem.columns,), formula if formula.shape else as_row(formula), summary, node.span)
+    draft.set(density=replace(density, has_score=True))
 
 
 def read_samples(problem: Problem, factors: Sequence[Factor]) -> Density:
     """With no `factors`, every column that is not set aside is a coordinate."""
-    from martdsl import tables
-
     (statement,), call = problem.declared.all("density"), problem.samples_call()
     if call is None:
         raise MartError("this problem needs samples", statement.value.span, 'write: density rho = samples("FILE")')
-    given = arrange_arguments(call, ("file",), ("columns",))
+    given = arrange_arguments(call, ("file",), ("columns", "rows", *FORMULAS))
     table = tables.read_table(problem.path(given["file"]), given["file"].span)
     classify, labels, set_aside = problem.declared.one("classify"), None, list(problem.column_names)
     if classify and isinstance(name := classify.value, syntax.String):
@@ -50,8 +75,13 @@ def read_samples(problem: Problem, factors: Sequence[Factor]) -> Density:
         if fault := outside(factor, samples[:, start : start + len(factor.lower)]):
             raise MartError(f"a sample is outside the domain: {fault}", call.span, "widen the domain")
         start += len(factor.lower)
+    independent = isinstance(rows := given.get("rows"), syntax.String) and rows.text == "independent"
+    if rows and not independent:
+        raise MartError("`rows` has only one setting", rows.span, 'write rows="independent", or leave it out')
     spelt = tuple(tables.column_name(table, name) or name for name in names)
-    return Density(statement.span, samples=samples, column_names=spelt, columns=columns, labels=labels)
+    return Density(
+        statement.span, samples=samples, column_names=spelt, columns=columns, labels=labels, independent=independent
+    )
 
 
 def column_headers(name: str, size: int, scalar: bool) -> list[str]:
@@ -86,11 +116,9 @@ def _listed(node: syntax.Node) -> list[str]:
     return names
 
 
-def _coordinates(table: Table, set_aside: Sequence[str], factors: Sequence[Factor]) -> list[str]:
+def _coordinates(table: tables.Table, set_aside: Sequence[str], factors: Sequence[Factor]) -> list[str]:
     """The columns that are named as the domain variables, in their order; else all that are left."""
-    from martdsl.tables import column_name
-
-    taken = {column_name(table, name) for name in set_aside}
+    taken = {tables.column_name(table, name) for name in set_aside}
     left = [str(column) for column in table.columns if column not in taken]
     headers = [header for f in factors for header in column_headers(f.name, len(f.lower), f.scalar)]
     folded = {name.casefold() for name in left}

@@ -24,9 +24,11 @@ from martdsl.results import Estimate, Listener, Outcome, Progress, Settings
 from martdsl.symbolic.outline import Floats, Outline
 
 WANTED_RATIO = 1 / 20  # of the means' error to the posterior's spread, when no tolerance is given
-SECONDS_OF_WORK = 8e8  # numbers of the state: about 8 s on one core. A count, so that a seed fixes the answer
+SECONDS_OF_WORK = 5e8  # numbers of the state: about 5 s on one core. A count, so that a seed fixes the answer
+MOST_SECONDS = 15.0  # unless the model is so dear that the clock must decide
 FRAMEWORK_WORK = 2e9  # from which a compiled loop repays the framework's import and its own compilation
 MOST_ENTRIES = 4_000_000  # of one filter's particles, or of its dense kernel
+FIRST_ENTRIES = 1400  # of one filter; a smaller one is no quicker, as Python's own time then dominates
 MOST_GROWTH = 30.0  # in one round; a small trial's errors are too rough to say more
 THREADED_ENTRIES = 200_000
 CHECKPOINT_SECONDS = 10.0
@@ -62,6 +64,8 @@ def worth_compiling(outline: Outline, settings: Settings, device: str | None) ->
 def particle_count(outline: Outline, settings: Settings) -> int:
     """Of each filter, to begin with."""
     usual = {"diffusion-map": 200, "kalman": 1000}.get(settings.method, 500 if settings.method in FLOWS else 200)
+    if settings.method in ("hybrid", "bootstrap", "ensemble"):
+        usual = int(np.clip(FIRST_ENTRIES // outline.dimension, usual, 1000))
     usual = min(max(usual, 5 * outline.dimension, prior_needs(outline)), 2000)
     count = int(settings.options.get("particles", usual))
     if count > most_particles(outline, settings):
@@ -115,7 +119,8 @@ def solve_filter(program: Program, settings: Settings, listener: Listener, resum
             if not solving.trial.finished:
                 return solving.paused("time ran out at")
             affordable = 0.6 * deadline.seconds_left * share_left / (clock.monotonic() - started)
-            whole, growth = solving.outcome(max(affordable, 0.0) if may_grow else 0.0)
+            unasked = MOST_SECONDS * share_left / (clock.monotonic() - started)
+            whole, growth = solving.outcome(max(affordable, 0.0) if may_grow else 0.0, unasked)
             if growth == 1:
                 return whole
             listener(Progress("adding particles", None, whole))
@@ -145,22 +150,19 @@ class _Round:
         with threadpool_limits(1 if FOLDS * self.trial.count * self.outline.dimension < THREADED_ENTRIES else None):
             self.trial.run(pause)
 
-    def outcome(self, affordable: float = 0.0) -> tuple[Outcome, float]:
-        """So far, and by how much the particles should grow, if they may by that much."""
+    def outcome(self, affordable: float = 0.0, unasked: float = 0.0) -> tuple[Outcome, float]:
+        """So far, and by how much the particles should grow, if they may: `unasked` holds without a tolerance."""
         trial, outline, settings, found = self.trial, self.outline, self.settings, self.trial.findings()
         results, solution_error, warnings = found.results, found.solution_error, []
         if (needed := prior_needs(outline)) > trial.count and settings.method != "kalman":
             warnings.append(f"a part of the prior is too light to give an error with under {needed:,} `particles`")
             results, solution_error = {name: Estimate(r.value, None) for name, r in results.items()}, np.inf
-        # A track whose means are near 0 beside their error is still a sound base for its reports.
-        verdict = verdict_on(
-            outline, settings.tol, results, found.zeros, min(solution_error, 0.4) if results else solution_error
-        )
+        verdict = verdict_on(outline, settings.tol, results, found.zeros, None if results else solution_error)
         excess, most = verdict.excess, most_particles(outline, settings) / trial.count
         if not settings.tol and settings.method != "kalman":
             excess = max(excess, (found.noise_ratio if settings.method in BIASED else found.ratio) / WANTED_RATIO)
         if not 1 < verdict.excess < np.inf:  # no tolerance is at stake
-            affordable = min(affordable, SECONDS_OF_WORK / max(trial.work, FOLDS * trial.count * 1000))
+            affordable = min(affordable, unasked, SECONDS_OF_WORK / max(trial.work, FOLDS * trial.count * 1000))
         affordable **= 1 / 3 if settings.method == "diffusion-map" else 1
         growth = min(max(1.15 * excess**2, 2) if np.isfinite(excess) else 8, MOST_GROWTH, affordable, most)
         growth = growth if excess > 1 and growth >= 1.5 and not (warnings and growth * trial.count < needed) else 1

@@ -9,5 +9,6 @@ graph.py, galerkin.py, diffusion_map.py   the three methods
 spectrum.py        the slowest modes
 field.py           the solution at new points
 reports.py         reports and their errors
+averages/          control variates and rare events, for `expect`
 doubts.py          the reasons to give no error
 """

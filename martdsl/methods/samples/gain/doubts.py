@@ -6,7 +6,7 @@ import numpy as np
 
 from martdsl.methods.samples.gain.field import in_blocks
 from martdsl.methods.samples.gain.kernels.basis import Surface
-from martdsl.symbolic.outline import Floats
+from martdsl.symbolic.outline import Floats, Indices
 
 MOST_UNBRIDGED = 0.05
 MOST_UNRESOLVED = 0.01
@@ -30,6 +30,25 @@ FINE_STRUCTURE = (
 )
 UNSEEN = "h is the same at every sample and changes only where there are none, so no error can be given"
 OUT_OF_TIME = "time ran out during the fit, so no error can be given; raise `max_time`"
+STRANDED = (
+    "the density has a narrow or distant mode that the sampler found but could not fill, so no error can be given; "
+    "write the density as a mixture of laws, or give samples of it"
+)
+
+
+def serial_rows(count: int, memory: float, short: bool) -> str:
+    found = f"neighbouring rows are alike, as in a Markov chain, so {count:,} are worth about {count / memory:.0f}"
+    outcome = "that is too few to give an error: run the chain longer" if short else "the errors allow for it"
+    return f'{found} independent ones; {outcome}. If the rows are only grouped, write samples(..., rows="independent")'
+
+
+def distant_rows(rows: Indices) -> str:
+    listed = ", ".join(str(row + 1) for row in rows[:5]) + ", ..." * (len(rows) > 5)
+    return (
+        f"outliers lie beyond a wide gap ({len(rows)}; data rows {listed}). They count in every average, but the "
+        "solution depends on the density across the gap, so it is that of the other rows alone and has no error; "
+        "if they are mistakes, remove them"
+    )
 
 
 def varies_unseen(points: Floats, observable: Callable[[Floats], Floats]) -> bool:

@@ -7,6 +7,7 @@ from types import EllipsisType
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from martdsl.errors import MartError
 from martdsl.methods.samples.folds import FOLDS, enclosing
@@ -42,9 +43,12 @@ class SampleField:
         margin = np.ptp(samples, axis=0) / 2 + 1e-9 * np.abs(self.centre)
         return samples.min(axis=0) - margin, samples.max(axis=0) + margin
 
-    def at(self, points: Floats, order: int) -> Derivatives:
+    def covers(self, points: Floats) -> NDArray[np.bool_]:
         centred, (low, high) = self.seams.wrapped(points - self.centre), self._reach
-        if (outside := np.any((centred < low) | (centred > high), axis=1)).any():
+        return np.asarray(~np.any((centred < low) | (centred > high), axis=1))
+
+    def at(self, points: Floats, order: int) -> Derivatives:
+        if (outside := ~self.covers(points)).any():
             place = np.array2string(points[np.argmax(outside)], precision=4, threshold=6, separator=", ")
             raise MartError(f"the point {place} is far outside the samples", remedy="ask where the density has mass")
         return self.unchecked(points, order)

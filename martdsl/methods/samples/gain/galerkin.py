@@ -10,6 +10,7 @@ import numpy as np
 from martdsl.backend import Array
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError
+from martdsl.methods.samples.folds import thinned
 from martdsl.methods.samples.gain.cloud import Cloud
 from martdsl.methods.samples.gain.kernels.basis import Surface
 from martdsl.methods.samples.gain.kernels.frames import whitening
@@ -28,7 +29,7 @@ def fit_galerkin(program: Program, cloud: Cloud, sweep: Sweep, sources: Floats) 
     arrays = {"centre": cloud.centre}
     given = hasattr(program.module, "basis")
     if not given:
-        arrays["whiten"] = whitening(cloud.points[:200_000])
+        arrays["whiten"] = whitening(thinned(cloud.points, 200_000))
     form = _assemble(program, arrays, sweep, sources, 0.0 if given else POLYNOMIAL_PHANTOMS)
     if not (np.isfinite(form.stiffness).all() and np.isfinite(form.load).all()):
         raise MartError("the basis or its gradient is not finite at a sample", cloud.span, "change `basis`")

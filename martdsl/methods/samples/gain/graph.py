@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from martdsl.methods.samples.deadline import Deadline
-from martdsl.methods.samples.folds import FOLDS
+from martdsl.methods.samples.folds import FOLDS, thinned
 from martdsl.methods.samples.gain.doubts import MOST_UNBRIDGED
 from martdsl.methods.samples.gain.kernels.dictionary import (
     COARSE,
@@ -43,12 +43,12 @@ class GraphFit(NamedTuple):
 
 
 def fit_graph(sweep: Sweep, source: Floats) -> GraphFit:
-    points, source, frames = sweep.points[:FRAMING_SAMPLES], source - source.mean(), list[Floats]()
+    points, source, frames = thinned(sweep.points, FRAMING_SAMPLES), source - source.mean(), list[Floats]()
     whiten = whitening(points)
     if not sweep.deadline.passed():
-        frames = candidate_frames(points, whiten, source[:FRAMING_SAMPLES])
-    screening = sweep._replace(points=points[:SCREENING_SAMPLES])
-    frames, quadratic = _screen(screening, source[:SCREENING_SAMPLES], whiten, frames)
+        frames = candidate_frames(points, whiten, thinned(source, FRAMING_SAMPLES))
+    screening = sweep._replace(points=thinned(points, SCREENING_SAMPLES))
+    frames, quadratic = _screen(screening, thinned(source, SCREENING_SAMPLES), whiten, frames)
     return _fit(sweep, source, complete_dictionary(points, whiten, frames, quadratic))
 
 

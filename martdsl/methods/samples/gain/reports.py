@@ -2,7 +2,7 @@
 
 __lazy_modules__ = ["martdsl.problem.sampling.quadrature", "scipy.spatial.distance"]
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,7 +11,9 @@ from scipy.spatial.distance import cdist
 
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError
-from martdsl.methods.samples.folds import FOLDS, enclosing
+from martdsl.estimate import Zero, from_terms, sign_change
+from martdsl.methods.samples.folds import FOLDS, enclosing, thinned
+from martdsl.methods.samples.gain.averages.means import Averages
 from martdsl.methods.samples.gain.cloud import Cloud
 from martdsl.methods.samples.gain.field import SampleField, in_blocks
 from martdsl.methods.samples.gain.kernels.basis import Surface
@@ -22,7 +24,11 @@ from martdsl.problem.sampling.quadrature import Quadrature
 from martdsl.results import Derivatives, Estimate
 from martdsl.symbolic.outline import Floats, Quantity
 
-MOST_NODES = 100_000
+type Missed = Callable[[Floats | None], float]
+
+MOST_NODES = 100_000  # at which the solution is evaluated
+MOST_ENTRIES = 40_000_000  # of the integrands, if they do without it
+ROUNDING = 1e-13
 VOLUME_NODES = 8192
 PROBES = 4000
 
@@ -30,43 +36,71 @@ PROBES = 4000
 class Reported(NamedTuple):
     field: SampleField  # normalised, and with its integrals
     results: dict[str, Estimate]
-    typical_sizes: dict[str, float]
+    zeros: dict[str, Zero | None]
+    plain: list[str]  # the reports that only average the samples, and so owe nothing to the solution
     warnings: list[str]
 
 
 def report(
-    program: Program, cloud: Cloud, field: SampleField, replicates: Sequence[SampleField], missed: float
+    program: Program, cloud: Cloud, field: SampleField, replicates: Sequence[SampleField], missed: Missed
 ) -> Reported:
-    """`missed` is a relative error that the replicates share, and so cannot show."""
-    outline, stride = program.outline, 1 + len(cloud.points) // MOST_NODES
-    nodes = cloud.in_domain(cloud.points[::stride])
+    """`missed` gives the relative error at a centred point that the replicates share, and so cannot show."""
+    outline = program.outline
+    most = MOST_NODES if outline.integrals.order >= 0 else MOST_ENTRIES // max(len(outline.integrals.measures), 1)
+    nodes = thinned(cloud.rows, most)
     folds = np.arange(len(nodes)) * FOLDS // len(nodes)
-    field = _settled(program, field, nodes, 0)
+    averages = Averages(program, cloud, nodes)
+    field = _settled(program, field, nodes, 0, None)
+    for _ in range(max(outline.integrals.depth, 1) if field.integrals is not None else 0):
+        if averages.improve(field):
+            field = _settled(program, field, nodes, 0, averages.corrections[0])
     if outline.reports:
-        replicates = [_settled(program, one, nodes[folds != fold], 1 + fold) for fold, one in enumerate(replicates)]
-    results, sizes, warnings = {}, {}, []
+        replicates = [
+            _settled(program, one, nodes[folds != fold], 1 + fold, averages.corrections[1 + fold])
+            for fold, one in enumerate(replicates)
+        ]
+    results, zeros, plain, warnings = {}, dict[str, Zero | None](), [], averages.warnings
     for quantity in outline.reports:
-        value = _value(program, quantity, field)
+        name, columns, value = quantity.name, list(quantity.columns), _value(program, quantity, field)
         error = enclosing(value, np.array([_value(program, quantity, one) for one in replicates]))
-        if quantity.point is not None and quantity.order >= 0 and _unsupported(field.samples, quantity.point):
-            warnings.append(f"no samples lie near the point of `{quantity.name}`, so it has no error bar")
-            results[quantity.name] = as_estimate(value, None)
-            continue
-        sizes[quantity.name] = float(np.max(error)) * np.sqrt(len(nodes)) / 2
-        if quantity.point is not None:
-            probes = field.samples[:256]
-            function = getattr(program.host, quantity.function)
+        terms = {"data" if outline.density and outline.density.samples is not None else "sampling": error}
+        terms["unexplored"] = _shifted(program, quantity, field, averages.unexplored)
+        terms["rounding"] = ROUNDING * value
+        if not np.isfinite(terms["unexplored"]).all():
+            warnings.append(f"`{name}` turns on events too rare, or tails too heavy, for the samples to give an error")
+        size, scale = np.abs(value), averages.cancelling[columns].max(initial=0.0)
+        zeros[name] = Zero("sign change", float(scale)) if scale else None
+        if quantity.order < 0 and averages.plain[columns].all() and not _uses_eigenvalue(program, quantity, field):
+            plain.append(name)
+        elif quantity.point is not None and quantity.order >= 0:
+            probes, function = thinned(field.samples, 256), getattr(program.host, quantity.function)
             values = function(probes, *field.unchecked(probes, quantity.order), *field.constants())
-            sizes[quantity.name] = float(np.sqrt(np.mean(np.square(values))))
-        size = np.maximum(np.abs(value), 0 if quantity.point is None else sizes[quantity.name])
-        results[quantity.name] = as_estimate(value, np.hypot(error, missed * size) if missed else error)
-    return Reported(field, results, sizes, warnings)
+            size, zeros[name] = np.maximum(size, np.sqrt(np.mean(np.square(values)))), sign_change(values)
+            terms["kernels"] = missed(field.seams.wrapped(quantity.point - field.centre)) * size
+            if _unsupported(field.samples, quantity.point):
+                warnings.append(f"no samples lie near the point of `{name}`, so it has no error bar")
+                terms["unexplored"] = np.full(np.shape(value), np.inf)
+        else:
+            terms["kernels"] = missed(None) * size
+        results[name] = from_terms(value, terms)
+    return Reported(field, results, zeros, plain, warnings)
 
 
-def as_estimate(value: Floats, error: Floats | None) -> Estimate:
-    if np.ndim(value) == 0:
-        return Estimate(float(value), None if error is None else float(error))
-    return Estimate(value, error)
+def _shifted(program: Program, quantity: Quantity, field: SampleField, shifts: Floats) -> Floats:
+    """How far the report moves if each of its averages in turn does."""
+    value, total = _value(program, quantity, field), np.zeros(quantity.shape)
+    for column in (column for column in quantity.columns if shifts[column]):
+        assert field.integrals is not None
+        integrals = field.integrals + np.where(np.arange(len(shifts)) == column, shifts, 0.0)
+        total = total + np.abs(_value(program, quantity, replace(field, integrals=integrals)) - value)
+    return total + (0.0 if np.isfinite(shifts[list(quantity.columns)]).all() else np.inf)
+
+
+def _uses_eigenvalue(program: Program, quantity: Quantity, field: SampleField) -> bool:
+    if field.eigenvalue is None:
+        return False
+    other = replace(field, eigenvalue=1.3 * field.eigenvalue + 0.7)
+    return bool(np.any(_value(program, quantity, other) != _value(program, quantity, field)))
 
 
 def relative_errors(points: Floats, answer: Surface, smooth: Sequence[Surface], rough: Sequence[Surface]) -> Floats:
@@ -82,25 +116,15 @@ def relative_errors(points: Floats, answer: Surface, smooth: Sequence[Surface], 
     return np.asarray(np.sqrt(errors))
 
 
-def shortfall(
-    results: Mapping[str, Estimate], typical_sizes: Mapping[str, float], solution_error: float | None
-) -> float:
-    """The largest relative error of a result, or with none the solution's."""
-    worst = [] if results else [np.inf if solution_error is None else solution_error]
-    for name, estimate in results.items():
-        size, error = np.max(np.abs(estimate.value)), np.inf if estimate.error is None else np.max(estimate.error)
-        scale = max(size, typical_sizes.get(name, 0.0)) if size <= 2 * error else size
-        worst.append(float(error / scale) if scale else 0.0 if error == 0 else np.inf)
-    return float(np.max(worst))
-
-
-def _settled(program: Program, field: SampleField, samples: Floats, seed: int) -> SampleField:
+def _settled(
+    program: Program, field: SampleField, samples: Floats, seed: int, corrections: Floats | None
+) -> SampleField:
     """With the `normalize` statement met, and the integrals taken over these samples."""
     outline = program.outline
     nodes = _nodes(program, field, samples, seed) if outline.integrals.under_density else None
     if condition := outline.normalization:
         at_point = _at_point(condition, field)
-        values = field.unchecked(samples[:256], 0).value
+        values = field.unchecked(thinned(samples, 256), 0).value
 
         def gauge(argument: float) -> Gauge:
             if outline.kind == "poisson":
@@ -110,7 +134,7 @@ def _settled(program: Program, field: SampleField, samples: Floats, seed: int) -
         unit = float(np.abs(values).mean()) or 1.0
         field = replace(field, gauge=fix_gauge(program, nodes, at_point, field.eigenvalue, gauge, unit))
         nodes = nodes and nodes._replace(unknown=field.gauge.apply(nodes.unknown))
-    return replace(field, integrals=integrate(program, nodes, field.eigenvalue)) if nodes else field
+    return replace(field, integrals=integrate(program, nodes, field.eigenvalue, corrections)) if nodes else field
 
 
 def _nodes(program: Program, field: SampleField, samples: Floats, seed: int) -> Nodes:
@@ -141,6 +165,6 @@ def _at_point(quantity: Quantity, field: SampleField) -> Derivatives | None:
 def _unsupported(samples: Floats, point: Floats) -> bool:
     """Whether the point is farther from its fifth nearest sample than nearly any sample is."""
     scale = samples.std(axis=0) + 1e-9 * np.abs(samples[0]) + 1e-300
-    distances = cdist(np.vstack([point, samples[:400]]) / scale, samples / scale)
+    distances = cdist(np.vstack([point, thinned(samples, 400)]) / scale, samples / scale)
     reach = np.partition(distances, 5, axis=1)[:, 5]
     return bool(reach[0] > max(2 * np.quantile(reach[1:], 0.995), 0.25))

@@ -74,8 +74,8 @@ class Sweep(NamedTuple):
             for fold, (start, end) in enumerate(pairwise(folds)):
                 rows = slice(min(start + done * length, end), min(start + (done + 1) * length, end))
                 chunks = _padded(self.points[rows], sources[rows], length, self.points[0])
-                found = [chunks[..., 0].sum(), *sums(chunks)]
-                totals[fold : fold + 1] = [list(map(np.add, totals[fold], found)) if done else found]
+                found: list[Any] = [chunks[..., 0].sum(), *sums(chunks)]
+                totals[fold : fold + 1] = [[a + b for a, b in zip(totals[fold], found, strict=True)] if done else found]
         return totals
 
 
@@ -89,7 +89,7 @@ def assemble(sweep: Sweep, basis: Basis, sources: Floats | None) -> WeakForm:
         return np.asarray(gather @ (gather @ (products * angles)).T)
 
     def sums(chunks: Floats) -> Sequence[Floats]:
-        if len(points) * len(owners) ** 2 < LIGHT_PASS:
+        if backend.xp is np or len(points) * len(owners) ** 2 < LIGHT_PASS:
             products, *rest = _sums(np, lambda step, state, inputs: reduce(step, inputs, state), basis, chunks)
         else:
             found = _compiled_sums(cast(Hashable, backend))(*map_arrays(backend.asarray, (basis, chunks)))

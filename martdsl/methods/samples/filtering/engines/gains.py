@@ -22,8 +22,14 @@ def moments_of(xp: Any, states: Array, weights: Array, innovations: Array) -> Mo
     row = weights[:, None]
     offsets, middle = states - row @ states, row @ innovations
     scatter = innovations - middle
-    weighted = scatter.mT * (row / (1 - row @ row.mT + 1e-12))  # Bessel's correction
+    row = unbiased(row)
+    weighted = scatter.mT * row
     return Moments(offsets, middle, scatter, weighted @ offsets, weighted @ scatter, (row @ (offsets * offsets))[:, 0])
+
+
+def unbiased(row: Array) -> Array:
+    """Weights (filters, 1, n) with Bessel's correction."""
+    return row / (1 - row @ row.mT + 1e-12)
 
 
 def ensemble_update(xp: Any, moments: Moments) -> tuple[Array, Array]:
@@ -52,7 +58,8 @@ def linear_bias(xp: Any, moments: Moments, weights: Array, logs: Array, dimensio
     products = (xp.exp(xp.clip(logs - top, min=-700.0)) * weights[..., None]).mT
     masses = xp.sum(products, axis=2, keepdims=True) + 1e-300
     shifts = products @ offsets / masses
-    narrowing = products @ (offsets * offsets) / masses - shifts**2 - variances
+    bessel = xp.sum(unbiased(weights[:, None]), axis=2, keepdims=True)
+    narrowing = bessel * (products @ (offsets * offsets) / masses - shifts**2) - variances
     cross, totals = moments.cross[..., :dimension], 1 + xp.linalg.diagonal(moments.spread)[..., None]
     left = xp.maximum(variances - xp.max(cross**2 / totals, axis=1, keepdims=True), 1e-6 * variances)
     means = xp.sum((shifts + cross * moments.middle.mT / totals) / xp.sqrt(left), axis=1)

@@ -22,18 +22,20 @@ from martdsl.methods.samples.filtering.engines.gains import (
 )
 from martdsl.methods.samples.filtering.engines.legs import Summary
 from martdsl.methods.samples.filtering.model.dynamics import Dynamics, Transition, padded, root_of
-from martdsl.methods.samples.filtering.model.sensors import LOG_IMPOSSIBLE, Reading, Sensors, summed
+from martdsl.methods.samples.filtering.model.sensors import Reading, Sensors, summed
 from martdsl.problem.place import Place
 from martdsl.results import Settings
 
 FLOWS = ("graph", "galerkin", "diffusion-map", "constant")
-RESAMPLE_BELOW = 0.5  # the effective share of the particles
+ORDERED_DIMENSIONS = 3  # in more, neighbours along a curve are no longer close
+MOST_UNEVEN = (0.01, 0.1, 0.3, 1.0)  # the weights' relative variance at which to resample, by the dimension
 GUIDE_BELOW = 0.25  # above it, a proposal cannot save as much as it costs
 GUIDE_GAIN = 2.0  # the factor by which smoothing must lower the expected squared error, to pay for its check
 SMOOTHINGS = (0.0, *(4.0 ** np.arange(-5, -1)), 1 / 8, 1 / 4, 0.4, 0.55, 0.7, 0.85, 1.0)
 GAUSSIAN_BIAS = 0.2  # standard deviations: what taking a forecast for Gaussian typically costs a nonlinear model
 LEAST_LINEAR_BIAS = 0.04  # and what it is taken to cost when none is measured, since one reading shows only a part
 MOST_LINEAR_BIAS = 0.25  # weights that risk more than this are the worse choice whatever is measured
+MEASURABLE = 1.0  # a larger bias says only that even one entry is too sharp for the weights that measure it
 LINEAR_BIAS_GROWTH = 2.0  # of one reading's bias, over the filter's memory
 CREDIT_WIDTH = 0.7  # between the quartiles of the filters' log-weights; the pool then keeps three quarters of them
 CREDIT_MEMORY = 0.8  # of a filter's weight in the pool, from one leg to the next
@@ -50,7 +52,7 @@ class Forecast(NamedTuple):
     """The cloud after a move."""
 
     cloud: Cloud
-    resampled: Array  # (): 1 or 0
+    resampled: Array  # (): the relative variance of the weights that resampling removed, up to 1
     injected: Array  # (D,): the variance that the noise added
     centres: Array | None = None  # after a linear move: the states before their noise
     noise: Array | None = None  # and its covariance
@@ -87,23 +89,61 @@ class Updates:
         periods = np.where(domain.periodic, domain.upper - domain.lower, 0.0)
         self.periods = cache(lambda width: np.tile(periods, width // len(periods)))
         self.put = place.put
+        self._last: tuple[Array, tuple[Array, Array, Array]] | None = None  # the last logs weighed, on the host
         self.proposals = 0  # on the host: the readings that plain weights did not serve
 
     def renewed(self, cloud: Cloud, chance: Chance) -> tuple[Cloud, Array]:
-        """Resampled systematically if the weights are uneven, and whether they were."""
+        """Resampled systematically if the weights are uneven, and how uneven they were, up to 1.
+
+        In few dimensions the particles are first put in order along a curve, as in Gerber and Chopin's sequential
+        quasi-Monte Carlo. Resampling then adds hardly any noise, and the neighbours that mirror their noise are close.
+        """
         xp, (filters, count) = self.xp, cloud.weights.shape
+        ordered, starts = self.dimension <= ORDERED_DIMENSIONS, count * xp.arange(filters)[:, None]
+        unevenness = xp.sum(cloud.weights * cloud.weights) * (count / filters) - 1
 
         def resampled() -> tuple[Cloud, Array]:
-            marks = xp.floor(xp.cumulative_sum(cloud.weights, axis=1) * count + chance.uniform((filters, 1)))
-            marks = xp.concat([xp.clip(marks[:, :-1], max=count), xp.full((filters, 1), float(count))], axis=1)
-            marks = xp.reshape(marks + count * xp.arange(filters)[:, None], (-1,))
-            rows = xp.searchsorted(marks, xp.arange(filters * count) + 0.5)
+            weights = cloud.weights
+            if ordered:
+                order = xp.reshape(xp.argsort(self._places(cloud.states), axis=1, stable=False) + starts, (-1,))
+                weights = xp.reshape(xp.take(xp.reshape(weights, (-1,)), order), weights.shape)
+            marks = xp.cumulative_sum(weights, axis=1)
+            marks = xp.floor(
+                marks * (count / marks[:, -1:]) + (0.999999 * chance.uniform((filters, 1)) + 5e-7 + starts)
+            )
+            marks = xp.reshape(marks, (-1,))
+            if xp is np:  # in linear time
+                rows = np.bincount(marks.astype(np.intp), minlength=filters * count + 1)[: filters * count].cumsum()
+            else:
+                rows = xp.searchsorted(marks, xp.arange(filters * count) + 0.5)
+            rows = xp.take(order, rows) if ordered else rows
             states = xp.take(xp.reshape(cloud.states, (filters * count, -1)), rows, axis=0)
             even = xp.full((filters, count), 1 / count)
-            return Cloud(xp.reshape(states, cloud.states.shape), even, cloud.credit), xp.ones(())
+            return Cloud(xp.reshape(states, cloud.states.shape), even, cloud.credit), xp.minimum(
+                unevenness, xp.ones(())
+            )
 
-        uneven = xp.sum(cloud.weights**2) * count / filters > 1 / RESAMPLE_BELOW
-        return chance.choose(uneven, resampled, lambda: (cloud, xp.zeros(())))
+        most = MOST_UNEVEN[min(self.dimension, len(MOST_UNEVEN)) - 1]
+        return chance.choose(unevenness > most, resampled, lambda: (cloud, xp.zeros(())))
+
+    def _places(self, states: Array) -> Array:
+        """Along a curve that winds through strips across the cloud's principal axes."""
+        xp, size = self.xp, self.dimension
+        if size == 1:
+            return states[..., 0]
+        probes = states[0, :256, :size]
+        offsets = probes - probes[:1]
+        offsets = offsets - xp.mean(offsets, axis=0)
+        spread = xp.sqrt(xp.mean(offsets * offsets, axis=0)) + 1e-150
+        offsets = offsets / spread
+        sizes, axes = xp.linalg.eigh(finite(xp, offsets.T @ offsets) / probes.shape[0])
+        strips = states.shape[1] ** (1 / size) / 4  # in a standard deviation
+        axes = axes / spread[:, None] * (strips / xp.sqrt(sizes + 0.01))
+        places = states[..., :size] @ axes[:, 0] - probes[0] @ axes[:, 0]
+        for axis in range(1, size):
+            strip = xp.round(states[..., :size] @ axes[:, axis] - probes[0] @ axes[:, axis])
+            places = strip + places * (1e-2 / strips**2) * (1 - 4 * (strip / 2 - xp.floor(strip / 2)))
+        return places
 
     def linear_move(self, cloud: Cloud, resampled: Array, transition: Transition, chance: Chance) -> Forecast:
         xp, size = self.xp, self.dimension
@@ -155,14 +195,18 @@ class Updates:
 
     def _weighed(self, weights: Array, logs: Array) -> tuple[Array, Array, Array]:
         """The new weights, each filter's evidence, and the unevenness that the logs bring."""
-        xp = self.xp
-        top = xp.max(xp.where(weights > 0, logs, LOG_IMPOSSIBLE), axis=1, keepdims=True)
-        factors = xp.exp(xp.clip(logs - top, -700.0, 0.0))
+        if self._last and self._last[0] is logs:
+            return self._last[1]
+        xp, count = self.xp, weights.shape[1]
+        top = xp.max(logs, axis=1, keepdims=True)
+        factors = xp.exp(xp.maximum(logs - top, xp.asarray(-300.0)))  # so that no weight is ever 0
         products = weights * factors
         totals = xp.sum(products, axis=1, keepdims=True)
         products = products / totals
-        variance = xp.mean(xp.clip(xp.vecdot(products, factors) / totals[:, 0], max=weights.shape[1] + 1.0)) - 1
-        return products, (top + xp.log(totals))[:, 0], variance / weights.shape[1]
+        squares = xp.minimum(xp.vecdot(products, factors) / totals[:, 0], xp.asarray(count + 1.0))
+        found = products, (top + xp.log(totals))[:, 0], (xp.sum(squares) / weights.shape[0] - 1) / count
+        self._last = (logs, found) if xp is np else None
+        return found
 
     def _variances(self, states: Array, weights: Array) -> Array:
         offsets = states - weights[:, None] @ states
@@ -208,7 +252,8 @@ class Updates:
                 bias = linear_bias(xp, moments, weights, entries, self.dimension)
                 risk = LEAST_LINEAR_BIAS**2 + LINEAR_BIAS_GROWTH**2 * xp.mean(bias**2)
                 linear = lambda: self._ensemble(forecast.cloud, moments, innovations, plain.logs, zero, xp.max(bias))  # noqa: E731
-                return chance.choose(xp.clip(risk, max=MOST_LINEAR_BIAS**2) < least, linear, weighted)
+                wins = (xp.clip(risk, max=MOST_LINEAR_BIAS**2) < least) & (xp.max(bias) < MEASURABLE)
+                return chance.choose(wins, linear, weighted)
 
             return chance.choose(least > LEAST_LINEAR_BIAS**2, linear_or_weighted, weighted)
 

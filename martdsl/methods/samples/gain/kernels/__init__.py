@@ -6,4 +6,5 @@ dictionary.py       a basis in blocks, each with its roughness
 scoring.py          penalised solutions, scored on held-out samples
 marginal.py         smooth models of the density along one line
 fine_structure.py   what the kernels miss between them
+fluxes.py           the same along lines, by the flux through thin slabs
 """

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from martdsl.backend import Array
+from martdsl.methods.samples.folds import thinned
 from martdsl.symbolic.outline import Floats
 
 Surface = Callable[[Floats], tuple[Floats, Floats]]  # centred points to values (n, K) and gradients (n, K, D)
@@ -109,8 +110,8 @@ def landmarks(coordinates: Floats, count: int, peaks: bool = False) -> tuple[Flo
     The coordinates have unit variance. Distances count for less in the tails, where few samples can support detail.
     With `peaks`, the later centres go first wherever one centre is the nearest to a crowd.
     """
-    pool = coordinates[:LANDMARK_POOL]
-    midpoints = (pool + pool[::-1])[:MIDPOINTS] / 2  # so that gaps and holes get landmarks too
+    pool = thinned(coordinates, LANDMARK_POOL)
+    midpoints = thinned(pool + pool[::-1], 2 * MIDPOINTS)[:MIDPOINTS] / 2  # so that gaps and holes get landmarks too
     pool = np.ascontiguousarray(np.vstack([pool, midpoints]).T)
     radii = np.sum(pool**2, axis=0)
     importance = 1 / (1 + radii / 4)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from martdsl.methods.samples.folds import thinned
 from martdsl.methods.samples.gain.kernels.basis import (
     LANDMARK_POOL,
     Basis,
@@ -55,7 +56,7 @@ class Dictionary(NamedTuple):
         return int(self.basis.owners().max()) + 1
 
     def linear_only(self) -> Floats:
-        return np.where(np.arange(self.size) < self.basis.linear.shape[1], 0, np.inf)
+        return np.asarray(np.where(np.arange(self.size) < self.basis.linear.shape[1], 0, np.inf))
 
     def relaxed(self, penalty: Floats, count: int) -> Floats:
         """A much weaker penalty that leaves no block out."""
@@ -88,7 +89,9 @@ def build_dictionary(
     described += [(np.ones(RANDOM_RIDGES), None, True)] if ridges else []
     for frame in sorted(frames, key=lambda frame: parts_of(frame)[0].shape[1]):
         parts, count = parts_of(frame), kernel_count(frame, sizes) * (REFINEMENT if frame is finer else 1)
-        placed = [landmarks(points[:LANDMARK_POOL] @ part, count // len(parts), frame is finer) for part in parts]
+        placed = [
+            landmarks(thinned(points, LANDMARK_POOL) @ part, count // len(parts), frame is finer) for part in parts
+        ]
         groups += [kernels_at(part, *found) for part, found in zip(parts, placed, strict=True)]
         described.append((np.concatenate([widths for _, widths in placed]), frame, False))
     blocks, start = [], whiten.shape[1]
@@ -99,12 +102,14 @@ def build_dictionary(
     return Dictionary(Basis(whiten, squared, merge(groups)), blocks)
 
 
-def complete_dictionary(points: Floats, whiten: Floats, frames: Sequence[Floats], quadratic: bool) -> Dictionary:
+def complete_dictionary(
+    points: Floats, whiten: Floats, frames: Sequence[Floats], quadratic: bool, sizes: dict[int, int] = FINE
+) -> Dictionary:
     """Fine blocks on the frames, and a spare one that reaches every direction unless a frame does."""
     rank = whiten.shape[1]
     if rank > MOST_JOINT or any(frame.shape[1] == rank for frame in frames):
-        return build_dictionary(points, whiten, frames, FINE, quadratic, ridges=rank > MOST_JOINT)
-    basis, blocks = build_dictionary(points, whiten, [*frames, whiten], FINE, quadratic)
+        return build_dictionary(points, whiten, frames, sizes, quadratic, ridges=rank > MOST_JOINT)
+    basis, blocks = build_dictionary(points, whiten, [*frames, whiten], sizes, quadratic)
     return Dictionary(basis, [*blocks[:-1], blocks[-1]._replace(spare=True)])
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from martdsl.methods.samples.folds import thinned
 from martdsl.methods.samples.gain.field import BLOCK
 from martdsl.methods.samples.gain.kernels.basis import LANDMARK_POOL
 from martdsl.methods.samples.gain.kernels.dictionary import Dictionary
@@ -38,7 +39,7 @@ class Correction(NamedTuple):
 
 def missed_between_kernels(dictionary: Dictionary, coefficients: Floats, points: Floats, source: Floats) -> list[float]:
     """For each block, the energy of structure that is finer than its kernels, over that of the solution."""
-    points, source = points[:MOST_SAMPLES], source[:MOST_SAMPLES] - source[:MOST_SAMPLES].mean()
+    points, source = thinned(points, MOST_SAMPLES), thinned(source, MOST_SAMPLES) - thinned(source, MOST_SAMPLES).mean()
     blocks = (dictionary.basis.evaluate(np, points[start : start + BLOCK])[0] for start in range(0, len(points), BLOCK))
     values = np.concatenate(list(blocks))
     answer = values @ coefficients
@@ -65,7 +66,7 @@ def peaked_block(dictionary: Dictionary, points: Floats) -> int | None:
     heights = {}
     for index, block in enumerate(dictionary.blocks):
         for part in [] if block.frame is None else parts_of(block.frame):
-            values = np.unique(points[:LANDMARK_POOL] @ part[:, 0])
+            values = np.unique(thinned(points, LANDMARK_POOL) @ part[:, 0])
             if part.shape[1] == 1 and len(values) > 10 * PEAK_SAMPLES:
                 heights[PEAK_SAMPLES / len(values) / np.min(values[PEAK_SAMPLES:] - values[:-PEAK_SAMPLES])] = index
     return heights[max(heights)] if heights and max(heights) > TALL_PEAK else None

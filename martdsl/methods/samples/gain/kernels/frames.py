@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from martdsl.methods.samples.folds import thinned
 from martdsl.symbolic.outline import Floats
 
 MOST_JOINT = 3  # coordinates of one kernel
@@ -73,13 +74,14 @@ def slow_frames(points: Floats, whiten: Floats) -> tuple[list[Floats], bool]:
 
 def _all_components(white: Floats, found: Floats) -> Floats:
     """One search finds only some of many components, so it is repeated across those already found."""
-    while found.shape[1] < min(white.shape[1], MOST_COMPONENTS):
+    most = min(white.shape[1], MOST_COMPONENTS)  # a mixture can show more directions than there are axes
+    while found.shape[1] < most:
         across = np.linalg.svd(found)[0][:, found.shape[1] :]
         more = across if across.shape[1] == 1 else across @ _non_gaussian(white @ across)[0]
         if not more.shape[1]:
             break
         found = np.hstack([found, more])
-    return _polished(white[:POLISHING_SAMPLES], (found / np.linalg.norm(found, axis=0))[:, :MOST_COMPONENTS])
+    return _polished(thinned(white, POLISHING_SAMPLES), (found / np.linalg.norm(found, axis=0))[:, :most])
 
 
 def _polished(white: Floats, components: Floats) -> Floats:

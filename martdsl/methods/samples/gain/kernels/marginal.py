@@ -15,6 +15,7 @@ from martdsl.symbolic.outline import Floats
 BINS = 160
 MOST_COMPONENTS = 5
 EM_STEPS = 150
+WALL_HEIGHT = 0.25  # of the mean density: samples that end so abruptly end at a wall, and get a model that does too
 
 
 class Marginal(NamedTuple):
@@ -27,10 +28,13 @@ class Marginal(NamedTuple):
 
 def fit_marginal(coordinate: Floats, source: Floats) -> Marginal:
     """The coordinate has mean 0 and variance 1."""
-    edges, side = np.linspace(coordinate.min() - 0.5, coordinate.max() + 0.5, BINS + 1, retstep=True)
+    low, width = coordinate.min(), np.ptp(coordinate)
+    spare = max(round(BINS * 0.5 / (width + 1)), 1)  # bins on each side, so that the samples end where bins do
+    side = width * (1 + 1e-12) / (BINS - 2 * spare)
+    edges = low + side * (np.arange(BINS + 1) - spare)
     grid = edges[:-1] + side / 2
     folds = np.arange(len(coordinate)) * FOLDS // len(coordinate)
-    cells = folds * BINS + ((coordinate - edges[0]) / side).astype(int)
+    cells = folds * BINS + spare + ((coordinate - low) / side).astype(int)
     sums = np.array([np.bincount(cells, w, FOLDS * BINS).reshape(FOLDS, BINS) for w in (None, coordinate, source)])
     counts, places, heights = sums.sum(axis=1, keepdims=True) - sums
     slope = source @ coordinate / len(source)
@@ -38,10 +42,13 @@ def fit_marginal(coordinate: Floats, source: Floats) -> Marginal:
         slope * grid + np.interp(grid, place[n > 0] / n[n > 0], (height - slope * place)[n > 0] / n[n > 0])
         for n, place, height in zip(counts, places, heights, strict=True)
     ]
-    models = [_best_mixture(grid, counts), _best_exponential(grid, counts)]
-    return Marginal(
-        grid, np.array(curves), [model for model in models if _fits(model.mean(axis=0), sums[0].sum(axis=0))]
-    )
+    whole, inner = np.asarray(sums[0].sum(axis=0), float), slice(spare, BINS - spare)
+    models = [_best_mixture(grid, counts), _best_exponential(grid, counts, (2, 4, 6, 8))]
+    if max(whole[inner][:4].mean(), whole[inner][-4:].mean()) > WALL_HEIGHT * whole[inner].mean():
+        models.append(
+            np.pad(_best_exponential(grid[inner], counts[:, inner], (0, 1, 2, 4, 6)), ((0, 0), (spare, spare)))
+        )
+    return Marginal(grid, np.array(curves), [model for model in models if _fits(model.mean(axis=0), whole)])
 
 
 def _fits(masses: Floats, counts: Floats) -> bool:
@@ -81,11 +88,11 @@ def _mixtures(grid: Floats, counts: Floats, sizes: NDArray[np.integer], tied: ND
     return np.asarray(masses / masses.sum(axis=1, keepdims=True))
 
 
-def _best_exponential(grid: Floats, counts: Floats) -> Floats:
+def _best_exponential(grid: Floats, counts: Floats, degrees: tuple[int, ...]) -> Floats:
     """The exponential of a polynomial, by Newton's method on the likelihood, with the degree by the same criterion."""
     scaled = (2 * grid - grid[0] - grid[-1]) / (grid[-1] - grid[0])
     fits = []
-    for degree in (2, 4, 6, 8):
+    for degree in degrees:
         design = np.polynomial.legendre.legvander(scaled, degree)
         logs = np.log(counts + 0.1)
         for _ in range(20):
