@@ -1,160 +1,165 @@
-"""The feedback particle filter against a bootstrap filter and Kalman's, on tracks whose exact posterior is known."""
+"""The default filter against a bootstrap filter and an ensemble Kalman filter in plain NumPy, at equal error.
+
+    python benchmarks/filter.py speed [MODEL ...]
+    python benchmarks/filter.py coverage [MODEL ...]
+    python benchmarks/filter.py frameworks
+
+The error is the root-mean-square distance of the track from the posterior mean, in posterior standard deviations.
+"""
 
 import argparse
+import os
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-from scipy import linalg, stats
+from filter_models import MODELS, Model
 
 import martdsl
 from martdsl.symbolic.outline import Floats
 
-INTERVAL, READINGS, SUBSTEPS = 0.25, 40, 25
-TIMES = INTERVAL * np.arange(1, READINGS + 1)
-TRACKS = 5
+SEEDS = 2
+GIVE_UP = 4.0  # times the default's seconds
 
 
-class Model(NamedTuple):
-    """dx = drift(x) dt + shake dW from a standard normal, read as x plus noise. The coordinates do not interact."""
-
-    name: str
-    dimension: int
-    drift: np.polynomial.Polynomial
-    shake: float
-    noise: float
-
-    def text(self) -> str:
-        drift = " + ".join(f"({c})*x^{power}" for power, c in enumerate(self.drift.coef) if c)
-        return (
-            f"domain x in R^{self.dimension}\ntime t in [0, {TIMES[-1]}]\nnoise W in R^{self.dimension}\n"
-            f"dynamics dx = ({drift})*dt + {self.shake}*dW\nobserve y ~ normal(x, {self.noise})\n"
-            "start x ~ normal(0, 1)\n"
-        )
-
-    def moved(self, states: Floats, rng: np.random.Generator) -> Floats:
-        step = INTERVAL / SUBSTEPS
-        for _ in range(SUBSTEPS):
-            states = states + step * self.drift(states) + self.shake * step**0.5 * rng.standard_normal(states.shape)
-        return states
-
-
-LINEAR = [Model(f"linear, d = {d}", d, np.polynomial.Polynomial([0, -0.5]), 1, 1) for d in (1, 10, 50)]
-WELLS = [Model(f"double well, d = {d}", d, np.polynomial.Polynomial([0, 1, 0, -1]), 0.6, 1.5) for d in (1, 10)]
-
-
-def simulate(model: Model, seed: int) -> Floats:
-    rng = np.random.default_rng(1000 + seed)
-    state, readings = rng.standard_normal(model.dimension), []
-    for _ in TIMES:
-        state = model.moved(state, rng)
-        readings.append(state + model.noise * rng.standard_normal(model.dimension))
-    return np.array(readings)
-
-
-def exact(model: Model, readings: Floats) -> tuple[Floats, Floats]:
-    """Posterior means and variances, by Bayes's rule on a grid for each coordinate."""
-    grid, side = np.linspace(-6, 6, 601, retstep=True)
-    hop = np.clip(np.diff(model.drift.integ()(grid)) / model.shake**2, -2, 2)
-    rates = model.shake**2 / (2 * side**2) * (np.diag(np.exp(hop), -1) + np.diag(np.exp(-hop), 1))
-    step = linalg.expm(INTERVAL * (rates - np.diag(rates.sum(axis=0))))
-    density, moments = stats.norm.pdf(grid)[:, None], []
-    for reading in readings:
-        density = step @ density * stats.norm.pdf(reading, grid[:, None], model.noise)
-        density /= density.sum(axis=0)
-        moments.append([grid @ density, grid**2 @ density])
-    means, squares = np.moveaxis(np.array(moments), 1, 0)
-    return means, squares - means**2
-
-
-def kalman(model: Model, readings: Floats, seed: int) -> Floats:
-    """Exact for a linear drift, and otherwise the extended filter."""
-    mean, variance, means = np.zeros(model.dimension), np.ones(model.dimension), []
-    step, slope = INTERVAL / (10 * SUBSTEPS), model.drift.deriv()
-    for reading in readings:
-        for _ in range(10 * SUBSTEPS):
-            variance = variance + step * (2 * slope(mean) * variance + model.shake**2)
-            mean = mean + step * model.drift(mean)
-        gain = variance / (variance + model.noise**2)
-        mean, variance = mean + gain * (reading - mean), (1 - gain) * variance
-        means.append(mean)
-    return np.array(means)
-
-
-def bootstrap(count: int, model: Model, readings: Floats, seed: int) -> Floats:
-    """With systematic resampling whenever half the weight is lost."""
+def bootstrap(model: Model, readings: Floats, count: int, steps: int, seed: int) -> tuple[Floats, Floats]:
+    """Means and deviations, with systematic resampling whenever half the weight is lost."""
     rng = np.random.default_rng(seed)
-    states, logs, means = rng.standard_normal((count, model.dimension)), np.zeros(count), []
+    states, logs, moments = model.prior(count, rng), np.zeros(count), []
     for reading in readings:
-        states = model.moved(states, rng)
-        logs -= np.sum((reading - states) ** 2, axis=1) / (2 * model.noise**2)
+        states = model.moved(states, steps, rng)
+        logs += model.log_likelihood(reading, states)
         weights = np.exp(logs - logs.max())
         weights /= weights.sum()
-        means.append(weights @ states)
-        if 1 / np.sum(weights**2) < count / 2:
-            states = states[np.searchsorted(np.cumsum(weights)[:-1], (np.arange(count) + rng.random()) / count)]
+        moments.append((mean := states @ weights, np.sqrt((states - mean[:, None]) ** 2 @ weights)))
+        if 1 / (weights @ weights) < count / 2:
+            states = states[:, np.searchsorted(np.cumsum(weights)[:-1], (np.arange(count) + rng.random()) / count)]
             logs = np.zeros(count)
-    return np.array(means)
+    return np.array(moments)[:, 0], np.array(moments)[:, 1]
 
 
-def feedback(backend: str, method: str, count: int, model: Model, readings: Floats, seed: int) -> Floats:
-    online = martdsl.loads(model.text()).filter(backend, method=method, particles=count, seed=seed)
-    return np.array([online.observe(now, reading).mean for now, reading in zip(TIMES, readings, strict=True)])
+def ensemble(model: Model, readings: Floats, count: int, steps: int, seed: int) -> tuple[Floats, Floats]:
+    """With perturbed readings."""
+    rng = np.random.default_rng(seed)
+    states, moments = model.prior(count, rng), []
+    for reading in readings:
+        states = model.moved(states, steps, rng)
+        seen = model.read(states, rng)
+        offsets, scatter = states - states.mean(axis=1)[:, None], seen - seen.mean(axis=1)[:, None]
+        states = states + np.linalg.solve(scatter @ scatter.T, scatter @ offsets.T).T @ (reading[:, None] - seen)
+        moments.append((states.mean(axis=1), states.std(axis=1)))
+    return np.array(moments)[:, 0], np.array(moments)[:, 1]
 
 
-def accuracy(backend: str) -> None:
-    """The root-mean-square distance from the posterior mean, in posterior standard deviations, and seconds a track."""
-    print("| problem | particles | `graph` | `constant` | bootstrap | Kalman |\n" + "|---" * 6 + "|")
-    for model in LINEAR + WELLS:
-        tracks = [simulate(model, seed) for seed in range(TRACKS)]
-        posteriors = [exact(model, readings) for readings in tracks]
-        for count in (100, 1000):
-            filters: list[Callable[[Model, Floats, int], Floats]]
-            filters = [partial(feedback, backend, method, count) for method in ("graph", "constant")]
-            filters += [partial(bootstrap, count), kalman]
-            cells = []
-            for run in filters:
-                started = time.perf_counter()
-                found = [run(model, readings, seed) for seed, readings in enumerate(tracks)]
-                squares = [np.sum((f - m) ** 2) / np.sum(v) for f, (m, v) in zip(found, posteriors, strict=True)]
-                cells.append(f"{np.sqrt(np.mean(squares)):.3f} ({(time.perf_counter() - started) / TRACKS:.2f} s)")
-            print(f"| {model.name} | {count} | {' | '.join(cells)} |", flush=True)
+def default(problem: martdsl.Problem, model: Model, seed: int) -> Floats:
+    return np.reshape(problem.solve(seed=seed)(model.times), (len(model.times), -1))
 
 
-def coverage(backend: str) -> None:
-    """How often `solve`'s interval holds the exact posterior mean and second moment."""
-    print("| problem | intervals | covered | worst miss / error | median error / median miss |\n" + "|---" * 5 + "|")
-    rows = np.arange(3, READINGS, 4)
-    reports = "".join(f"report m{k}_{row} = expect(x^{k}) at t = {TIMES[row]}\n" for k in (1, 2) for row in rows)
-    for model in (LINEAR[1], WELLS[0]):
-        misses, errors = [], []
-        for seed in range(TRACKS):
-            readings = simulate(model, seed)
-            with tempfile.TemporaryDirectory() as folder:
-                table = pd.DataFrame(readings, columns=[f"y{i + 1}" for i in range(model.dimension)])
-                table.assign(t=TIMES).to_csv(Path(folder, "track.csv"), index=False)
-                Path(folder, "filter.mart").write_text(model.text() + 'observations "track.csv"\n' + reports)
-                results = martdsl.load(Path(folder, "filter.mart")).solve(backend, seed=seed).results.values()
-            means, variances = exact(model, readings)
-            truth = np.concatenate([means[rows], (variances + means**2)[rows]])
-            misses.append(np.abs(np.array([result.value for result in results]) - truth))
-            errors.append([result.error for result in results])
-        ratios = np.array(misses) / np.array(errors)
+def posterior(model: Model, readings: Floats) -> tuple[Floats, Floats]:
+    """Exact where the model can be, and else from a bootstrap filter far larger than any that is timed."""
+    if model.exact:
+        return model.exact(readings)
+    return bootstrap(model, readings, model.reference, 2 * model.steps[-1], seed=99)
+
+
+def measured(run: Callable[[int], Floats], truth: tuple[Floats, Floats]) -> tuple[float, float]:
+    """The error and the seconds, over a few seeds."""
+    started = time.perf_counter()
+    squares = [np.mean(((run(seed) - truth[0]) / truth[1]) ** 2) for seed in range(SEEDS)]
+    return float(np.sqrt(np.mean(squares))), (time.perf_counter() - started) / SEEDS
+
+
+def seconds_to(
+    error: float, run: Callable[..., tuple[Floats, Floats]], truth: tuple[Floats, Floats], most: float
+) -> float:
+    """Between the two sizes of a ladder that straddle that error. Infinite if it stalls, or would take too long."""
+    count, last = 300, None
+    while True:
+        found, seconds = measured(lambda seed, count=count: run(count=count, seed=seed)[0], truth)
+        if found <= error:
+            share = np.log(last[0] / error) / np.log(last[0] / found) if last else 1.0
+            return float(seconds**share * (last[1] if last else 1.0) ** (1 - share))
+        stalled = last is not None and run.func is ensemble and found > 0.85 * last[0]  # type: ignore[attr-defined]
+        if stalled or (seconds * (found / error) ** 1.5 > most and count > 5000):
+            return np.inf
+        count, last = 3 * count, (found, seconds)
+
+
+def speed(models: list[Model]) -> None:
+    """`solve` with no settings: its time includes its first, small round and its error bars."""
+    print("| model | error | default, s | bootstrap, s | ensemble, s | default / the better |\n" + "|---" * 6 + "|")
+    for model in models:
+        readings = model.simulate(seed=3)
+        truth = posterior(model, readings)
+        with tempfile.TemporaryDirectory() as folder:
+            problem = martdsl.load(model.write(Path(folder), readings))
+            problem.solve(particles=20)  # loads the modules
+            error, seconds = measured(partial(default, problem, model), truth)
+        peers = [
+            min(
+                seconds_to(error, partial(peer, model, readings, steps=n), truth, GIVE_UP * seconds)
+                for n in model.steps
+            )
+            for peer in (bootstrap, ensemble)
+        ]
+        cells = [f"{peer:.2f}" if peer < np.inf else f"over {GIVE_UP * seconds:.1f}" for peer in peers]
+        ratio = f"{seconds / min(peers):.2f}" if min(peers) < np.inf else f"under {1 / GIVE_UP}"
+        print(f"| {model.name} | {error:.3f} | {seconds:.2f} | {' | '.join(cells)} | {ratio} |", flush=True)
+
+
+def coverage(models: list[Model]) -> None:
+    """How often an interval holds the posterior mean. With 10 × 300 particles the reference is far sharper."""
+    print("| model | intervals | without a bar | covered | worst miss / error | median error / median miss |")
+    print("|---" * 6 + "|")
+    for model in models:
+        rows, readings = np.linspace(4, len(model.times) - 1, 8).astype(int), model.simulate(seed=2)
+        truth, misses, errors = posterior(model, readings)[0][rows], [], []
+        reports = "".join(f"report m{row} = expect(x) at t = {model.times[row]}\n" for row in rows)
+        with tempfile.TemporaryDirectory() as folder:
+            problem = martdsl.load(model.write(Path(folder), readings, reports))
+            for seed in range(8):
+                for result, exact in zip(problem.solve(particles=300, seed=seed).results.values(), truth, strict=True):
+                    misses += list(np.abs(result.value - exact))
+                    errors += list(np.broadcast_to(np.nan if result.error is None else result.error, exact.shape))
+        given = np.isfinite(errors)
+        miss, error = np.array(misses)[given], np.array(errors)[given]
         figures = (
-            f"{np.mean(ratios <= 1):.0%} | {ratios.max():.1f} | {np.median(np.array(errors)) / np.median(misses):.1f}"
+            f"{np.mean(miss <= error):.1%} | {np.max(miss / error):.1f} | {np.median(error) / np.median(miss):.1f}"
         )
-        print(f"| {model.name} | {ratios.size} | {figures} |", flush=True)
+        print(f"| {model.name} | {len(given)} | {np.mean(~given):.0%} | {figures} |", flush=True)
+
+
+def frameworks(models: list[Model]) -> None:
+    """Seconds for the whole process, on NumPy and in the compiled loop."""
+    script = (
+        "import sys, martdsl\nfrom martdsl.methods.samples.filtering import tracking\n"
+        "tracking.FRAMEWORK_WORK = float('inf') if sys.argv[2] == 'numpy' else 0\n"
+        "martdsl.load(sys.argv[1]).solve(sys.argv[2].replace('numpy', 'jax'), particles=int(sys.argv[3]))"
+    )
+    print("| model | particles | NumPy | JAX, first time | JAX, again | Torch |\n" + "|---" * 6 + "|")
+    for model in models:
+        with tempfile.TemporaryDirectory() as folder:
+            path = model.write(Path(folder), model.simulate(seed=1))
+            for count in (1000, 20_000):
+                cells = []
+                for backend in ("numpy", "jax", "jax", "torch"):
+                    started, cache = time.perf_counter(), {"MARTDSL_CACHE_DIR": str(Path(folder, "cache"))}
+                    subprocess.run(
+                        [sys.executable, "-c", script, path, backend, str(count)], check=True, env=os.environ | cache
+                    )
+                    cells.append(f"{time.perf_counter() - started:.1f}")
+                print(f"| {model.name} | 10 × {count:,} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (accuracy, coverage)}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parts = {part.__name__: part for part in (speed, coverage, frameworks)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts)
-    parser.add_argument("--backend", default="torch", help="JAX compiles anew for each short track")
+    parser.add_argument("models", nargs="*", choices=MODELS)
     options = parser.parse_args()
-    parts[options.part](options.backend)
+    parts[options.part]([MODELS[name] for name in options.models or MODELS])
