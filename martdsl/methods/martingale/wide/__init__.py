@@ -72,11 +72,11 @@ def _task(context: Context, earlier: WideField | None) -> WideTask:
     program, kept = context.program, earlier and earlier.ansatz.plan
     if program.outline.eigenvalue:
         plan, well = plan_levels(context)
-        return LevelsTask(context, kept or plan, well)
+        return LevelsTask(context, kept or context.sized(plan), well)
     if _is_stationary_state(program):
-        return DensityTask(context, kept or plan_density(context))
+        return DensityTask(context, kept or context.sized(plan_density(context)))
     found = survey(program, context.tol, context.rng)
-    return ValuesTask(context, found._replace(plan=kept or found.plan))
+    return ValuesTask(context, found._replace(plan=kept or context.sized(found.plan)))
 
 
 def solve(program: Program, settings: Settings, listener: Listener, resume: Outcome | None = None) -> Outcome:

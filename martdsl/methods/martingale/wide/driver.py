@@ -36,7 +36,9 @@ class Solve:
         self.listener, self.deadline = listener, time.monotonic() + settings.max_time
         tol = settings.tol or DEFAULT_TOLERANCE
         precision = str(settings.options.get("precision") or ("float64" if tol < TIGHT else "float32"))
-        self.context = Context(program, tol, precision, np.random.default_rng(settings.seed), self._pulse)
+        self.context = Context(
+            program, tol, precision, np.random.default_rng(settings.seed), self._pulse, settings.options.get("width")
+        )
         self.best: tuple[WideField, Verdict] | None = None
         self._unchecked: WideField | None = None
         self._saved_at, self._turn_seconds = time.monotonic(), 0.0
@@ -102,7 +104,7 @@ class Solve:
         forecasts = []
         for check in checks:
             forecasts.append(self._extend(check))
-            if forecasts[-1] < min(budget, 1e100) / 4 and np.isfinite(budget):
+            if forecasts[-1] < budget < np.inf:  # the next way would have to be compiled first
                 break
         spent, looks = 0.0, 0
         while not (self.best and self.best[1].converged):

@@ -18,6 +18,7 @@ from martdsl.problem.place import on_device, on_host
 from martdsl.symbolic.outline import Floats
 
 TRAINING_LANES = {"cpu": 384, "cuda": 8192}
+WIDENING = {"cpu": 1, "cuda": 4}
 CHECKING_LANES = {"cpu": 1024, "cuda": 65536}
 
 
@@ -28,6 +29,12 @@ class Context:
     precision: str  # of the network
     rng: np.random.Generator
     pulse: Callable[[], None]  # to be called often in long work; it may raise
+    width: int | None = None  # the `width` setting
+
+    def sized(self, plan: WidePlan) -> WidePlan:
+        """With tanh layers as wide as was asked for, or as suits the device."""
+        width = self.width or plan.size.width * WIDENING[self.program.backend.device]
+        return plan._replace(size=plan.size._replace(width=width))
 
     def ansatzes(self, plan: WidePlan) -> tuple[WideAnsatz, WideAnsatz]:
         """On the device, and on the host."""

@@ -20,6 +20,7 @@ from martdsl.paths.linearised import ChartJet
 STEPS = 20  # of a typical training path, unless the drift is stiff; they only say where to look
 MOST_STEPS = 200
 HEAT = 1.1  # the training paths' noise over the true one, so that they cover the tails of the check's
+HOT, HOT_SHARE = 1.8, 0.25  # some of a control's paths have this much noise, and so try the far side of barriers
 EDGE = 3.0  # a mismatch at a path's end weighs as a residual this many times as large, over a path's duration
 
 
@@ -36,6 +37,9 @@ class EndingLanes:
         self.stepper = HeunStepper(self.operator, ansatz, self.plan.speed)
         self.ansatz, self._starts = ansatz, backend.asarray(self.plan.starts)
         self._stiffness = backend.asarray(np.asarray(self.plan.stiffness))
+        steered = bool(self.operator.outline.equation and not self.operator.outline.equation.linear)
+        hot = (np.arange(count) >= count * (1 - HOT_SHARE)) & steered
+        self._heat = backend.asarray(np.where(hot, HOT, HEAT)[:, None])
         self._on_walls = self.operator.absorbing and not ansatz.meets_walls
         self._at_data = bool(self.operator.time) and not self.plan.holds_data
         self.ends = count // 2 * (self._on_walls or self._at_data)
@@ -91,7 +95,7 @@ class EndingLanes:
             ]
             slopes = ChartJet(*(xp.concat(parts) for parts in zip(slopes, at_ends, strict=True)))
 
-        shock = HEAT * operator.shock(y, noise) * xp.sqrt(dt)[:, None]
+        shock = self._heat * operator.shock(y, noise) * xp.sqrt(dt)[:, None]
         moved = operator.moved(y, self.stepper.capped(local.drift, dt) + shock, dt)
         ended = operator.time_left(moved) < 1e-9 * self._duration if time else xp.zeros_like(dt) > 0
         end, noted = moved, ended & self._at_data

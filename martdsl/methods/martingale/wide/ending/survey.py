@@ -19,6 +19,7 @@ from martdsl.methods.martingale.wide.framing import (
     robust_moments,
     stiffness_of,
 )
+from martdsl.methods.martingale.wide.network import WideSize
 from martdsl.methods.martingale.wide.plan import NOTHING, Declined, WidePlan
 from martdsl.paths.coupled import HeunStepper, Walk, host_paths, time_left
 from martdsl.paths.linearised import ChartJet, ChartOperator
@@ -31,6 +32,9 @@ from martdsl.symbolic.outline import Floats, Quantity
 STEPS = 24
 SPREAD = 0.35  # of the distance that the noise covers: how far from a report the training paths may start
 ROAMING = 0.2  # the share of them that start anywhere in a cloud wider than the survey's, to find other ways
+CENTRES_PER_LAYER = 4.5
+MOST_CENTRES = 28
+STIFF = 20.0  # time scales of the drift in the horizon, from which the polynomials in time are of a higher degree
 MOST_SEARCHES = 4
 GATE_SCALES = (0.3, 0.6, 1.1, 2.0)  # of the distance that the noise covers before a path leaves
 
@@ -190,16 +194,17 @@ def survey(program: Program, tol: float, rng: np.random.Generator) -> Survey:
         built_in = only_walls and len(outline.boundaries) == 1 and outline.boundaries[0].has_data
         outputs, scale = len(gates) + (not built_in), float(np.hypot(scale, level * built_in))
     frame = frame_of(operator, visited, True)
+    stiffness = stiffness_of(lambda y: plain.linearise(y, None).drift, visited[:256], frame.length, rng)
     plan = WidePlan(
         chart=plain.chart,
         frame=frame,
-        size=SIZE._replace(degrees=SIZE.degrees if time else 1, outputs=outputs),
+        size=_resolving(frame.length, pilot, stiffness)._replace(outputs=outputs),
         logarithm=logarithm,
         level=level,
         scale=scale or abs(level) or 1.0,
         speed=pilot.speed,
         duration=pilot.duration,
-        stiffness=stiffness_of(lambda y: plain.linearise(y, None).drift, visited[:256], frame.length, rng),
+        stiffness=stiffness,
         starts=_starts(plain, pilot.anchors, visited, distance, rng),
         holds_data=holds_data,
         gates=gates,
@@ -217,6 +222,15 @@ def survey(program: Program, tol: float, rng: np.random.Generator) -> Survey:
         bool(sign_change(pilot.sums)),
         repelling,
     )
+
+
+def _resolving(length: Floats, pilot: _Pilot, stiffness: float) -> WideSize:
+    """A stiff drift makes layers that are thin beside the region, in space and in time."""
+    flat = ~pilot.operator.domain.periodic
+    layers = np.max((length / pilot.speed[0])[flat], initial=0) * np.sqrt(2 * stiffness)
+    centres = 4 * int(np.clip(np.ceil(CENTRES_PER_LAYER * layers / 4), SIZE.centres / 4, MOST_CENTRES / 4))
+    degrees = SIZE.degrees + 3 * (stiffness * pilot.duration > STIFF)
+    return SIZE._replace(centres=centres, degrees=int(degrees) if pilot.operator.time else 1)
 
 
 def _require_derivatives(operator: ChartOperator, pathwise: bool) -> None:
