@@ -25,9 +25,9 @@ RIM = 5.0  # and from which its residual counts less
 PEN = 4.0  # and within which a density's training paths are kept
 MIRRORED_TURNS = 160  # over which a mirrored drift gives way to the network's own
 TANH_LAYERS = ("first", "second", "last")
-BOLDNESS = 4.0  # the rate of the linear parts is multiplied by this times the loss, since they have that far to go
+BOLDNESS = 6.0  # the rate of the linear parts is multiplied by this times the loss, since they have that far to go
 BOLDEST = 8.0
-SETBACK = 30.0  # a loss this many times the last one is a step too far, which is undone
+SETBACK = 10.0  # a loss this many times the last one is a step too far, which is undone
 
 
 class TrainingLanes(Protocol):
@@ -48,10 +48,14 @@ class TrainerState(NamedTuple):
     loss: Array
 
 
+def usual_size(xp: Any, residual: Array) -> Array:
+    """Of each column: a mean that a few huge entries do not move."""
+    return xp.mean(xp.sqrt(xp.sqrt(xp.abs(residual))), axis=0) ** 4
+
+
 def softened(xp: Any, residual: Array) -> Array:
     """The slope of a loss that is the square for small residuals, in units of their usual size."""
-    usual = xp.mean(xp.sqrt(xp.sqrt(xp.abs(residual))), axis=0) ** 4  # a mean that a few huge ones do not move
-    ratio = residual / (ROBUST * usual + 1e-300)
+    ratio = residual / (ROBUST * usual_size(xp, residual) + 1e-300)
     return ratio / xp.sqrt(1 + ratio * ratio)
 
 

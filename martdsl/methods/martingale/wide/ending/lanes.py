@@ -13,6 +13,7 @@ from martdsl.methods.martingale.wide.training import (
     softened,
     stabilised,
     through_equation,
+    usual_size,
 )
 from martdsl.paths.coupled import HeunStepper
 from martdsl.paths.linearised import ChartJet
@@ -21,6 +22,7 @@ STEPS = 20  # of a typical training path, unless the drift is stiff; they only s
 MOST_STEPS = 200
 HEAT = 1.1  # the training paths' noise over the true one, so that they cover the tails of the check's
 HOT, HOT_SHARE = 1.8, 0.25  # some of a control's paths have this much noise, and so try the far side of barriers
+METASTABLE = 10.0  # time scales of the drift in the horizon, from which it may hold paths behind a barrier
 EDGE = 3.0  # a mismatch at a path's end weighs as a residual this many times as large, over a path's duration
 
 
@@ -37,7 +39,9 @@ class EndingLanes:
         self.stepper = HeunStepper(self.operator, ansatz, self.plan.speed)
         self.ansatz, self._starts = ansatz, backend.asarray(self.plan.starts)
         self._stiffness = backend.asarray(np.asarray(self.plan.stiffness))
-        steered = bool(self.operator.outline.equation and not self.operator.outline.equation.linear)
+        self._linear = bool(self.operator.outline.equation and self.operator.outline.equation.linear)
+        self._entries = float(np.sqrt(self.operator.dimension))
+        steered = not self._linear and self.plan.stiffness * self.plan.duration > METASTABLE
         hot = (np.arange(count) >= count * (1 - HOT_SHARE)) & steered
         self._heat = backend.asarray(np.where(hot, HOT, HEAT)[:, None])
         self._on_walls = self.operator.absorbing and not ansatz.meets_walls
@@ -107,7 +111,8 @@ class EndingLanes:
         astray = ~(self.ansatz.distance(moved) < ASTRAY)
         fresh = xp.take(self._starts, xp.astype(uniform[3] * len(plan.starts), xp.int32), axis=0)
         ends = xp.where((noted & ~astray)[: self.ends, None], end[: self.ends], state.ends)
-        size = xp.mean(xp.abs(residuals)) * self._duration / self._scale
+        # A control's policy feels the weights' noise in full, so its steps are less bold.
+        size = usual_size(xp, residuals) * self._duration / self._scale / (1 if self._linear else self._entries)
         return Running(xp.where((ended | astray)[:, None], fresh, moved), ends, state.mirrored - 1), slopes, size
 
     def _mismatch(self, ends: Array, value: Array) -> Array:

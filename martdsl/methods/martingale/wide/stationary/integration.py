@@ -100,12 +100,12 @@ class Integration:
         heights = backend.to_numpy(self._value(self._weights, backend.asarray(y)))[:, 0] + self._shift
         return y, np.where(self._field.ansatz.distance(y) < FENCE, np.exp(heights), 0.0), np.exp(log_volumes)
 
-    def _path_weights(self, starts: Floats, growth: float) -> Floats:
-        """(lengths, runs, lanes)."""
-        runner, found = self._runner, []
+    def _path_weights(self, starts: Floats, growth: float, seed: int) -> Floats:
+        """(lengths, runs, lanes). Paths with one seed draw together, so that their later parts cancel in a ratio."""
+        runner, found, rng = self._runner, [], np.random.default_rng(seed)
         walks = runner.begin(self._weights, starts)
         for length in (1, 2):
-            walks = runner.onward(self._weights, walks, self._dt, self._pairs, self._rng)
+            walks = runner.onward(self._weights, walks, self._dt, self._pairs, rng)
             totals, reach = (
                 np.stack([runner.backend.to_numpy(getattr(walk, part)) for walk in walks])
                 for part in ("total", "reach")
@@ -128,15 +128,16 @@ class Integration:
         shares = np.mean(np.abs(terms) / (np.abs(terms).sum(axis=0) + 1e-300), axis=1)
         chosen = self._rng.choice(len(y), lanes // 2, p=shares / shares.sum())
         terms = terms[chosen] / (len(y) * shares[chosen, None] / shares.sum())
-        first, second = np.split(self._path_weights(np.tile(y[chosen], (2, 1)), growth)[..., None], 2, axis=2)
+        seed = int(self._rng.integers(2**62))
+        first, second = np.split(self._path_weights(np.tile(y[chosen], (2, 1)), growth, seed)[..., None], 2, axis=2)
         factors = np.select([self._degrees == 1, self._degrees == 2], [(first + second) / 2, first * second], 1.0)
         self._changes += (terms * (factors - 1)).reshape(2, 2, GROUPS, -1, len(self._degrees)).mean(axis=3)
         self._errors += [
             np.sum(terms[:, -1:] * part) for part in (1, (first + second)[1, 0] / 2, (first * second)[1, 0])
         ]
         for name, point in self._points.items():
-            self._factors[name] += (
-                self._path_weights(np.tile(point, (lanes, 1)), growth).reshape(2, 2, GROUPS, -1).mean(axis=3)
+            weights = self._path_weights(np.tile(point, (lanes, 1)), growth, seed)
+            self._factors[name] += weights.reshape(2, 2, 2, GROUPS, -1).mean(axis=(2, 4))
             )
         self.batches += 1
         self.cost += VALUE_COST * lanes * (PLAIN_BATCHES + 8)
