@@ -32,14 +32,14 @@ def grouped_noise(left_out: Floats) -> Floats:
 def extrapolated(fine: Floats, coarse: Floats, order: int) -> tuple[Floats, ErrorTerms]:
     """Richardson's rule. Each run has the estimate from all groups first, and then those that leave one out.
 
-    The bias allowed is the size of the extrapolation itself for a scheme of second order. For one of first order the
-    value lies between that and the second order's, since faces and varying noise often have a small first-order part.
+    A scheme of second order acts as one of first until its steps resolve the residual, so the bias allowed covers
+    both. With faces or varying noise the value lies between the two extrapolations.
     """
-    taken, doubted = (1 / 3, 1 / 3) if order == 2 else (2 / 3, 1 / 2)
+    taken, doubted = (1 / 3, 2 / 3) if order == 2 else (2 / 3, 1 / 2)
     gap = fine - coarse
     value, blur = fine + taken * gap, grouped_noise(gap[1:])
     size = np.abs(gap[0])
-    sampling = grouped_noise(value[1:]) + doubted * np.minimum(size, blur)
+    sampling = grouped_noise(value[1:]) + np.minimum(size, blur) / 3
     return value[0], {"sampling": sampling, "time step": doubted * np.maximum(size - blur, 0)}
 
 

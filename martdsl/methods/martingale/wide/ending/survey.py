@@ -193,7 +193,7 @@ def survey(program: Program, tol: float, rng: np.random.Generator) -> Survey:
         only_walls = not plain.domain.balls and not plain.domain.cuts
         built_in = only_walls and len(outline.boundaries) == 1 and outline.boundaries[0].has_data
         outputs, scale = len(gates) + (not built_in), float(np.hypot(scale, level * built_in))
-    frame = frame_of(operator, visited, True)
+    frame = frame_of(operator, np.concatenate([rng.choice(pilot.anchors, 16), visited]), True)
     stiffness = stiffness_of(lambda y: plain.linearise(y, None).drift, visited[:256], frame.length, rng)
     plan = WidePlan(
         chart=plain.chart,
@@ -347,7 +347,7 @@ def _starts(
 ) -> Floats:
     size, starts = operator.dimension, rng.choice(anchors, STARTS)
     near = starts.copy()
-    near[:, :size] += SPREAD * distance * rng.standard_normal((STARTS, size)) * np.sqrt(rng.random((STARTS, 1)))
+    near[:, :size] += SPREAD * distance * rng.standard_normal((STARTS, size)) * rng.random((STARTS, 1))
     far = rng.choice(visited, STARTS)
     far[:, :size] += SPREAD * distance * rng.standard_normal((STARTS, size)) * (not operator.absorbing)
     moved = np.where(rng.random((STARTS, 1)) < ROAMING * (1 + operator.absorbing), far, near)

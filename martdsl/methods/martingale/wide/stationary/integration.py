@@ -138,7 +138,6 @@ class Integration:
         for name, point in self._points.items():
             weights = self._path_weights(np.tile(point, (lanes, 1)), growth, seed)
             self._factors[name] += weights.reshape(2, 2, 2, GROUPS, -1).mean(axis=(2, 4))
-            )
         self.batches += 1
         self.cost += VALUE_COST * lanes * (PLAIN_BATCHES + 8)
 
