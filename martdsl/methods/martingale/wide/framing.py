@@ -14,6 +14,7 @@ from martdsl.symbolic.outline import Floats
 PATHS = 384  # of a survey
 STARTS = 4096  # that the training paths draw from
 MOST_RIDGES = 600
+WILDEST = 12.0  # interquartile ranges, beyond which a feature has a peak too sharp to train on
 SIZE = WideSize(width=32, centres=12, degrees=7, outputs=1)
 
 
@@ -65,9 +66,10 @@ def frame_of(operator: ChartOperator, y: Floats, with_features: bool) -> InputFr
     if with_features and hasattr(module, "features"):
         jet = operator.jet("features", y[:1024])
         feature_centre, spread = robust_moments(jet.value)
+        quartiles = np.ptp(np.quantile(jet.value, [0.25, 0.75], axis=0), axis=0)
         bends = np.abs(jet.curvature + 0 * jet.value)
         # A feature with a pole, or one that a few points dwarf, would swamp the residual.
-        tame = np.isfinite(bends).all(axis=0) & (np.abs(jet.value - feature_centre).max(axis=0) < 7 * spread)
+        tame = np.isfinite(bends).all(axis=0) & (np.abs(jet.value - feature_centre).max(axis=0) < WILDEST * quartiles)
         kept, feature_centre = np.diag(1 / np.where(tame, spread, 1))[:, tame], feature_centre[tame] / spread[tame]
     return InputFrame(centre, length, ridges, middle, kept, feature_centre)
 

@@ -29,6 +29,7 @@ SETTLING = 2.5  # of the slowest time scale: how long the walkers run before the
 LONGEST_LAG = 1.5  # of that time
 MOST_RECORDS = 32  # in the longest lag
 GAP_TRUST = 0.7  # the slowest linear mode's rate bounds the gap from above; this share of it is taken as the gap
+ADDITIVE = 0.85  # a level that the span lacks is taken to lie above this share of the sum of its modes' energies
 OBSERVING_COST = 0.3  # of a step, for each state
 
 
@@ -200,7 +201,7 @@ class LevelsCheck:
         left_out = next(
             e for row, e in zip(*excitations(rates, len(quanta) + 1), strict=True) if tuple(row) not in held
         )
-        return float(min(levels[-1], levels[0] + left_out))
+        return float(max(min(levels[-1], levels[0] + left_out), levels[0] + ADDITIVE * left_out))
 
     def _misses_a_well(self, energy: float) -> bool:
         """A well that the trial state has not learnt shows as a local energy far below the level."""
