@@ -38,7 +38,7 @@ LOWEST_ORDER = 4
 MOST_ROUNDS = 60
 MOST_WIDENINGS = 24
 RETRIES = 3  # on finer meshes, of an iteration that fails
-PATIENT_SHARE = 0.05  # of the time: after that, a failed iteration leaves the problem to the next method
+PATIENT_SHARE = 0.1  # of the time: after that, a failed iteration leaves the problem to the next method
 PATIENCE = 5  # refinements without progress
 GRACE = 1.5  # seconds past the limit, to finish the first answer
 SHORTEST_STEP_TOL = 1e-12
@@ -64,6 +64,7 @@ class Refinement:
         self.order = self._first_order()
         self._best: tuple[Verdict, MeshField, tuple[str, ...]] | None = None
         self._earlier: Round | None = None
+        self._captures = self.outline.has("first-order")  # kinks and shocks; also once an iteration has failed
         self._truncation: dict[str, Floats] = {}  # of each result, when it was last measured
 
     def _first_order(self) -> int:
@@ -118,7 +119,7 @@ class Refinement:
                 LOG.debug("no solution on %d cells", len(self.mesh.groups()))
                 if (failures := failures + 1) > RETRIES or (self._best is None and time.monotonic() > self._give_up):
                     return Limit("the iteration does not converge on a finer one", "give a `guess`, or loosen --tol")
-                self._earlier, groups = None, self.mesh.groups()
+                self._earlier, groups, self._captures = None, self.mesh.groups(), True
                 self._adopt(self.mesh.refined(np.bincount(groups.ravel()) > 0, np.zeros(groups.max() + 1)))
                 continue
             excesses, verdict = now.excesses(), self._keep(now)
@@ -151,7 +152,8 @@ class Refinement:
         return NO_PROGRESS
 
     def _discretised(self, order: int, spare: bool = False) -> Galerkin:
-        return Galerkin(self.operator, Space(self.mesh, order, spare), self.layout.decays, self.check_time)
+        space = Space(self.mesh, order, spare)
+        return Galerkin(self.operator, space, self.layout.decays, self.check_time, self._captures)
 
     def _solve(self, order: int, earlier: Answer | None, spare: bool = False, steps: Floats | None = None) -> Answer:
         galerkin = self._discretised(order, spare)

@@ -17,7 +17,7 @@ from martdsl.results import Derivatives
 from martdsl.symbolic.outline import Floats
 
 SAFETY = 2  # times the difference from a lower order. It covers an error that falls only like the order's square
-FAR_SAFETY = 3  # times the change on doubling the reach. It covers an error that falls like the reach's root
+FAR_SAFETY = 4  # times the change that the spare layer makes. It covers an error that falls like the reach's inverse
 KNOWN_WITHIN = 0.05  # a point whose value the far sides change by more, relative to the typical size, is not covered
 ON_THE_WALL = 1e-9  # of the mesh's extent
 

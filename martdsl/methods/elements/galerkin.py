@@ -28,7 +28,8 @@ WARM_SEARCHES = 12  # for the best control, between two that look everywhere
 class Galerkin:
     """Unknowns are flat vectors, component after component."""
 
-    def __init__(self, operator: Operator, space: Space, decays: bool, check_time: Callable[[], None]) -> None:
+    def __init__(self, operator: Operator, space: Space, decays: bool, check_time: Callable[[], None], captures: bool = False) -> None:
+        """With `captures`, a viscosity acts in the cells where a nonlinear solution is rough."""
         self.operator, self.space, self.decays, self.check_time = operator, space, decays, check_time
         self.pattern = Pattern(space, operator.components)
         self.shape = operator.components, space.size
@@ -38,7 +39,7 @@ class Galerkin:
         self.dx = space.dx[..., None] * self.weight[:, : space.inner]
         self.viscosity: Floats | None = None  # fixed at each linearisation, like `stiffness`
         self.forgetting = 0.0  # the share of the last viscosity that the next must keep
-        self.captures = operator.outline.has("first-order") and not operator.linear  # kinks and shocks, by a viscosity
+        self.captures = captures and not operator.linear
         self._controls: Floats | None = None  # the last best ones, from which the next search starts
         self._searches = 0
         self.stiffness = np.ones((operator.components, len(space.cells), space.dimension))

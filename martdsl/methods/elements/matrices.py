@@ -19,6 +19,35 @@ class Factors(Protocol):
         """For a vector, or for each column."""
 
 
+class Sparsity:
+    """The places of the cells' entries in a matrix that is stored by columns."""
+
+    def __init__(self, unknowns: Indices) -> None:
+        self.unknowns, self.size = unknowns, int(unknowns.max()) + 1
+        entries, self._places = np.unique(unknowns[:, None, :] * self.size + unknowns[:, :, None], return_inverse=True)
+        columns, rows = np.divmod(entries, self.size)
+        self.rows, self.diagonal = rows.astype(np.intc), np.flatnonzero(rows == columns)
+        self._starts = np.searchsorted(columns, np.arange(self.size + 1)).astype(np.intc)
+
+    def entries(self, matrices: Floats) -> Floats:
+        return np.bincount(self._places.ravel(), matrices.ravel()).astype(float, copy=False)
+
+    def matrix(self, entries: Floats) -> sparse.csc_array:
+        return sparse.csc_array((entries, self.rows, self._starts), shape=(self.size, self.size))
+
+    def factorised(self, entries: Floats, held: Indices, coupling: sparse.csc_array | None = None) -> Factors:
+        sizes = np.bincount(self.rows, np.abs(entries))
+        scales = 1 / np.where(sizes > 0, sizes, 1)
+        scales[held] = 0
+        entries = entries * scales[self.rows]
+        entries[self.diagonal[held]] = 1
+        matrix = self.matrix(entries)
+        if coupling is not None:
+            matrix = sparse.csc_array(matrix - sparse.diags_array(scales) @ coupling)
+        scales[held] = 1
+        return _SparseFactors(matrix, scales)
+
+
 class Pattern:
     """Which unknowns each cell couples. Unknowns are numbered component by component."""
 
@@ -28,13 +57,16 @@ class Pattern:
         self.unknowns = (dofs[:, None] + space.size * np.arange(components)[:, None]).reshape(len(dofs), -1)
 
     @cached_property
-    def compressed(self) -> tuple[Indices, Indices, Indices, Indices]:
-        """Each cell entry's place in a matrix stored by columns; its rows and column starts; the diagonal's places."""
-        keys = self.unknowns[:, None, :] * self.size + self.unknowns[:, :, None]
-        entries, places = np.unique(keys.ravel(), return_inverse=True)
-        columns, rows = np.divmod(entries, self.size)
-        starts = np.searchsorted(columns, np.arange(self.size + 1))
-        return places, rows.astype(np.intc), starts.astype(np.intc), np.flatnonzero(rows == columns)
+    def whole(self) -> Sparsity:
+        return Sparsity(self.unknowns)
+
+    @cached_property
+    def skeleton(self) -> tuple[Indices, Indices, Indices, Sparsity]:
+        """A cell's own unknowns and those on its faces; all the latter, and how they are coupled."""
+        element = self.space.element
+        on_faces = np.tile(np.isin(np.arange(element.size), element.face_nodes), self.components)
+        shared, places = np.unique(self.unknowns[:, on_faces], return_inverse=True)
+        return np.flatnonzero(~on_faces), np.flatnonzero(on_faces), shared, Sparsity(places)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,13 +86,16 @@ class Form:
         return matrices.reshape(len(cells), self.pattern.unknowns.shape[1], -1)
 
     @cached_property
+    def blocks(self) -> Floats:
+        return self.cell_matrices(np.arange(len(self.coefficients)))
+
+    @cached_property
     def entries(self) -> Floats:
-        matrices = self.cell_matrices(np.arange(len(self.coefficients)))
-        return np.bincount(self.pattern.compressed[0], matrices.ravel()).astype(float, copy=False)
+        return self.pattern.whole.entries(self.blocks)
 
     @cached_property
     def matrix(self) -> sparse.csc_array:
-        return _assembled(self.pattern, self.entries)
+        return self.pattern.whole.matrix(self.entries)
 
     @cached_property
     def _values_only(self) -> Floats | None:
@@ -71,8 +106,11 @@ class Form:
     def __matmul__(self, vector: Floats) -> Floats:
         """For a vector, or for each column. In three dimensions the matrix would be too large to hold."""
         space = self.pattern.space
-        if space.dimension < 3:
+        if space.dimension == 1:
             return np.asarray(self.matrix @ vector)
+        if space.dimension == 2:
+            unknowns = self.pattern.unknowns
+            return _summed(self.blocks @ vector[unknowns].reshape(*unknowns.shape, -1), unknowns).reshape(vector.shape)
         if vector.ndim > 1:
             return np.column_stack([self @ column for column in vector.T])
         u = vector.reshape(-1, space.size)
@@ -114,22 +152,43 @@ class Pencil(NamedTuple):
                 return form.cell_matrices(cells)
 
             return Dissection(matrices, pattern.unknowns, centres, self.held)
-        _, rows, _, diagonal = pattern.compressed
+        if pattern.space.dimension == 2 and self.coupling is None:
+            blocks = self.shift * self.mass.blocks - self.jacobian.blocks if self.shift else -self.jacobian.blocks
+            return _Condensed(pattern, blocks, self.held)
         entries = self.shift * self.mass.entries - self.jacobian.entries if self.shift else -self.jacobian.entries
-        sizes = np.bincount(rows, np.abs(entries))
-        scales = 1 / np.where(sizes > 0, sizes, 1)
-        scales[self.held] = 0
-        entries *= scales[rows]
-        entries[diagonal[self.held]] = 1
-        matrix = _assembled(pattern, entries)
-        if self.coupling is not None:
-            matrix = sparse.csc_array(matrix - sparse.diags_array(scales) @ self.coupling)
-        scales[self.held] = 1
-        return _SparseFactors(matrix, scales)
+        return pattern.whole.factorised(entries, self.held, self.coupling)
 
 
-def _assembled(pattern: Pattern, entries: Floats) -> sparse.csc_array:
-    return sparse.csc_array((entries, *pattern.compressed[1:3]), shape=(pattern.size, pattern.size))
+def _summed(shares: Floats, unknowns: Indices) -> Floats:
+    """(size, columns), from each cell's shares (C, its unknowns, columns)."""
+    return np.column_stack([np.bincount(unknowns.ravel(), column.ravel()) for column in np.moveaxis(shares, 2, 0)])
+
+
+class _Condensed:
+    """Each cell's own unknowns are eliminated at once, which leaves the sparse solver a fraction of the work."""
+
+    def __init__(self, pattern: Pattern, blocks: Floats, held: Indices) -> None:
+        own, outer, self._shared, sparsity = pattern.skeleton
+        self._own, self._outer = pattern.unknowns[:, own], sparsity.unknowns
+        is_held = np.isin(np.arange(pattern.size), held)
+        cell, row = np.nonzero(is_held[pattern.unknowns])
+        blocks[cell, row] = 0
+        blocks[cell, row, row] = 1
+        top, bottom = blocks[:, own], blocks[:, outer]
+        sizes = np.abs(top).max(axis=2, keepdims=True, initial=0)
+        self._inverse = np.linalg.inv(top[:, :, own] / sizes) / sizes.swapaxes(1, 2)
+        self._solved, self._below = self._inverse @ top[:, :, outer], np.ascontiguousarray(bottom[:, :, own])
+        entries = sparsity.entries(bottom[:, :, outer] - self._below @ self._solved)
+        self._factors = sparsity.factorised(entries, np.flatnonzero(is_held[self._shared]))
+
+    def solve(self, right: Floats, transposed: bool = False) -> Floats:
+        x = right.reshape(len(right), -1).copy()
+        own = x[self._own] if transposed else self._inverse @ x[self._own]
+        taken = _summed((self._solved.mT if transposed else self._below) @ own, self._outer)
+        x[self._shared] = shared = self._factors.solve(x[self._shared] - taken, transposed)
+        own = own - (self._below.mT if transposed else self._solved) @ shared[self._outer]
+        x[self._own] = self._inverse.mT @ own if transposed else own
+        return x.reshape(right.shape)
 
 
 class _SparseFactors:

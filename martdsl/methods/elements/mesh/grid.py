@@ -17,6 +17,7 @@ Mask = NDArray[np.bool_]
 
 SINGULAR = 6  # an interval at a level set with this many times its neighbour's error is graded, not halved
 GRADING = 1 / 5
+LEAST_GROWTH = 1.4  # of a far side's distance, with its spare layer
 CORNER_LAYER = 1 / 8
 NARROWEST = 1e-11  # of an interval, relative to its coordinates: rounding would decide below that
 
@@ -138,8 +139,8 @@ class Grid:
             wall, centre = self.bounds[side, axis], self.centre[axis]
             if np.isfinite(wall):
                 beyond = wall + (last - wall) / np.clip((before - wall) / (last - wall), 2, 4)
-            else:  # at least twice as far, and more where the mesh already grows fast
-                beyond = centre + (last - centre) * np.clip((last - centre) / (before - centre or np.inf), 2, 4)
+            else:  # further where the mesh already grows fast
+                beyond = centre + (last - centre) * np.clip((last - centre) / (before - centre or np.inf), LEAST_GROWTH, 4)
             lines[axis] = np.union1d(lines[axis], [beyond])
         return replace(self, lines=tuple(lines))
 

@@ -35,6 +35,7 @@ LOOSEST = 3e-3  # error of a step soon after the data, which the rest of the tim
 FEWEST_STEPS = 8  # in all, so that no slow change of a coefficient is stepped over
 MOST_STEPS = 20_000
 MOST_ENTRIES = 6e7  # of the stored steps
+MOST_FAILURES = 16  # of a stage, beyond one in four steps: then the mesh is too coarse for the nonlinearity
 ITERATIONS = 8
 ADJOINT_STEPS = 8  # before each report
 
@@ -115,7 +116,7 @@ class March:
     def _cross(self, u: Floats, length: float, stops: Floats, adaptive: bool) -> tuple[Floats, float]:
         """One stretch of time in which the coefficients are smooth."""
         (now, end), first = self._window, len(self.values)
-        rate = self._first_rate(u)
+        rate, failures = self._first_rate(u), 0
         self._keep(u, rate, now)
         for stop in stops:
             length = length if adaptive else stop - now
@@ -129,7 +130,8 @@ class March:
                 allowed = max(self.tol, min(self.tol * coming / (now + step - self._window[0]), LOOSEST))
                 new, new_rate, error = self._step(u, rate, now, step, allowed)
                 shortest = step < SHORTEST * (end - self._window[0])
-                if error == np.inf and shortest:
+                failures += error == np.inf
+                if (error == np.inf and shortest) or failures > MOST_FAILURES + len(self.values) // 4:
                     raise NoSolutionError
                 change = 0.85 * (error / allowed + 1e-10) ** -0.25 if adaptive or error == np.inf else 4.0
                 if error == np.inf or (adaptive and error > allowed and not shortest):
