@@ -62,7 +62,7 @@ def staying_cost(operator: Operator, x: Floats) -> Floats:
     inside = np.where(np.isfinite(upper - lower), (lower + upper) / 2, np.clip(0, lower + 1e-9, upper - 1e-9))
     a, identity = np.tile(inside, (len(rows), 1)), np.eye(len(inside))
     aim = np.zeros((len(rows), operator.outline.dimension))
-    if np.any(np.isfinite(lower) != np.isfinite(upper)):  # a control that can only spend runs a stock down
+    if np.any(spends := np.isfinite(lower) != np.isfinite(upper)):  # such controls alone run a stock down
         floors = np.concatenate([factor.lower for factor in operator.outline.factors])
         for axis in np.flatnonzero(np.isfinite(floors[: operator.dimension])):
             stock, more = rows[:, axis] - floors[axis], rows.copy()
@@ -75,6 +75,7 @@ def staying_cost(operator: Operator, x: Floats) -> Floats:
         slopes = np.stack(
             [(host.state_drift(rows, a + steps * unit) - drift) / (steps @ unit)[:, None] for unit in identity], axis=1
         )
+        slopes *= (spends | ~spends.any())[:, None]
         gram = np.nan_to_num(slopes @ slopes.swapaxes(1, 2))
         ridge = 1e-9 * np.trace(gram, axis1=1, axis2=2)[:, None, None] + 1e-300
         move = np.linalg.solve(gram + ridge * identity, np.nan_to_num(slopes @ (drift - aim)[..., None]))[..., 0]
@@ -104,4 +105,10 @@ def far_condition(operator: Operator, x: Floats, normal: Floats, depths: Floats)
             :, None
         ]
         price = 0 * price
+        # A power of the distance from 0 is pinned better by its first derivative, which also serves an outward drift.
+        distance = np.vecdot(x, normal)[:, None]
+        power = np.abs(slope * distance / middle / (1 + distance * bend / slope) - 1) < 1e-2
+        own = np.concatenate([(-slope / middle)[..., None], 0 * slopes[..., 1:]], axis=-1)
+        own[..., 1 : 1 + size] = normal[:, None]
+        slopes = np.where(power[..., None], own, slopes)
     return Linearised(-price, slopes)

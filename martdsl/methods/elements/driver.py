@@ -110,11 +110,15 @@ class Refinement:
         return self._outcome(limit)
 
     def _refine(self) -> Limit:
-        failures, widenings = 0, 0
+        failures, widenings, steps_only = 0, 0, False
         history: list[float] = []  # the mesh's excess before each refinement
         for _ in range(MOST_ROUNDS):
             try:
-                now = self._solved_round(measure_reach=not history or widenings > 0)
+                if steps_only and self._earlier:
+                    now = self._with_shorter_steps(self._earlier)
+                else:
+                    now = self._solved_round(measure_reach=not history or widenings > 0)
+                steps_only = False
             except NoSolutionError:
                 LOG.debug("no solution on %d cells", len(self.mesh.groups()))
                 if (failures := failures + 1) > RETRIES or (self._best is None and time.monotonic() > self._give_up):
@@ -143,6 +147,7 @@ class Refinement:
                 self._adopt(self.mesh.widened())
             elif steps > max(0.3, 2 * mesh) and self.step_tol > SHORTEST_STEP_TOL:
                 self.step_tol = max(self.step_tol / float(np.clip(5 * steps, 4, 1e3)), SHORTEST_STEP_TOL)
+                steps_only = max(mesh, reach) < 0.4
             else:
                 history.append(mesh)
                 if len(history) > PATIENCE + 2 and not min(history[-PATIENCE:]) < 0.7 * min(history[:-PATIENCE]):
@@ -205,6 +210,13 @@ class Refinement:
             self._keep(now)
             raise
         return now
+
+    def _with_shorter_steps(self, earlier: Round) -> Round:
+        """On the same mesh, whose own error is known."""
+        high = replace(self._solve(self.order, None), adjoint=None)
+        between = self._solve(self.order - 1, None, steps=coarser_steps(high.function.elapsed, self.layout))
+        fine = self._reports(high)
+        return replace(earlier, fine=fine, between=self._reports(between, fine), paired=earlier.paired or earlier.fine)
 
     def _keep(self, now: Round) -> Verdict:
         """An answer that is not confirmed leans on the round before for its error, and never counts as converged."""

@@ -5,30 +5,32 @@ serves a diffusion that depends on a control. A condition on a derivative takes 
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from martdsl.methods.elements.constraints import far_condition, state_constraint
+from martdsl.methods.elements.conditions import WEAK, Held, WeakCondition
 from martdsl.methods.elements.matrices import Factors, Form, Pattern, Pencil, damping
 from martdsl.methods.elements.mesh.element import jet_size
 from martdsl.methods.elements.mesh.grid import within
 from martdsl.methods.elements.operators import Linearised, Operator, Terms
 from martdsl.methods.elements.space import Space
-from martdsl.methods.elements.walls import Held, Wall, Walls
+from martdsl.methods.elements.stabilisation import stabilised
+from martdsl.methods.elements.walls import Wall, Walls
 from martdsl.symbolic.outline import Floats, Indices
 
 LARGEST = 1e150  # a coefficient is cut off here, so that a potential which overflows far out still confines
-ROUGH = 0.05
 WARM_SEARCHES = 12  # for the best control, between two that look everywhere
 
 
 class Galerkin:
     """Unknowns are flat vectors, component after component."""
 
-    def __init__(self, operator: Operator, space: Space, decays: bool, check_time: Callable[[], None], captures: bool = False) -> None:
+    def __init__(
+        self, operator: Operator, space: Space, decays: bool, check_time: Callable[[], None], captures: bool = False
+    ) -> None:
         """With `captures`, a viscosity acts in the cells where a nonlinear solution is rough."""
         self.operator, self.space, self.decays, self.check_time = operator, space, decays, check_time
         self.pattern = Pattern(space, operator.components)
@@ -49,9 +51,8 @@ class Galerkin:
         self.walls = Walls(self.operator, self.space, self.decays, time)
         self.held = Held(self.walls)
         self.__dict__.pop("mass_factors", None)
-        self._kinds = {
-            kind: self.walls.of_kind(kind) for kind in (Wall.NATURAL, Wall.DECAYING, Wall.CONSTRAINT, Wall.REPELLING)
-        }
+        self._weak = [WeakCondition(self.walls, kind) for kind in WEAK if (self.walls.kinds == kind).any()]
+        self._imposed = False
         self._reflects = (self.walls.kinds == Wall.REFLECTING)[:, None]
         self._inflow = np.zeros((*self.walls.areas.shape, self.shape[0]))
 
@@ -208,109 +209,26 @@ class Galerkin:
     def _across(self, second: Floats, faces: Indices) -> Floats:
         """(faces, points, K): the diffusion along the normal, times the area and the equation's weight."""
         walls, normals = self.walls, self.walls.normals[faces]
-        across = np.einsum("fqkkij,fqi,fqj->fqk", self.on_walls(self.by_cell(second), faces), normals, normals)
-        weight = self.on_walls(self.weight, faces) if self.operator.has_flux else 1
+        across = np.einsum("fqkkij,fqi,fqj->fqk", self.walls.rows_of(self.by_cell(second), faces), normals, normals)
+        weight = self.walls.rows_of(self.weight, faces) if self.operator.has_flux else 1
         return np.asarray(np.maximum(across, self._inflow[faces]) * weight * walls.areas[faces, :, None])
 
-    def on_walls(self, array: Floats, faces: Indices) -> Floats:
-        count = len(self.space.element.face_weights)
-        points = self.space.inner + count * self.walls.side[faces, None] + np.arange(count)
-        return array[self.walls.cell[faces, None], points]
-
     def _impose_walls(self, flux: Linearised, jets: Floats, terms: Terms, time: float, linearise: bool) -> None:
-        """On the boundary, the flux that stands for the jump is the excess over what the condition allows."""
-        walls, outer, size = self.walls, self.space.outer, self.space.dimension
-        flux.value[outer] *= self._reflects
+        flux.value[self.space.outer] *= self._reflects
         if linearise:
-            flux.slopes[outer] *= self._reflects[..., None, None]
-        for kind, (faces, chosen) in self._kinds.items():
-            if not len(faces):
-                continue
-            shape = *walls.areas[faces].shape, self.shape[0]
-            x, normal = (
-                self.operator.timed(walls.x[faces].reshape(-1, size), time),
-                walls.normals[faces].reshape(-1, size),
-            )
-            own = self.on_walls(jets, faces).reshape(len(x), *jets.shape[2:])
-            if kind == Wall.CONSTRAINT:
-                value, slopes = state_constraint(self.operator, x, own, normal)
-                factor = -(walls.areas[faces] * walls.depths[faces, None] / self.space.element.order)[..., None]
-            elif kind == Wall.REPELLING:
-                value, slopes = self._far_condition
-                value, slopes = value + np.vecdot(slopes, own), slopes[:, :, None] * np.eye(shape[2])[..., None]
-                factor = self._across(terms.second, faces)
-            else:
-                if kind == Wall.NATURAL:
-                    value, slopes = self.operator.condition(
-                        x, own, normal, np.repeat(walls.lines[faces], shape[1], axis=0)
-                    )
-                else:
-                    value, slopes = self._decay(x, own, normal)
-                factor = self._across(terms.second, faces) / np.einsum("nkki,ni->nk", slopes[..., 1:], normal).reshape(
-                    shape
-                )
-            place, chosen = (walls.cell[faces], walls.side[faces]), chosen[:, None]
-            flux.value[place] += np.where(chosen, factor * value.reshape(shape), 0)
-            if linearise:
-                slopes = factor[..., None, None] * slopes.reshape(*shape, *slopes.shape[2:])
-                flux.slopes[*place, ..., : slopes.shape[-1]] += np.where(chosen[..., None, None], slopes, 0)
-
-    @cached_property
-    def _far_condition(self) -> Linearised:
-        walls, (faces, _), size = self.walls, self._kinds[Wall.REPELLING], self.space.dimension
-        depths = np.repeat(walls.depths[faces] / self.space.element.order, walls.x.shape[1])
-        return far_condition(
-            self.operator, walls.x[faces].reshape(-1, size), walls.normals[faces].reshape(-1, size), depths
-        )
-
-    def _decay(self, x: Floats, jets: Floats, normal: Floats) -> Linearised:
-        """Bayliss, Gunzburger and Turkel's first condition: u less its limit falls like the inverse of the distance."""
-        away = x[:, : normal.shape[1]] - self.space.mesh.grid.centre
-        own = np.column_stack([np.vecdot(away, normal) / np.vecdot(away, away), normal])
-        value = np.einsum("nj,nkj->nk", own, jets[..., : own.shape[1]]) - own[:, :1] * self.walls.far_values(x)
-        return Linearised(value, own[:, None, None] * np.eye(self.shape[0])[..., None])
+            flux.slopes[self.space.outer] *= self._reflects[..., None, None]
+        unchanged = self._imposed and not linearise and len(terms.second) == 1
+        for condition in self._weak:
+            condition.add_to(flux, jets, time, None if unchanged else partial(self._across, terms.second), linearise)
+        self._imposed = True
 
     def _stabilise(self, u: Floats, linear: Floats, second: Floats) -> None:
-        """Where the drift crosses a cell faster than the noise, the highest degree is damped as upwinding would.
-
-        A far side that reflects an outward drift has a thin layer, which a diffusion in its cells widens to their size.
-        """
-        space, inner, order, walls = self.space, self.space.inner, self.space.element.order, self.walls
-        inverses, own = space.inverses[:, :inner], np.einsum("cqkkt->kcqt", linear[:, :inner])
-        speed = np.abs(np.einsum("kcqi,cqia->kcqa", own[..., self._slopes], inverses))
-        spread = np.abs(
-            np.einsum("kcqia,cqia->kcqa", np.einsum("cqkkij->kcqij", second[:, :inner]) @ inverses, inverses)
+        viscosity, self.stiffness, self._inflow = stabilised(
+            self.walls, self.dx, linear, second, u if self.captures else None
         )
-        volumes = self.dx.sum(axis=1).T[..., None] / space.element.weights.sum()
-        top = np.maximum(speed / (2 * order) - spread, 0).max(axis=2)
-        faces = np.arange(len(walls.cell))
-        outward = np.einsum("fqkki,fqi->fqk", self.on_walls(linear, faces)[..., self._slopes], walls.normals)
-        self._inflow = np.maximum(outward, 0) * walls.depths[:, None, None] / order**2
-        face, component = np.nonzero(
-            space.far[:, None] & np.isin(walls.kinds, (Wall.REFLECTING, Wall.REPELLING)) & (outward > 0).any(axis=1)
-        )
-        whole = np.zeros_like(top)
-        normal = np.abs(np.einsum("fi,fia->fa", walls.normals[face, 0], inverses[walls.cell[face], 0]))
-        crossing = outward[face, :, component].max(axis=1, initial=0)[:, None] * normal / order
-        whole[component, walls.cell[face]] = np.maximum(crossing - spread.min(axis=2)[component, walls.cell[face]], 0)
-        rough = self._roughness(u) * np.maximum(speed / order - spread, 0).max(axis=2) if self.captures else 0 * top
-        viscosity = volumes * np.concatenate([top, whole, rough], axis=2)
         if self.forgetting and self.viscosity is not None:
             viscosity = np.maximum(viscosity, self.forgetting * self.viscosity)
         self.viscosity = viscosity if viscosity.any() else None
-        self.stiffness = volumes * (spread + speed / order + np.abs(own[..., :1]) / order**2).mean(axis=2)
-
-    def _roughness(self, u: Floats) -> Floats:
-        """(K, C, 1): 1 in a cell with a kink or a shock, which needs the viscosity that selects the right solution.
-
-        It is Persson and Peraire's sensor: the highest degree's share of the slope.
-        """
-        own, element = u[:, self.space.cells.dofs], self.space.element
-        own = (own - own[:, :, :1])[:, None]
-        top, whole = (
-            ((own @ element.tails(count).transpose(0, 2, 1)) ** 2).sum(axis=(1, 3)) for count in (1, element.order)
-        )
-        return np.asarray(np.minimum(top / (ROUGH**2 * whole + 1e-300), 1)[..., None])
 
     def slope_correction(self, u: Floats, rate: Floats, time: float) -> Floats:
         """(boundary faces, points, K): what the normal slope lacks on Dirichlet's faces to balance the equations there.
@@ -325,7 +243,7 @@ class Galerkin:
         jets = space.jets(u.reshape(self.shape))
         across = self._across(self.operator.terms(self.points(time), jets.reshape(-1, *jets.shape[2:])).second, faces)
         imbalance = (rate - self.evaluate(u, time, False, hold=False)[0]).reshape(self.shape)
-        values = self.on_walls(
+        values = self.walls.rows_of(
             np.broadcast_to(space.element.table[:, 0], (len(jets), len(space.element.points), space.element.size)),
             faces,
         )

@@ -208,14 +208,17 @@ class Operator:
             selected[octaves == octave] = self.host.boundary_selected(rows[octaves == octave], 2**octave)
         return selected
 
-    def condition(self, x: Floats, jets: Floats, normal: Floats, lines: Indices) -> Linearised:
+    def condition(self, x: Floats, jets: Floats, normal: Floats, lines: Indices, linearise: bool = True) -> Linearised:
         """(n, K): the residual of each component's line."""
         rows, u, du, _ = self.arguments(x, jets, False)
         state, own = (rows, u, du, self.widened(normal)), (np.arange(len(rows)), lines.ravel())
+        value = self.host.boundary_residual(*state)[own].reshape(lines.shape)
+        if not linearise:
+            return Linearised(value, value)
         slopes = np.column_stack(
             [self.host.boundary_by_value(*state)[own], self.host.boundary_by_gradient(*state)[own][:, self._space]]
         )
-        return Linearised(self.host.boundary_residual(*state)[own].reshape(lines.shape), self._diagonal(slopes))
+        return Linearised(value, self._diagonal(slopes))
 
     def widened(self, normal: Floats) -> Floats:
         """As the generated functions take it."""
@@ -257,6 +260,12 @@ class Operator:
         if not self.outline.time:
             return x
         return np.column_stack([x, np.full(len(x), self.time_at(0.0) if time is None else time)])
+
+    def depends_on_time(self, *names: str) -> bool:
+        """Any of these generated functions that the problem has."""
+        return bool(self.outline.time) and self.program.facts.depends_on_time(
+            *(name for name in names if hasattr(self.host, name))
+        )
 
     def time_at(self, elapsed: float) -> float:
         time = self.outline.time
@@ -311,7 +320,7 @@ class System(Operator):
         selected = self.selected(x, slack)[:, None] & self._owners
         return np.where(selected.any(axis=2), selected.argmax(axis=2), -1)
 
-    def condition(self, x: Floats, jets: Floats, normal: Floats, lines: Indices) -> Linearised:
+    def condition(self, x: Floats, jets: Floats, normal: Floats, lines: Indices, linearise: bool = True) -> Linearised:
         state, own = (*self.arguments(x, jets, False)[:3], self.widened(normal)), (np.arange(len(x))[:, None], lines)
         parts = (
             self.host.boundary_by_value(*state)[own][..., None],

@@ -64,7 +64,7 @@ class Reports:
         galerkin, walls, size = self.galerkin, self.galerkin.walls, self.space.dimension
         values, rates = self.unknown.function.snapshot(self.operator.elapsed(time))
         faces = np.flatnonzero(~self.space.far)
-        jets = galerkin.on_walls(self.space.jets(values), faces)
+        jets = walls.rows_of(self.space.jets(values), faces)
         corrections = []
         for mode, (own, rate) in enumerate(
             zip(*(each.reshape(-1, galerkin.pattern.size) for each in (values, rates)), strict=True)
@@ -75,7 +75,7 @@ class Reports:
             corrections.append(galerkin.slope_correction(own, balance, time)[faces])
         jets[..., 1 : 1 + size] += np.concatenate(corrections, axis=2)[..., None] * walls.normals[faces, :, None]
         x = self.operator.timed(walls.x[faces].reshape(-1, size), time)
-        rates = galerkin.on_walls(self.space.jets(rates), faces)[..., 0].reshape(len(x), -1)
+        rates = walls.rows_of(self.space.jets(rates), faces)[..., 0].reshape(len(x), -1)
         rows, slack = self.operator.rows(x), float(walls.slack[faces].min()) / SLACK * 1e-3
         found = self.unknown.derivatives(jets.reshape(len(x), *jets.shape[2:]), rates, 2)
         normals = self.operator.widened(walls.normals[faces].reshape(-1, size))

@@ -13,6 +13,7 @@ from martdsl.methods.elements.reports import Reports
 from martdsl.symbolic.outline import Floats
 
 ROUNDING = 1e-11  # relative
+STEP_SAFETY = 0.5  # times the change on doubling the steps. It covers any order above 1.6, and the method's is 4
 SAMPLES = 512  # of the typical points, at which two functions are compared
 # By dimension: where there are results, the function's own error may be so many tolerances, up to the roughest.
 FUNCTION_SLACK = {1: 10, 2: 30, 3: 100}
@@ -32,13 +33,15 @@ class Round:
     between: Reports | None = None  # one order lower, with steps twice as long
     wide: Reports | None = None  # of a lower order, with the spare layer
     narrow: Reports | None = None  # the same without it
+    paired: Reports | None = None  # the fine answer with the coarse one's steps, if it has since taken shorter ones
     _samples: dict[Reports, Floats] = field(default_factory=dict)
 
     def _terms(self, name: str, gap: Callable[[Reports, Reports], Floats]) -> Terms:
         gain = max((each.gain for each in self.shares.get(name, ())), default=1.0)
-        terms = {"mesh": SAFETY * gain * gap(self.fine, self.coarse)}
+        terms = {"mesh": SAFETY * gain * gap(self.paired or self.fine, self.coarse)}
         if self.between and self.fine.outline.time:
-            terms["time step"] = SAFETY * gap(self.fine, self.between)
+            smooth = self.fine.operator.smooth and gain == 1  # else it may be the lower order that differs
+            terms["time step"] = (STEP_SAFETY if smooth else SAFETY) * gap(self.fine, self.between)
         elif self.between:
             terms["mesh"] = np.maximum(terms["mesh"], (SAFETY + (gain < 1)) * gap(self.fine, self.between))
         if self.wide and self.narrow:

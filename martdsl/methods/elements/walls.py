@@ -1,12 +1,10 @@
 """What holds on each boundary face of a mesh, for each component."""
 
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
 
 from martdsl.errors import MartError
-from martdsl.methods.elements.mesh.element import jet_size
 from martdsl.methods.elements.mesh.grid import Mask
 from martdsl.methods.elements.operators import Operator
 from martdsl.methods.elements.space import Space
@@ -134,32 +132,7 @@ class Walls:
         given = operator.host.far_selected(operator.rows(x)).reshape(len(x), -1)
         return np.where(given, operator.by_component(operator.host.far_value, x), 0.0)
 
-
-class Held:
-    """The nodes that Dirichlet's conditions fix. One that faces with different data share gets their mean."""
-
-    def __init__(self, walls: Walls) -> None:
-        self._walls, space = walls, walls.space
-        faces, chosen = walls.of_kind(Wall.HELD, Wall.HELD_FAR)
-        count = walls.dofs.shape[1]
-        self._dofs = walls.dofs[faces].ravel()
-        self._chosen, self._lines = (np.repeat(each, count, axis=0) for each in (chosen, walls.lines[faces]))
-        self._normals = np.repeat(walls.normals[faces].mean(axis=1), count, axis=0)
-        goals = walls.centres[faces, None] - 1e-3 * walls.depths[faces, None, None] * self._normals[::count, None]
-        self._x = space.inwards(walls.nodes[faces], goals, walls.cell[faces]).reshape(-1, space.dimension)
-        owners = (self._dofs[:, None] + space.size * np.arange(chosen.shape[1]))[self._chosen]
-        self.unknowns, self._places, self._counts = np.unique(owners, return_inverse=True, return_counts=True)
-
-    def misses(self, u: Floats, time: float) -> Floats:
-        """Newton's step for each of them."""
-        operator, own = self._walls.operator, u[:, self._dofs].T
-        if not len(own):
-            return np.zeros(0)
-        x = operator.timed(self._x, time)
-        steps: Any = self._walls.far_values(x) - own if (self._lines < 0).any() else 0.0
-        if (self._lines >= 0).any():
-            jets = np.zeros((*own.shape, jet_size(operator.dimension)))
-            jets[..., 0] = own
-            value, slopes = operator.condition(x, jets, self._normals, self._lines)
-            steps = np.where(self._lines >= 0, -value / np.diagonal(slopes[..., 0], 0, 1, 2), steps)
-        return np.bincount(self._places, steps[self._chosen]) / self._counts
+    def rows_of(self, array: Floats, faces: Indices) -> Floats:
+        """(faces, points of a face, ...), from an array over all the space's points."""
+        count = len(self.space.element.face_weights)
+        return array[self.cell[faces, None], self.space.inner + count * self.side[faces, None] + np.arange(count)]

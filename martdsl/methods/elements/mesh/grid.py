@@ -140,7 +140,9 @@ class Grid:
             if np.isfinite(wall):
                 beyond = wall + (last - wall) / np.clip((before - wall) / (last - wall), 2, 4)
             else:  # further where the mesh already grows fast
-                beyond = centre + (last - centre) * np.clip((last - centre) / (before - centre or np.inf), LEAST_GROWTH, 4)
+                beyond = centre + (last - centre) * np.clip(
+                    (last - centre) / (before - centre or np.inf), LEAST_GROWTH, 4
+                )
             lines[axis] = np.union1d(lines[axis], [beyond])
         return replace(self, lines=tuple(lines))
 

@@ -111,10 +111,14 @@ class Stated:
 
     @cached_property
     def varies_in_time(self) -> bool:
-        outline = self.outline
-        names = ["residual"] if outline.has("system") else ["lower_order", "diffusion"]
-        names += ["boundary_residual", "boundary_selected"] if outline.boundaries else []
-        names += ["far_value"] if outline.has("infinity") else []
-        names += ["switching_rates"] if outline.regime else []
-        names += [f"jump_{part}_{k}" for k in range(len(outline.jumps)) for part in ("rate", "target")]
-        return bool(self.duration) and self.operator.program.facts.depends_on_time(*names)
+        names = [
+            "residual",
+            "lower_order",
+            "diffusion",
+            "boundary_residual",
+            "boundary_selected",
+            "far_value",
+            "switching_rates",
+        ]
+        names += [f"jump_{part}_{k}" for k in range(len(self.outline.jumps)) for part in ("rate", "target")]
+        return self.operator.depends_on_time(*names)

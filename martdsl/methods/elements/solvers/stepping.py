@@ -171,7 +171,7 @@ class March:
                 guess = (
                     new
                     if len(self.elapsed) < 2 or self.elapsed[-1] == self._window[0]
-                    else u + share * length * rates[count - 1]
+                    else known + rates[count - 1] / shift
                 )
                 if (solved := self._stage(guess, known, shift, self._time(now + share * length), allowed)) is None:
                     return u, rate, np.inf
