@@ -68,12 +68,10 @@ def _widened(evidence: Evidence, size: float) -> Evidence:
         name: Measured(value, terms and summed(terms, {"unexplored": moved.get(name, size)}))
         for name, (value, terms) in evidence.measured.items()
     }
-    obstacle = evidence.obstacle or "the file has a narrow or distant feature that the paths do not reach" * bool(
-        relative >= ORDER_ONE
-    )
-    return evidence._replace(
-        measured=measured, solution_error=evidence.solution_error + float(relative), obstacle=obstacle
-    )
+    if relative >= ORDER_ONE:
+        obstacle = "the file has a narrow or distant feature that the paths do not reach"
+        return evidence._replace(measured=measured, solution_error=np.inf, obstacle=obstacle)
+    return evidence._replace(measured=measured, solution_error=evidence.solution_error + float(relative))
 
 
 def _effect(answer: Approximation, feature: HiddenFeature) -> float:

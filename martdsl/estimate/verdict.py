@@ -91,6 +91,8 @@ class Verdict:
 
     def _shortfall(self, limit: Limit) -> str:
         name, remedy = self.worst, limit.remedy
+        if self.failed and limit == OUT_OF_TIME:
+            return "The solve broke down: some results are not numbers. To go on, try another --method or --seed."
         if np.isfinite(self.excess):
             short = f"is {self.excess:.2g} times what the tolerance allows"
         elif name == SOLUTION and self.solution_error is not None:

@@ -1,8 +1,11 @@
 """Where the noise of time-dependent paths ends. Drawing that first leaves the paths less to chance."""
 
+__lazy_modules__ = ["scipy.special"]
+
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from martdsl.backend import Array
 from martdsl.symbolic.outline import Floats, Indices
@@ -17,8 +20,6 @@ class Ends(NamedTuple):
 
 def stratified(count: int, size: int, rng: np.random.Generator, blocks: int) -> Floats:
     """Standard normal rows. A Latin hypercube in each block removes the noise of a sum over the axes."""
-    from scipy.special import ndtri
-
     rows = count // blocks
     ranks = rng.permuted(np.broadcast_to(np.arange(rows)[:, None], (blocks, rows, size)), axis=1)
     return np.asarray(ndtri((ranks + rng.random(ranks.shape)).reshape(-1, size) / rows))

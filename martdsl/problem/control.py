@@ -11,6 +11,12 @@ from martdsl.symbolic.outline import Outline
 
 Loop = Callable[[Callable[[Any], Any], Any, int], Any]  # applies a function to a state so many times
 OPEN_MARKS = np.geomspace(1e-5, 1e5, 11)  # where an unbounded control is first tried
+HALF_LINE_DEPTHS = 1e-8, 1e8
+CLOSED_MARKS = 9
+NEWTON_STEPS = 7  # in a bracket between closed marks; open ones are further apart, and take twice as many
+DESCENT_STEPS = 40
+STEP_FACTORS = 1.3, 0.4  # after a step that gains, and after one that does not
+LONGEST_STEP = 10  # times one more than the control's size
 
 
 class Controlled:
@@ -30,7 +36,7 @@ class Controlled:
         turning = np.concatenate([[factor.shape == "periodic"] * len(factor.lower) for factor in factors])
         self._lower, self._upper = put(np.where(turning, -np.inf, lower)), put(np.where(turning, np.inf, upper))
         self._unbounded = put(np.isinf(upper - lower))
-        count = 2 * len(OPEN_MARKS) + 1 if np.isinf(upper - lower).any() else 9
+        count = 2 * len(OPEN_MARKS) + 1 if np.isinf(upper - lower).any() else CLOSED_MARKS
         marks = np.column_stack([_marks(low, high, count) for low, high in zip(lower, upper, strict=True)])
         self._marks, self._resting = put(marks), put(marks[count // 2])
         scattered = np.random.default_rng(0).permuted(np.tile(marks, (2, 1)), axis=0)
@@ -74,7 +80,11 @@ class Controlled:
             return self._constrained.minimiser(state, self._best_trial(state), self._loop, effort)
         if not self._control.closed_form:
             separable = self._control.separable and not self._balls
-            return self._by_entry(state, 7 * effort) if separable else self._by_descent(state, 40 * effort)
+            return (
+                self._by_entry(state, NEWTON_STEPS * effort)
+                if separable
+                else self._by_descent(state, DESCENT_STEPS * effort)
+            )
         a = module.optimal_control(*state)
         if not self._control.in_diffusion:
             return a
@@ -126,7 +136,7 @@ class Controlled:
             newton = a - slope / self._bends(state, a)
             return low, xp.where((low <= newton) & (newton <= high), newton, (low + high) / 2), high
 
-        return self._loop(step, (low, (low + high) / 2, high), steps * (1 if marks.shape[0] == 9 else 2))[1]
+        return self._loop(step, (low, (low + high) / 2, high), steps * (1 if marks.shape[0] == CLOSED_MARKS else 2))[1]
 
     def _best_trial(self, state: tuple[Array, ...]) -> Array:
         """The best of a scatter of controls, or the one at rest if a `where` allows none of them."""
@@ -147,14 +157,14 @@ class Controlled:
             slope, bends = module.hamiltonian_gradient(*state, a), xp.abs(self._bends(state, a))
             if self._balls:  # projection onto a ball needs the same scale along each axis
                 bends = xp.max(bends, axis=1, keepdims=True)
-            reach = xp.max(xp.abs(slope), axis=1, keepdims=True) / (10 + 10 * xp.abs(a)) + 1e-300
+            reach = xp.max(xp.abs(slope), axis=1, keepdims=True) / (LONGEST_STEP * (1 + xp.abs(a))) + 1e-300
             trial = self.project(a - length * slope / xp.maximum(bends, xp.min(reach, axis=1, keepdims=True)))
             value = module.hamiltonian(*state, trial)
             better = (value <= height)[:, None]
             return (
                 xp.where(better, trial, a),
                 xp.where(better[:, 0], value, height),
-                xp.where(better, 1.3, 0.4) * length,
+                xp.where(better, *STEP_FACTORS) * length,
             )
 
         return self._loop(step, (a, module.hamiltonian(*state, a), xp.ones_like(a[:, :1])), steps)[0]
@@ -175,5 +185,5 @@ def _marks(lower: float, upper: float, count: int) -> Any:
         return np.linspace(lower, upper, count)
     if np.isinf(lower) and np.isinf(upper):
         return np.concatenate([-OPEN_MARKS[::-1], [0.0], OPEN_MARKS])
-    depths = np.geomspace(1e-8, 1e8, count)
+    depths = np.geomspace(*HALF_LINE_DEPTHS, count)
     return lower + depths if np.isfinite(lower) else upper - depths[::-1]

@@ -10,6 +10,10 @@ from martdsl.errors import MartError
 from martdsl.results import Derivatives
 from martdsl.symbolic.outline import Floats, Quantity
 
+LADDER = np.logspace(-96, 96, 25)  # the scales, in any units, among which a normalisation is bracketed
+HALVINGS = 12
+SECANTS = 5
+
 
 class Nodes(NamedTuple):
     """A quadrature rule, with the unknown at its points."""
@@ -99,7 +103,7 @@ def fix_gauge(
 
     if np.isnan(mismatch(unit)):
         return gauge(np.nan)
-    ladder = unit * np.logspace(-96, 96, 25)
+    ladder = unit * LADDER
     for arguments in (np.array([0.25, 4]) * unit, ladder, np.append(-ladder[::-1], ladder[0])):
         values = np.array([mismatch(argument) for argument in arguments])
         if len(crossings := np.flatnonzero(np.sign(values[:-1]) * np.sign(values[1:]) <= 0)):
@@ -114,7 +118,7 @@ def fix_gauge(
 def _bisect(function: Callable[[float], float], low: float, high: float) -> float:
     """Halves the ratio of the ends until it is small, then takes secants."""
     at_low, at_high = function(low), function(high)
-    for _ in range(12):
+    for _ in range(HALVINGS):
         if at_low == 0 or low * high <= 0:
             break
         middle = float(np.sign(low) * np.sqrt(abs(low)) * np.sqrt(abs(high)))
@@ -123,7 +127,7 @@ def _bisect(function: Callable[[float], float], low: float, high: float) -> floa
             low, at_low = middle, at_middle
         else:
             high, at_high = middle, at_middle
-    for _ in range(5):
+    for _ in range(SECANTS):
         if at_high == at_low or at_high == 0:
             break
         low, at_low, high = high, at_high, high - at_high * (high - low) / (at_high - at_low)

@@ -96,7 +96,9 @@ def test_a_term_without_a_bound_leaves_no_bar_and_is_named():
 
 def test_data_are_exact_and_a_value_that_is_no_number_fails():
     assert judge({"a": Estimate(0.0, 0.0)}, 1e-3).converged
-    assert judge({"a": sampled(np.nan, 0.0)}, 1e-3).status == "failed"
+    failed = judge({"a": sampled(np.nan, 0.0)}, 1e-3)
+    assert failed.status == "failed"
+    assert "--max-time" not in failed.warnings()[0]
 
 
 def test_an_event_that_was_never_seen_has_the_rule_of_three():

@@ -1,12 +1,15 @@
 import numpy as np
 import pytest
 
+import martdsl
 from martdsl.backend import load_backend
 from martdsl.codegen.driver import analyse, build
 from martdsl.methods.martingale.model import Model
 from martdsl.methods.martingale.planner import plan
 from martdsl.methods.martingale.samplers.region import domain_of, find_region
+from martdsl.methods.martingale.training.loop import Training
 from martdsl.methods.martingale.training.sizing import Size, resized
+from martdsl.methods.martingale.training.standing import standings
 
 
 @pytest.fixture(autouse=True)
@@ -45,3 +48,19 @@ def check():
             assert np.all(np.abs(found.value - truth) <= 2.5 * found.error), (name, found, truth)
 
     return holds
+
+
+@pytest.fixture
+def solved(monkeypatch):
+    """Trains for so many rounds, and checks once."""
+
+    def solve(text, rounds=2, tol=1e-3):
+        def run(training):
+            for _ in range(rounds):
+                training._round()
+            return next(standings(training.sampler, training.theta, tol)).outcome()
+
+        monkeypatch.setattr(Training, "run", run)
+        return martdsl.loads(text).solve("torch", method="martingale", tol=tol)
+
+    return solve

@@ -8,29 +8,11 @@ import martdsl
 from martdsl.errors import MartError
 from martdsl.methods.martingale import driver
 from martdsl.methods.martingale.guesses import products
-from martdsl.methods.martingale.training.loop import Training
-from martdsl.methods.martingale.training.standing import standings
 
 pytestmark = pytest.mark.slow
 
 ROD = "domain x in [0, 1]\nunknown u\n"
 HEAT = "domain x in R\ntime t in [0, 1]\nunknown u\nreport r = u at t = 0, x = 0\n"
-
-
-@pytest.fixture
-def solved(monkeypatch):
-    """Trains for so many rounds, and checks once."""
-
-    def solve(text, rounds=2, tol=1e-3):
-        def run(training):
-            for _ in range(rounds):
-                training._round()
-            return next(standings(training.sampler, training.theta, tol)).outcome()
-
-        monkeypatch.setattr(Training, "run", run)
-        return martdsl.loads(text).solve("torch", method="martingale", tol=tol)
-
-    return solve
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,9 @@ def require_solvable(program: Program, problem: Problem, x: Floats) -> None:
     if eigenvalue and not np.all(problem.mass(x) > 0):
         message = "this method needs the eigenvalue's factor to be positive everywhere"
         raise UnsupportedError(message, span, "use --method elements, or give it a small positive floor")
+    if problem.form == "log" and not np.all(np.any(problem.metric(x).diagonal() > 0, axis=0)):
+        message = "this method finds a ground state or a stationary density only with noise along every axis"
+        raise UnsupportedError(message, span, "use --method elements, or add a little noise along the others")
     if problem.form != "modes":
         return
     if eigenvalue is None:

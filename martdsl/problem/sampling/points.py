@@ -10,6 +10,14 @@ from martdsl.errors import MartError, Span
 from martdsl.problem.domain import Domain
 from martdsl.symbolic.outline import Floats
 
+LEAST_ACCEPTED = 0.05  # the share of the points inside the cuts, below which rejection is too slow
+STAGE_POINTS = 1024
+STAGE_QUANTILE = 0.75  # of the depth, to which each stage tightens the cuts
+MOST_STAGES = 200, 40  # and so many more for each axis
+SWEEPS = 12, 60  # at each stage, and at the last
+RAY_MARKS = 12
+BISECTIONS = 11  # a projection onto the face does the rest
+
 
 class Surface(NamedTuple):
     x: Floats
@@ -42,19 +50,19 @@ def uniform(domain: Domain, count: int, rng: np.random.Generator, span: Span) ->
     if not domain.cuts:
         return points
     depth = _cut_depth(domain, points)
-    if np.mean(depth > 0) > 0.05:
+    if np.mean(depth > 0) > LEAST_ACCEPTED:
         kept = points[depth > 0]
         while len(kept) < count:
             points = uniform_in_factors(domain, count, rng)
             kept = np.concatenate([kept, points[_cut_depth(domain, points) > 0]])
         return kept[:count]
-    points, depth, level = points[:1024], depth[:1024], -np.inf
-    for _ in range(200 + 40 * domain.dimension):
-        previous, level = level, min(float(np.quantile(depth, 0.75)), 0.0)
+    points, depth, level = points[:STAGE_POINTS], depth[:STAGE_POINTS], -np.inf
+    for _ in range(MOST_STAGES[0] + MOST_STAGES[1] * domain.dimension):
+        previous, level = level, min(float(np.quantile(depth, STAGE_QUANTILE)), 0.0)
         if level <= previous or not np.any(depth > level) or level - previous < -1e-6 * level:
             break
         points = rng.choice(points[depth > level], count if level == 0 else len(points))
-        points = _stir(domain, points, level, 60 if level == 0 else 12, rng)
+        points = _stir(domain, points, level, SWEEPS[level == 0], rng)
         if level == 0:
             return points
         depth = _cut_depth(domain, points)
@@ -127,12 +135,12 @@ def _travel(domain: Domain, starts: Floats, directions: Floats, reach: float) ->
     def inside(distance: Floats) -> NDArray[np.bool_]:
         return np.asarray(domain.clearance(domain.moved(starts, directions * distance[:, None])) > 0)
 
-    marks = 12 if domain.cuts else 1  # a cut domain need not be convex
+    marks = RAY_MARKS if domain.cuts else 1  # a cut domain need not be convex
     low, width, going = np.zeros(len(starts)), reach / marks, np.ones(len(starts), bool)
     for _ in range(marks):
         going &= inside(low + width)
         low += going * width
-    for _ in range(11):
+    for _ in range(BISECTIONS):
         width /= 2
         low += width * inside(low + width)
     return np.where(going, reach, low + width / 2)

@@ -1,15 +1,26 @@
 """Integrals over a domain: scrambled Sobol points, bent by one histogram an axis towards where the integrand is."""
 
+__lazy_modules__ = ["scipy.special", "scipy.stats"]
+
 from collections.abc import Callable
 from math import lgamma, log, pi
 
 import numpy as np
+from scipy.special import ndtri
+from scipy.stats import qmc
 
 from martdsl.problem.domain import Domain
 from martdsl.symbolic.outline import Floats
 
 BINS = 256
 TAIL = 0.7  # scale of the logistic law on a whitened unbounded axis
+HALF_LINE_TAIL = 1.5  # of the exponential law on a half-line, over the points' mean depth
+BASE_SHARE = 0.3  # of the points, over all the axes, that keep the base law
+QUANTILES = 25
+LOGIT_REACH = 9  # how far along each axis the integrand is looked at, in the base law's logit
+LINE_POINTS = 2**14  # on all the lines together
+MOST_LINES = 400
+DEEPEST = -40  # the logarithm of a height that counts as none
 
 
 class Quadrature:
@@ -38,7 +49,7 @@ class Quadrature:
     def adapt(self, points: Floats) -> "Quadrature":
         """Fits the histograms to the points, and keeps a share of the base law for the tails."""
         cube = self._to_cube(points)
-        levels = np.linspace(0, 1, 25)[1:-1]
+        levels = np.linspace(0, 1, QUANTILES)[1:-1]
         for axis in np.flatnonzero(~np.isnan(cube[0])):
             knots = np.quantile(cube[:, axis], levels, method="inverted_cdf")
             self._bend(int(axis), np.concatenate([[0], knots, [1]]), np.concatenate([[0], levels, [1]]))
@@ -47,8 +58,11 @@ class Quadrature:
     def fit(self, points: Floats, log_integrand: Callable[[Floats], Floats]) -> "Quadrature":
         """Fits each histogram to the integrand along lines through typical points, which is exact for a product."""
         cube = self._to_cube(points)
-        axes, marks = np.flatnonzero(~np.isnan(cube[0])), 9 * np.sinh(np.linspace(-2, 2, 25)) / np.sinh(2)
-        bases = np.nan_to_num(cube[: max(1, min(400, 2**14 // (len(axes) * len(marks))))], nan=0.6)
+        axes, marks = (
+            np.flatnonzero(~np.isnan(cube[0])),
+            LOGIT_REACH * np.sinh(np.linspace(-2, 2, QUANTILES)) / np.sinh(2),
+        )
+        bases = np.nan_to_num(cube[: max(1, min(MOST_LINES, LINE_POINTS // (len(axes) * len(marks))))], nan=0.6)
         for ball in self.domain.balls:
             offsets = points[: len(bases), ball.columns] - ball.centre
             bases[:, ball.columns] = 0.5 + 1e-3 * offsets / ball.radius
@@ -57,8 +71,8 @@ class Quadrature:
         x, log_weights = self._from_cube(lines.reshape(-1, cube.shape[1]))
         heights = np.nan_to_num(log_weights + log_integrand(x), nan=-np.inf, neginf=-np.inf)
         heights = np.where(self.domain.clearance(x) > 0, heights, -np.inf).reshape(lines.shape[:3])
-        heights = np.maximum(np.nan_to_num(heights - heights.max(axis=2, keepdims=True), nan=-40), -40)
-        fine = np.linspace(-9, 9, 1025)
+        heights = np.maximum(np.nan_to_num(heights - heights.max(axis=2, keepdims=True), nan=DEEPEST), DEEPEST)
+        fine = np.linspace(-LOGIT_REACH, LOGIT_REACH, 4 * BINS + 1)
         knots = np.concatenate([[0], _logistic((fine[1:] + fine[:-1]) / 2), [1]])
         for axis, slices in zip(axes, heights, strict=True):
             masses = np.exp([np.interp(fine, marks, heights) for heights in slices]) * np.diff(knots)
@@ -67,7 +81,7 @@ class Quadrature:
         return self
 
     def _bend(self, axis: int, knots: Floats, cumulative: Floats) -> None:
-        share = 0.3 / (1 + len(self.edges))
+        share = BASE_SHARE / (1 + len(self.edges))
         self.edges[axis] = np.interp(np.linspace(0, 1, BINS + 1), (1 - share) * cumulative + share * knots, knots)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -85,8 +99,6 @@ class Quadrature:
         domain, axes = self.domain, cube[:, : self.domain.dimension]
         points, boxed = np.empty_like(axes), domain.finite.copy()
         for index, ball in enumerate(domain.balls):
-            from scipy.special import ndtri
-
             size, direction = len(ball.centre), ndtri(axes[:, ball.columns])
             radius = ball.radius * cube[:, domain.dimension + index, None] ** (1 / size)
             points[:, ball.columns] = ball.centre + radius * direction / np.linalg.norm(direction, axis=1)[:, None]
@@ -95,8 +107,8 @@ class Quadrature:
         points[:, boxed] = domain.lower[boxed] + sides * axes[:, boxed]
         free, half = axes[:, self.free], axes[:, self.half_line]
         points[:, self.free] = self.mean + TAIL * np.log(free / (1 - free)) @ self.root.T
-        points[:, self.half_line] = self.wall - 1.5 * self.depth * np.log1p(-half)
-        scales = np.concatenate([sides, TAIL * np.diag(self.root), 1.5 * np.abs(self.depth)])
+        points[:, self.half_line] = self.wall - HALF_LINE_TAIL * self.depth * np.log1p(-half)
+        scales = np.concatenate([sides, TAIL * np.diag(self.root), HALF_LINE_TAIL * np.abs(self.depth)])
         volume = np.log(scales).sum() + sum(_log_volume(len(ball.centre), ball.radius) for ball in domain.balls)
         return points, volume - np.log(free * (1 - free)).sum(axis=1) - np.log1p(-half).sum(axis=1)
 
@@ -106,7 +118,7 @@ class Quadrature:
         axes = (points - domain.lower) / (domain.upper - domain.lower)
         whitened = np.linalg.solve(self.root, (points[:, self.free] - self.mean).T).T
         axes[:, self.free] = _logistic(whitened / TAIL)
-        axes[:, self.half_line] = -np.expm1(-(points[:, self.half_line] - self.wall) / (1.5 * self.depth))
+        axes[:, self.half_line] = -np.expm1(-(points[:, self.half_line] - self.wall) / (HALF_LINE_TAIL * self.depth))
         radii = []
         for ball in domain.balls:
             axes[:, ball.columns] = np.nan
@@ -119,8 +131,6 @@ class Quadrature:
 def sobol(count: int, dimension: int, rng: np.random.Generator) -> Floats:
     if dimension == 1:  # scrambled Sobol points are then one in each stratum, and the import is slow
         return (rng.permutation(count) + rng.random(count))[:, None] / count
-    from scipy.stats import qmc
-
     return np.asarray(qmc.Sobol(dimension, rng=rng).random_base2((count - 1).bit_length())[:count])
 
 

@@ -116,8 +116,9 @@ def _without_explosions(host: Place, points: Floats, starts: Floats) -> Floats:
 
 def _with_rare_paths(host: Place, domain: Domain, starts: Floats, found: Pilot, rng: np.random.Generator) -> Pilot:
     normal = rng.standard_normal((PATHS, domain.dimension))
-    kinked = hasattr(host.module, "kinks") and domain.dimension <= importance.MOST_AXES
-    last = walk(host, domain, starts, None, rng, normal=normal)[-1] if kinked else None
+    stretched = domain.dimension <= importance.MOST_STRETCHED_AXES  # which finds what smooth data hold far out
+    sought = (hasattr(host.module, "kinks") or not stretched) and domain.dimension <= importance.MOST_AXES
+    last = walk(host, domain, starts, None, rng, normal=normal)[-1] if sought else None
     if (tilt := importance.trial_tilt(host, normal, last)) is None:
         return found
     normal, odds = tilt.draw(normal, 1)
