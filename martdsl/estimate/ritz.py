@@ -210,9 +210,9 @@ class SlowError:
         operator = np.diag(levels)
         if not (self.problem.ergodic or self.problem.equation.linear or self.problem.varying_diffusion):
             operator += drift_defect(trial, basis, rules, vectors)
-        rates = np.linalg.eigvals(operator) if np.isfinite(operator).all() else np.zeros(1)
+        rates = np.linalg.eigvals(operator) if len(levels) and np.isfinite(operator).all() else np.zeros(1)
         self.slowest = float(np.abs(rates).min())
-        self.unstable = bool(rates.real.min() < -2 * noise[0])
+        self.unstable = bool(len(levels) and rates.real.min() < -2 * noise[0])
         response = np.linalg.inv(operator) - np.linalg.inv(operator + discount * np.eye(len(levels)))
         self.weights = vectors @ response @ loads.T
         self.energy = float(np.abs(np.diag(response)) @ loads.mean(axis=0) ** 2)

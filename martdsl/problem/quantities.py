@@ -64,7 +64,7 @@ def integral_terms(program: Program, nodes: Nodes, eigenvalue: Floats | None, in
     if nodes.area is None:
         return np.asarray(terms)
     on_face = program.host.surface_integrands(nodes.x, *nodes.unknown, eigenvalue, integrals, nodes.normal, nodes.slack)
-    return np.where(nodes.area[:, None] != 0, nodes.area[:, None] * on_face, terms)
+    return np.asarray(np.where(nodes.area[:, None] != 0, nodes.area[:, None] * on_face, terms))
 
 
 def evaluate(

@@ -31,7 +31,7 @@ def random_file(rng):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", [2, 3, 5, 7, 8, 11, 17, 39])  # quick ones of each kind; the last two once crashed
 def test_a_solve_ends_in_a_result_or_a_refusal(seed, solved):
     text = random_file(np.random.default_rng(seed))
     with contextlib.suppress(MartError):

@@ -92,7 +92,7 @@ class FunctionError:
     def second_order(self, size: float, scatter: float, totals: Totals) -> float:
         lifetime = float(np.mean(totals.discounted[:, 1])) / self.problem.scales.unit
         if self.slow and not self.problem.ergodic:
-            lifetime = max(lifetime, 1 / self.slow.slowest)
+            lifetime = max(lifetime, 1 / (self.slow.slowest + 1e-300))
         return self.remainder.bound(size, scatter, lifetime, np.concatenate(self.ensemble.visited))
 
     def repeat(self) -> None:
