@@ -18,7 +18,7 @@ import numpy as np
 KEPT_EXECUTABLES = 32
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
-# These shorten XLA's compile time, and the code that it makes for our loops runs as fast.
+# These shorten XLA's compile time by about a fifth, and the code that it makes for our loops runs about as fast.
 QUICK_CPU = {
     "xla_backend_optimization_level": 1,
     "xla_llvm_disable_expensive_passes": True,
