@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import sympy
 from sympy import Mul
@@ -13,6 +14,7 @@ from martdsl.codegen.coefficients import spline_value, supplied_value
 from martdsl.codegen.graph import Code, Graph, hint_from
 from martdsl.codegen.prepare import Guard, guarded, outermost
 from martdsl.symbolic.algebra import nodes
+from martdsl.symbolic.algebra.evaluate import evaluate_over
 from martdsl.symbolic.algebra.leaves import (
     INFINITY,
     Array,
@@ -62,6 +64,7 @@ _IN_PYTHON = {
     "logaddexp": "(max({0}, {1}) + math.log1p(math.exp(min({0}, {1}) - max({0}, {1}))))",
 }
 _LONGEST_LITERAL = 400
+_MOST_PICKED_FACTORS = 12  # the degree up to which that beats general powers
 
 
 class Lowering(Arithmetic):
@@ -138,6 +141,8 @@ class Lowering(Arithmetic):
             return self.power(*expr.args)
         if isinstance(expr, nodes.Sum):
             return self._sum(*outermost(expr))
+        if isinstance(expr, nodes.Product) and (monomials := self._monomials(*expr.opened())):
+            return monomials
         if isinstance(expr, nodes.Reduction):
             index, body = expr.opened()
             return self.arranger.reduced(_SPELLINGS[type(expr)], self.value(body), index)
@@ -194,6 +199,28 @@ class Lowering(Arithmetic):
         value = self.value(body)
         hint = hint_from("norm", self.value(body.base).code, "squared") if body.is_Pow and body.exp == 2 else None
         return self.arranger.reduced("sum", value, index, hint)
+
+    def _monomials(self, index: Index, body: Expr) -> Value | None:
+        """`prod(x[j]^E[n, j] for j)`, as a force field has it: a few picked factors in place of a power for each j."""
+        base, exponent = body.as_base_exp()
+        rows = list(free_indices(exponent) - {index})
+        if len(rows) != 1 or free_indices(base) != {index} or is_constant(base) or not is_constant(exponent):
+            return None
+        powers, factors = evaluate_over(exponent, [*rows, index]), self.value(base)
+        if self.value(exponent).code.tunable or (powers % 1).any() or (powers < 0).any():
+            return None
+        if not 0 < (degree := int(powers.sum(axis=1).max())) <= _MOST_PICKED_FACTORS:
+            return None
+        # A term of lower degree picks a 1, which stands after the last entry.
+        longer, outer = fresh(index.size + 1), tuple(axis for axis in factors.axes if axis != index)
+        padded = self.arranger.joined([(index, factors), (fresh(1), self.number(1.0))], longer)
+        whole_array = Value(self.arranger.aligned(padded, (*outer, longer)), outer)
+        places = ((powers.cumsum(axis=1) <= place).sum(axis=1) for place in range(degree))
+        picked = (
+            self.arranger.gathered(whole_array, [longer.size], [Value(literals.table(self.graph, own), (rows[0],))])
+            for own in places
+        )
+        return reduce(lambda left, right: self.binary(left, "*", right, "monomials"), picked)
 
     def _pieces(self, expr: Expr) -> Value:
         indices = sorted(free_indices(expr), key=str)

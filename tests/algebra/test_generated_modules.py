@@ -184,3 +184,20 @@ def test_a_mixture_has_a_gradient_where_its_density_underflows():
         equation -div(rho*grad(phi))/rho = x[1] - expect(x[1])
     """
     np.testing.assert_allclose(build_host(analyse(text)).log_density_gradient(np.full((1, 1000), 4.0)), -3)
+
+
+@pytest.mark.parametrize("backend_name", backend_names())
+def test_a_table_of_monomials_takes_no_general_power(backend_name):
+    powers = np.array([[0, 0, 0], [2, 0, 1], [0, 4, 0], [1, 1, 1], [0, 0, 1]])
+    text = f"""
+        let P = {powers.tolist()}
+        domain x in R^3
+        unknown u
+        equation laplacian(u) = -sum(n*prod(x[j]^P[n, j] for j in 1..3) for n in 1..5)
+    """
+    backend, x = load_backend(backend_name), np.random.default_rng(0).normal(size=(4, 3))
+    module = load_module(generate(analyse(text), backend.dialect), backend)
+    assert "**" not in inspect.getsource(module.source)
+    with backend.active():
+        found = backend.to_numpy(module.source(backend.asarray(x)))
+    np.testing.assert_allclose(found, np.prod(x[:, None] ** powers, axis=2) @ np.arange(1, 6))
