@@ -10,6 +10,7 @@ from martdsl.symbolic.outline import Floats
 
 Status = Literal["converged", "unconverged", "failed"]
 DEFAULT_TOLERANCE = 1e-3
+FITTED = "fitted"  # the note with the values of the parameters at which a `fit` solved for its function
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ TERMS = {
     "missed modes": Term("a lower mode that the basis may lack"),
     "uncorrected": Term("the distance from the corrected value"),
     "data": Term("the scatter of the data", "give more rows, or loosen --tol"),
+    "search": Term("the distance from the best fit", "start from other values of the parameters"),
     "rounding": Term("rounding", "loosen --tol, or rescale the problem so that the result is no small difference"),
 }
 

@@ -17,7 +17,7 @@ from martdsl.errors import MartError, UnsupportedError
 from martdsl.methods import solver_for
 from martdsl.paths.policy import simulate
 from martdsl.problem.posing import pose
-from martdsl.results import Derivatives, Field
+from martdsl.results import FITTED, Derivatives, Field, Outcome
 from martdsl.solution.record import Record
 from martdsl.symbolic.outline import Floats, Quantity
 
@@ -50,7 +50,7 @@ class Evaluator:
     """Takes and gives NumPy arrays, with a row for each point. Call it with the backend active."""
 
     def __init__(self, model: Model, record: Record, backend: Backend) -> None:
-        self.model, self.record, self.backend = model, record, backend
+        self.model, self.record, self.backend = as_fitted(model, record.outcome), record, backend
         self._expressions: dict[str, tuple[Quantity, Callable[..., Array]]] = {}
 
     @cached_property
@@ -166,6 +166,14 @@ class Evaluator:
             return np.broadcast_to(self.backend.to_numpy(result), (len(block), *quantity.shape))
 
         return _in_blocks(evaluate, points, max(quantity.order, len(quantity.shape)))
+
+
+def as_fitted(model: Model, outcome: Outcome) -> Model:
+    """After a `fit`, every expression has the fitted values of the parameters, and not the file's."""
+    fit, fitted = model.outline.fit, outcome.notes.get(FITTED)
+    if not (fit and fitted and model.with_parameters):
+        return model
+    return model.with_parameters({name: np.array(fitted[name], float) for name in fit.parameters})
 
 
 def _in_blocks(function: Callable[[Floats], NDArray[Any]], points: Floats, order: int) -> NDArray[Any]:

@@ -19,6 +19,7 @@ driver       the loop
 
 import numpy as np
 
+from martdsl import fit
 from martdsl.codegen.program import Program
 from martdsl.methods.elements.driver import Refinement
 from martdsl.methods.elements.field import MeshField
@@ -37,6 +38,7 @@ SUPPORTED = (
     "obstacle",
     "dates",
     "regime",
+    *fit.USES,
 )
 
 
@@ -52,7 +54,13 @@ def solve(program: Program, settings: Settings, listener: Listener, resume: Outc
     listener(Progress("meshing"))
     # Scans of scale and the far side of a `where` overflow harmlessly; results are checked.
     with np.errstate(all="ignore"):
-        return Refinement(program, settings, listener).run()
+        if program.outline.parameters:
+            return fit.solve_varied(program, settings, listener, _solve_once, restore)
+        return _solve_once(program, settings, listener)
+
+
+def _solve_once(program: Program, settings: Settings, listener: Listener) -> Outcome:
+    return Refinement(program, settings, listener).run()
 
 
 def restore(program: Program, settings: Settings, outcome: Outcome) -> MeshField:
