@@ -16,6 +16,7 @@ from martdsl.symbolic.outline import Control
 STEPS = 30
 TO_THE_WALL = 0.995  # the most of its distance from a constraint that one step may take
 GAP = 1e-12  # between the primal and the dual, relative to the Hamiltonian's changes: it is not closed further
+SETTLED = 1e-10  # a step, relative to the size of the control
 TINY = 1e-150
 
 
@@ -68,11 +69,19 @@ class InteriorPoint:
 
         if xp is not np:
             return loop(step, first, STEPS * effort)[0]
-        for _ in range(STEPS * effort):  # nothing is compiled, so it can stop once all have settled
-            before, first = first, step(first)
-            if np.all(np.abs(first.control - before.control) <= 1e3 * GAP * size):
+        # Nothing is compiled, so each point can stop once it has settled.
+        best, rows = start.copy(), np.arange(len(start))
+        for _ in range(STEPS * effort):
+            own = tuple(None if part is None else part[rows] for part in state)
+            after = self._step(own, first, unit[rows], size[rows], reach[rows])
+            best[rows], moving = (
+                after.control,
+                (np.abs(after.control - first.control) > SETTLED * size[rows]).any(axis=1),
+            )
+            first, rows = Iterate(*(part[moving] for part in after)), rows[moving]
+            if not len(rows):
                 break
-        return first.control
+        return best
 
     def _curvature(self, state: tuple[Array, ...], a: Array) -> Array:
         """(n, C, C), with its negative eigenvalues turned positive so that each step leads downhill."""

@@ -6,6 +6,7 @@ whose unbounded sides reach twice as far.
 
 import logging
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -35,6 +36,7 @@ LOG = logging.getLogger(__name__)
 
 MOST_UNKNOWNS = {1: 200_000, 2: 300_000, 3: 130_000}  # by dimension; they keep the memory under 2 GB
 LOWEST_ORDER = 4
+PILOT_ORDER = 3
 MOST_ROUNDS = 60
 MOST_WIDENINGS = 24
 RETRIES = 3  # on finer meshes, of an iteration that fails
@@ -92,6 +94,8 @@ class Refinement:
     def run(self) -> Outcome:
         try:
             self.check_walls()
+            if self.outline.has("nonlinear-eigenvalue"):
+                self._plan_for_ground_state()
             limit = self._refine()
         except OutOfTimeError:
             limit = OUT_OF_TIME
@@ -108,6 +112,15 @@ class Refinement:
                 warnings=(f"There is no answer yet, and {limit.reason}. To go on, {limit.remedy}.",),
             )
         return self._outcome(limit)
+
+    def _plan_for_ground_state(self) -> None:
+        """The first mesh suits the linear problem, whose state may be far narrower. A rough answer gives the level."""
+        with suppress(NoSolutionError):
+            levels = self._solve(PILOT_ORDER, None).eigenvalues
+            assert levels is not None
+            self.layout = Layout(self.operator, float(levels[0].real))
+            self.mesh = self.layout.mesh()
+            self.order = self._first_order()
 
     def _refine(self) -> Limit:
         failures, widenings, steps_only = 0, 0, False

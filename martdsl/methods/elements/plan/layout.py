@@ -21,9 +21,9 @@ VANISHED = 1e-4  # data that are so much smaller at a far side count as zero the
 
 
 class Layout:
-    def __init__(self, operator: Operator) -> None:
+    def __init__(self, operator: Operator, level: float | None = None) -> None:
         self.operator, self.outline, self.size = operator, operator.outline, operator.dimension
-        self.region, self.stated = Region(operator), Stated(operator)
+        self.region, self.stated = Region(operator), Stated(operator, level)
         self.extent = Extent(self.stated, self.region)
         self.duration, self.core, self.far = self.stated.duration, self.extent.core, self.extent.far
         self._box = np.array([[axis[0], axis[-1]] for axis in self.extent.lines]).T

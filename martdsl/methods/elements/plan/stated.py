@@ -16,7 +16,9 @@ SPREADS = 3  # of a normal law: how far its paths are taken to start from its me
 
 
 class Stated:
-    def __init__(self, operator: Operator) -> None:
+    def __init__(self, operator: Operator, level: float | None = None) -> None:
+        """A nonlinear ground state fills its well up to its `level`, as in Thomas and Fermi's approximation."""
+        self.level = level
         self.operator, self.outline, self.size = operator, operator.outline, operator.dimension
         time, equation = self.outline.time, self.outline.equation
         self.duration = time.end - time.start if time else 0.0
@@ -62,7 +64,8 @@ class Stated:
                 own = np.einsum("nkkt->tnk", terms.slopes)
                 second = np.broadcast_to(np.einsum("nkk->nk", terms.second[..., axis, axis]), own[0].shape)
                 mass = np.abs(operator.mass(points)).sum(axis=2) if self.outline.eigenvalue else np.ones(own[0].shape)
-                found.append([second, own[1 + axis], own[0], mass])
+                potential = own[0] if self.level is None else np.minimum(own[0], -self.level * mass)
+                found.append([second, own[1 + axis], potential, mass])
             if len(self._controls) > 2 and not np.array_equal(found[-1][1], found[-2][1]):
                 for each in found[-3:]:  # an open control steers no path far, and can stop any that would drift away
                     each[1] = 0 * each[1]
