@@ -26,7 +26,8 @@ from martdsl.symbolic.outline import Floats, Normal, Observation, Sensor
 def add_state(draft: Draft) -> None:
     noises, (drift, shock) = _state_noises(draft), _state_terms(draft)
     lines = draft.problem.declared.all("dynamics")
-    span, last = lines[0].span if len(lines) == 1 else None, (*draft.controls, *_inputs(draft))
+    span = lines[0].span if len(lines) == 1 else None
+    last: tuple[Columns | Array, ...] = (*draft.controls, *_inputs(draft))
     draft.add("state_drift", last, drift, "The coefficient of dt in the dynamics.", span)
     draft.add("state_shock", (Columns("dW", noises), *last), shock, "The dynamics' terms in the noise.", span)
     draft.set(noise_size=sum(whole(noise.shape[0]) if noise.shape else 1 for noise in noises))
@@ -65,7 +66,7 @@ def _gaussian(draft: Draft, sensors: Sequence[Sensor]) -> bool:
     outline = draft.outline
     if outline.start is None or [type(part) for part in outline.start.components] != [Normal]:
         return False
-    bounded = outline.region or any(np.isfinite([factor.lower, factor.upper]).any() for factor in outline.factors)
+    bounded = outline.region or any(np.isfinite(np.append(f.lower, f.upper)).any() for f in outline.factors)
     return not bounded and all(s.linear and s.even_noise and s.kind != "counts" and not s.period for s in sensors)
 
 

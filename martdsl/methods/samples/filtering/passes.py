@@ -76,7 +76,7 @@ class Pass:
 
     def advance(self) -> None:
         """By a block of stops, or to the next report."""
-        before, lasts = self.filters.legs, []
+        before, lasts = self.filters.legs, list[int]()
         while not self.finished and len(lasts) < BLOCK and not (lasts and self.done - 1 in self._wanted):
             self.filters.go(self.stops[self.done])
             lasts.append(self.filters.legs - before - 1)
@@ -133,8 +133,9 @@ class Pass:
         arrays = {f"filter.{name}": array for name, array in self.filters.to_arrays().items()} | self.history._asdict()
         arrays["averaged"] = np.array(list(self.averages), float)
         arrays["waiting"] = np.array([(waiting.stop, waiting.memory) for waiting in self._waiting]).reshape(-1, 2)
-        for stop, parts in (*self.averages.items(), *(waiting[:2] for waiting in self._waiting)):
-            arrays |= {f"{stop}.{name}": part for name, part in parts._asdict().items()}
+        kept = [(stop, averages._asdict()) for stop, averages in self.averages.items()]
+        kept += [(waiting.stop, waiting.sample._asdict()) for waiting in self._waiting]
+        arrays |= {f"{stop}.{name}": part for stop, parts in kept for name, part in parts.items()}
         return {prefix + name: array for name, array in arrays.items()}
 
     def restore(self, arrays: Mapping[str, Floats], prefix: str) -> None:

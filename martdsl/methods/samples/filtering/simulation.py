@@ -30,7 +30,7 @@ def simulate(program: Program, seed: int) -> Record:
         if sensor.kind == "counts":
             if not np.all((means >= 0) & (means < 1e18)):
                 raise paths.lost()
-            values = rng.poisson(means) * 1.0
+            values: Floats = np.asarray(rng.poisson(means), np.float64)
         else:
             root = root_of(np, sensors.call(sensors.function("covariance", sensor), truth, times, none))
             noise = (root @ rng.standard_normal((*means.shape, 1)))[..., 0]

@@ -164,7 +164,7 @@ class _Round:
         if not 1 < verdict.excess < np.inf:  # no tolerance is at stake
             affordable = min(affordable, unasked, SECONDS_OF_WORK / max(trial.work, FOLDS * trial.count * 1000))
         affordable **= 1 / 3 if settings.method == "diffusion-map" else 1
-        growth = min(max(1.15 * excess**2, 2) if np.isfinite(excess) else 8, MOST_GROWTH, affordable, most)
+        growth = min(max(1.5 * excess**2, 2) if np.isfinite(excess) else 8, MOST_GROWTH, affordable, most)
         growth = growth if excess > 1 and growth >= 1.5 and not (warnings and growth * trial.count < needed) else 1
         if not settings.tol and settings.method != "kalman" and found.ratio > WANTED_RATIO and verdict.converged:
             remedy = (

@@ -6,7 +6,7 @@ measured on the way. That of smoothing, or of a gain, is bounded by ten more fil
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -145,7 +145,7 @@ class Trial:
         return np.reshape(self.answer.filters.dynamics.domain.displacement(0 * rows, rows), gaps.shape)
 
     def _collapsed(self, stops: slice, typical: bool = False) -> bool:
-        worst = np.median if typical else np.max
+        worst = partial(_worst, typical=typical)
         uneven = worst(self.answer.history.unevenness[stops]) > MOST_UNEVENNESS
         return bool(uneven or worst(self._linear_bias()[stops]) > MOST_LINEAR)
 
@@ -154,7 +154,7 @@ class Trial:
 
         The bias is taken to be in proportion to the smoothing, so the check keeps a known share of it.
         """
-        history, worst = self.answer.history, np.median if typical else np.max
+        history, worst = self.answer.history, partial(_worst, typical=typical)
         if self._collapsed(stops, typical):
             return np.inf
         smoothing = history.smoothing[stops]
@@ -212,3 +212,8 @@ class Trial:
     def _zero(self, quantity: Quantity) -> Zero | None:
         scale = self.answer.averages[self.answer.reported[quantity.name]].cancelling[list(quantity.columns)]
         return Zero("sign change", float(scale.max())) if scale.any() else None
+
+
+def _worst(values: Floats, typical: bool) -> float:
+    """A whole track is judged by its typical stop, and a report by its worst."""
+    return float(np.median(values)) if typical else float(values.max())

@@ -58,7 +58,7 @@ def gather(program: Program, count: int, rng: np.random.Generator, deadline: Dea
     if (len(points) < KEPT_SAMPLES and distinct < FEWEST_SAMPLES) or distinct == 1:
         message = f"{distinct} distinct samples are too few to solve on, or to give an error"
         raise MartError(message, density.span, f"give at least {FEWEST_SAMPLES}")
-    warnings, unsound, distant = [], [doubts.STRANDED] * stranded, []
+    warnings, unsound, distant = list[str](), [doubts.STRANDED] * stranded, list[str]()
     memory = 1.0 if density.law else _memory(points, density)
     if density.samples is None or memory > 1:
         rows = rows[np.argsort(rows * FOLDS // len(rows), kind="stable")]

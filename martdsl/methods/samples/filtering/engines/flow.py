@@ -162,6 +162,6 @@ def _standard_basis(dimension: int, with_kernels: bool) -> "Basis":
         groups += [kernels_at(axis[:, None], reach * centres[:, None], widths) for axis in axes]
     if with_kernels and 1 < dimension <= MOST_JOINT:
         side, spacing = np.linspace(-1.8, 1.8, JOINT_KERNELS[dimension], retstep=True)
-        grid = np.array(list(product(side, repeat=dimension)))
+        grid = np.array(list(product(side, repeat=dimension)), np.float64)
         groups.append(kernels_at(axes, grid, np.full(len(grid), 0.9 * spacing)))
     return Basis(axes, quadratic_directions(axes) if dimension <= 6 else axes, merge(groups))

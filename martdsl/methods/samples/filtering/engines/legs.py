@@ -90,7 +90,7 @@ class Filter(ABC):
 
     def longest_piece(self, inputs: Floats) -> float:
         if self.dynamics.exact:
-            return (8 * self.accuracy) ** 0.5 / (self.dynamics.rate(self.time, inputs) + 1e-300)
+            return float((8 * self.accuracy) ** 0.5 / (self.dynamics.rate(self.time, inputs) + 1e-300))
         return np.inf
 
     def go(self, stop: Stop) -> None:

@@ -57,7 +57,7 @@ class Averages:
                 if self.cloud.independent < len(self.cloud.rows) and is_table and not self._stein:
                     # Ten batches give a rough error. The autocorrelations give a second, and the larger one counts.
                     excess = chain_error(values[:, column]) - jackknife_error(means[1:, column])
-                    self.unexplored[column] += max(excess, 0.0)
+                    self.unexplored[column] += max(float(excess), 0.0)
         self.cancelling = np.array([zero.scale if (zero := sign_change(c)) else 0.0 for c in thinned(values, 4000).T])
         self.corrections = np.where(finite, better - means, 0.0)
         return bool(self.corrections.any())
@@ -70,8 +70,10 @@ class Averages:
     def _with(
         self, points: Floats, unknown: Derivatives, eigenvalue: Floats | None, integrals: Floats | None
     ) -> Floats:
-        found = self.program.host.integrands(points, *unknown, eigenvalue, integrals)
-        return found.reshape(-1, len(self.expected)) if isinstance(found, np.ndarray) else found  # type: ignore[no-any-return]
+        found: Floats = self.program.host.integrands(points, *unknown, eigenvalue, integrals)
+        return (
+            found.reshape(-1, len(self.expected)) if isinstance(found, np.ndarray) else found
+        )  # intervals keep their shape
 
     def _free_of_the_solution(self, field: SampleField) -> NDArray[np.bool_]:
         """The columns that stay the same, exactly, under other values of the unknown and of what depends on it."""

@@ -59,7 +59,8 @@ class Stein:
             for factors in islice(combinations_with_replacement(range(size), degree), most)
         ][:most]
         kernels = KERNELS if size <= KERNEL_DIMENSIONS and count > 10 * KERNELS else 0
-        self.centres, self.widths = landmarks(self.points, kernels) if kernels else (np.zeros((0, size)), np.zeros(0))
+        centres, widths = landmarks(self.points, max(kernels, 1))
+        self.centres, self.widths = centres[:kernels], widths[:kernels]
         self.degrees = np.array([*map(len, self.monomials), *[HIGHEST_DEGREE + 1] * kernels])
 
     def means(self, values: Floats, plain: Floats) -> tuple[Floats, list[str]]:

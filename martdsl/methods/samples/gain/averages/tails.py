@@ -129,7 +129,7 @@ class Tails:
 
     def _log_density(self, points: Floats) -> Floats:
         logs = self.program.host.log_density(points)
-        return np.where((self.domain.clearance(points) >= 0) & ~np.isnan(logs), logs, -np.inf)
+        return np.asarray(np.where((self.domain.clearance(points) >= 0) & ~np.isnan(logs), logs, -np.inf))
 
     def _importance(self, column: int, usual: float, points: Floats, parts: Floats) -> Floats:
         """A term for each of many samples, in their order, whose mean is that of the integrand less `usual`.
