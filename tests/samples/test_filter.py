@@ -383,3 +383,9 @@ def test_a_flow_does_not_smooth(load):
     problem = load(WELL + "observe y ~ normal(x, 1)\n" + TRACK + WHOLE, track={"t": TIMES, "y": READINGS})
     with pytest.raises(UnsupportedError, match="does not smooth"):
         problem.solve(method="graph")
+
+
+def test_a_further_report_is_of_the_same_simulated_track(tmp_path):
+    martdsl.loads(RELAXING + "observe y ~ normal(x, 1)\n" + MOMENTS).solve(out=tmp_path / "run")
+    solution = martdsl.load_solution(tmp_path / "run")
+    assert solution.report("again = smooth(x)")["again"].value == pytest.approx(solution.results["mean"].value)

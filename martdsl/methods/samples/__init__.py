@@ -22,6 +22,8 @@ __lazy_modules__ = [
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError
 from martdsl.methods.samples.filtering.fitting import solve_fit
@@ -106,8 +108,15 @@ def report(program: Program, settings: Settings, outcome: Outcome) -> Mapping[st
     outline = program.outline
     if outline.kind != "filter":
         return report_on_equation(program, settings, outcome)
-    results = solve(program, settings, lambda progress: None).results
-    return {quantity.name: results[quantity.name] for quantity in outline.reports if quantity.name in results}
+    again = solve(program, settings, lambda progress: None)
+    truths = [found.arrays["track_truth"] for found in (outcome, again) if "track_truth" in found.arrays]
+    if (
+        truths
+        and outcome.arrays["track_t"][-1] == again.arrays["track_t"][-1]
+        and not np.allclose(truths[0][[0, -1]], truths[1][[0, -1]], rtol=1e-9, atol=0)
+    ):
+        raise MartError("this release simulates another track than the run's", remedy="add the report, and solve again")
+    return {q.name: again.results[q.name] for q in outline.reports if q.name in again.results}
 
 
 def online_filter(program: Program, settings: Settings) -> OnlineFilter:
