@@ -175,3 +175,52 @@ def test_values_on_a_dirichlet_face(solves):
         report floor = u at x = [0.3, 0]
     """
     solves(text, lid=sqrt(1.3), floor=0)
+
+
+def test_polar_coordinates(solves):
+    text = """
+        domain r in [0, 2]
+        domain a in periodic(0, 2*pi)
+        unknown u
+        equation diff(u, r, 2) + diff(u, r)/r + diff(u, a, 2)/r^2 = 0
+        boundary u = 1 + cos(a)^2 where r = 2
+        report value = u at r = [0, 1], a = 0
+    """
+    solves(text, value=[1.5, 1.625])
+
+
+def test_a_strip_held_over_half_of_a_half_plane(solves):
+    text = """
+        domain x in R
+        domain y in [0, inf]
+        unknown u
+        equation laplacian(u) = 0
+        boundary u = 1 if abs(x) < 1 else 0
+        report value = u at x = 0, y = 1
+    """
+    solves(text, tol=1e-3, value=0.5)
+
+
+def test_a_domain_in_two_pieces(solves):
+    text = """
+        domain x in R^2 where norm(x - [2, 0]) < 1 or norm(x + [2, 0]) < 0.5
+        unknown u
+        equation -laplacian(u) = 4
+        boundary u = 0
+        report total = integral(u)
+    """
+    solves(text, total=pi / 2 * (1 + 0.5**4))
+
+
+def test_a_thin_film_far_from_the_origin(solves):
+    text = """
+        domain x in [1000, 1000.01]
+        domain z in [0, 1e-6]
+        unknown V
+        equation laplacian(V) = 0
+        boundary V = 0 where x = 1000
+        boundary V = 5 where x = 1000.01
+        boundary dn(V) = 0
+        report current = surface(dn(V), x = 1000.01)
+    """
+    solves(text, current=5e-4)

@@ -176,3 +176,72 @@ def test_a_share_that_meets_its_bound(solves):
         report invested = share at t = 0, w = 4
     """
     solves(text, value=2 * exp(3 * (0.035 - 0.005)), invested=1)
+
+
+def test_a_density_relaxes_far_from_where_it_began(solves):
+    text = """
+        domain x in R
+        time t in [0, 3]
+        unknown p
+        equation diff(p, t) = diff(x*p, x) + diff(p, x, 2)/2
+        initial p = exp(-(x - 10)^2/0.02)/sqrt(0.02*pi)
+        report mean = integral(x*p) at t = 3
+        report mass = integral(p) at t = 3
+    """
+    solves(text, tol=1e-3, mean=10 * exp(-3), mass=1)
+
+
+def test_a_wave_as_a_system(solves):
+    text = """
+        domain x in [0, 1]
+        time t in [0, 2.3]
+        unknown u, v
+        equation diff(u, t) = v
+        equation diff(v, t) = diff(u, x, 2)
+        initial u = sin(pi*x)
+        initial v = 0
+        boundary u = 0
+        report value = u at t = 2.3, x = 0.5
+    """
+    solves(text, tol=1e-3, value=np.cos(2.3 * pi))
+
+
+def test_a_tracer_breaks_through_a_column(solves):
+    text = """
+        domain x in [0, inf]
+        time t in [0, 10]
+        unknown c
+        equation diff(c, t) = 0.01*diff(c, x, 2) - diff(c, x)
+        initial c = 0
+        boundary c = 1
+        report front = c at t = 10, x = 10
+    """
+    solves(text, tol=1e-3, front=(1 + special.erfcx(10 / sqrt(0.1))) / 2)
+
+
+def test_a_shock_without_viscosity(solves):
+    text = """
+        domain x in [-1, 2]
+        time t in [0, 1]
+        unknown u
+        equation diff(u, t) + diff(u^2/2, x) = 0
+        initial u = 2 if x < 0 else 1
+        boundary u = 2 where x = -1
+        report mass = integral(u) at t = 1
+    """
+    solves(text, tol=1e-2, mass=5.5)
+
+
+def test_a_bond_under_a_rate_that_touches_zero(solves):
+    text = """
+        domain r in [0, inf]
+        time t in [0, 5]
+        unknown P
+        equation diff(P, t) + 0.2*(0.03 - r)*diff(P, r) + 0.02*r*diff(P, r, 2) = r*P
+        terminal P = 1
+        report price = P at t = 0, r = 0.02
+    """
+    root = sqrt(0.12)
+    below = (root + 0.2) * np.expm1(5 * root) + 2 * root
+    factor = (2 * root * exp(2.5 * (root + 0.2)) / below) ** 0.3
+    solves(text, price=factor * exp(-0.04 * np.expm1(5 * root) / below))
