@@ -99,11 +99,12 @@ def hidden_features(program: Program, domain: Domain, typical: Floats) -> list[H
 
     found = []
     if program.facts.degree("lower_order") > 2:
-        found += [HiddenFeature(*pair, False) for pair in zip(*find_hidden(terms, lower, upper, typical), strict=True)]
+        centres, widths = find_hidden(terms, lower, upper, typical)
+        found += [HiddenFeature(centre, width, False) for centre, width in zip(centres, widths, strict=True)]
     if time and program.facts.degree("time_data") > 2:
         centres, widths = find_hidden(module.time_data, lower, upper, typical)
         centres[:, -1] = data_time(time)[0]
-        found += [HiddenFeature(*pair, True) for pair in zip(centres, widths, strict=True)]
+        found += [HiddenFeature(centre, width, True) for centre, width in zip(centres, widths, strict=True)]
     return [feature for feature in found if _overlaps(domain, feature)]
 
 

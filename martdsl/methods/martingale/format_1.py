@@ -123,7 +123,7 @@ class _Record:
         if wells := self.wells:
             size = int(np.sum(~self.problem.domain.finite))
             rates = (size + 3) ** 0.5 / 2 * np.exp(-0.9 * np.arange(design.tails) / size**0.5)
-            wider = [envelope.Tails(envelope.radius_of(wells), rates)] if design.tails else []
+            wider: list[Piece] = [envelope.Tails(envelope.radius_of(wells), rates)] if design.tails else []
             terms = [Columns((wells, *(wider or [Affine(wells, 0.5)] * (size <= 3)))), self._tilt(), *terms]
         if not terms:
             return None

@@ -89,7 +89,11 @@ class NetworkTrial(Trial):
             return super().outputs(x, order)
         backend, model = self.model.program.backend, self.model
         assert model.device  # made here, so that its arrays are not those of a trace
-        compiled = backend.compile(lambda theta, x: model.device_trial(theta).derivatives(x, order))
+
+        @backend.compile
+        def compiled(theta: Array, x: Array) -> list[Array]:
+            return model.device_trial(theta).derivatives(x, order)
+
         theta = backend.asarray(self.theta)
         chunks = self.problem.chunks(len(x), 2 * self.problem.dimension if order > 1 else 1)
         return stacked([Derivatives(*map(backend.to_numpy, compiled(theta, backend.asarray(x[c])))) for c in chunks])

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from martdsl.errors import MartError, Span
 from martdsl.problem.domain import Domain
-from martdsl.symbolic.outline import Floats
+from martdsl.symbolic.outline import Floats, Indices
 
 LEAST_ACCEPTED = 0.05  # the share of the points inside the cuts, below which rejection is too slow
 STAGE_POINTS = 1024
@@ -115,9 +115,8 @@ def surface_rule(domain: Domain, points: Floats, weights: Floats, length: Floats
     present = np.flatnonzero(domain.present)
     copies = min(len(present), 2)
     blocks = np.arange(len(points)) * -(-len(present) // copies) // len(points)  # a block of Sobol points is even too
-    face = np.concatenate(
-        [np.append(present, -1)[np.minimum(copies * blocks + k, len(present))] for k in range(copies)]
-    )
+    padded: Indices = np.append(present, -1)
+    face: Indices = np.concatenate([padded[copies * blocks + k] for k in range(copies)])
     points, weights = np.tile(points, (copies, 1))[face >= 0], np.tile(weights, copies)[face >= 0]
     face = face[face >= 0]
     # The weight is shared out along the line to the face, by a density that integrates to 1.

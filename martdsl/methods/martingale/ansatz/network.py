@@ -4,6 +4,7 @@ The value, the gradient and the second-order term go forward together. `tangents
 point: it gives the rows of a Gauss-Newton or Galerkin system at about the cost of two evaluations.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
@@ -123,8 +124,10 @@ class Network:
         self.frame = Frame(problem, ansatz.chart)
         self.velocity = ansatz.chart.velocity
         self.dtype = getattr(problem.xp, precision)
-        bound = ansatz.linear.bind(problem, self.frame.angles) if ansatz.linear else (0, 0, None)
-        terms, self.lasting_terms, self._linear = bound
+        self._linear: Callable[[Points], LinearTerms] | None = None
+        terms = self.lasting_terms = 0
+        if ansatz.linear:
+            terms, self.lasting_terms, self._linear = ansatz.linear.bind(problem, self.frame.angles)
         features, width, modes = ansatz.feature_count, ansatz.width, ansatz.outputs
         self.shapes = Weights(
             (features + 1, width),
