@@ -16,12 +16,11 @@ from urllib.parse import quote
 from martdsl.backend import Backend, load_backend
 from martdsl.codegen import driver
 from martdsl.codegen.host import host_backend
-from martdsl.codegen.program import Program
 from martdsl.crew import Crew, join
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.language.settings import checked_setting
 from martdsl.launch import find_launch
-from martdsl.methods import NEURAL_METHODS, methods_for, needs_framework, solver_for, successor
+from martdsl.methods import MOST_MESHED, NEURAL_METHODS, methods_for, needs_framework, solver_for, successor
 from martdsl.methods.martingale.training.sharing import Helper
 from martdsl.methods.samples import OnlineFilter, online_filter
 from martdsl.posedness import check_posedness
@@ -62,10 +61,10 @@ class Problem:
             _choose_settings(self.outline, settings).method,
         )
         try:
-            _assess(method, program)
+            solver_for(method).assess(program)
         except UnsupportedError as refusal:
             method = self._successor(method, settings, refusal)
-            _assess(method, program)
+            solver_for(method).assess(program)
         return method
 
     def _successor(self, method: str, settings: Mapping[str, Any], refusal: UnsupportedError) -> str:
@@ -76,8 +75,12 @@ class Problem:
         return following
 
     def inspect(self, latex: bool = False) -> str:
-        """The derived mathematics."""
-        return driver.describe(self.source.model, latex)
+        """The derived mathematics and, but in LaTeX, the default method."""
+        text = driver.describe(self.source.model, latex)
+        if latex:
+            return text
+        method, indent = str(self.outline.settings.get("method", self.methods[0])), text.index(self.kind)
+        return f"{text.rstrip()}\n{'method':{indent - 1}} {method}: {_why(self.outline, method)}\n"
 
     def compile(self, backend: str = DEFAULT_BACKEND) -> str:
         """The text of the module that `solve` runs."""
@@ -253,9 +256,14 @@ def plan_sweep(
     return plan
 
 
-def _assess(method: str, program: Program) -> None:
-    if assess := getattr(solver_for(method), "assess", None):
-        assess(program)
+def _why(outline: Outline, method: str) -> str:
+    if "method" in outline.settings:
+        return "the `solver` line names it"
+    if method == "elements":
+        return f"a mesh is quickest in up to {MOST_MESHED} dimensions"
+    if method in NEURAL_METHODS:
+        return f"no mesh reaches {outline.dimension} dimensions"
+    return "the model is linear and Gaussian" if method == "kalman" else "the default for this kind"
 
 
 def _run_name(source: Source) -> str:

@@ -19,6 +19,7 @@ type Function = Callable[[Floats], Floats]
 
 CLOUD, SLAB = 4000, 400  # typical points: in all, and nearest to one time
 INSTANTS = 5
+VISIBLE = 3e-3  # of a mode's peak: less is not seen in a picture
 FILLED = 0.2  # a box that the cloud fills less of is cropped, but in many dimensions no cloud fills a ball
 OPEN = np.array([[-np.inf], [np.inf]])
 TAIL, MARGIN = 0.002, 0.05  # an open side is drawn to this quantile of the cloud, and this share of the span beyond
@@ -52,6 +53,9 @@ class Cutter:
         cloud = evaluator.field.typical_points(CLOUD, 0)
         cloud = cloud[np.sort(np.unique(cloud, axis=0, return_index=True)[1])]  # a run may keep fewer, and repeat them
         self.cloud = cloud[evaluator.covers(cloud)]
+        if self.outline.eigenvalue and self.outline.dimension <= 3:  # a mesh reaches far beyond its modes
+            sizes = np.abs(as_columns(evaluator.values(self.cloud)))
+            self.cloud = self.cloud[np.any(sizes >= VISIBLE * sizes.max(axis=0), axis=1)]
         self.names = [*coordinate_labels(self.outline), *([time_name(self.outline)] if self.outline.time else [])]
         self.dimension = len(self.names) - bool(self.outline.time)
         self.by_paths = evaluator.record.settings.method in NEURAL_METHODS  # it is accurate only where they went
