@@ -114,12 +114,14 @@ def cube(order, cells):
 
 
 def pellet(order, cells):
-    from netgen.csg import CSGeometry, Pnt, Sphere
+    """A cube is blown up into the ball, since Netgen takes over a second to mesh any solid."""
+    from ngsolve.meshes import MakeStructured3DMesh
 
-    solid = CSGeometry()
-    solid.Add(Sphere(Pnt(0, 0, 0), 1))
-    mesh = ng.Mesh(solid.GenerateMesh(maxh=0.7 / cells))
-    mesh.Curve(order)
+    mesh = MakeStructured3DMesh(hexes=True, nx=2 * cells, mapping=lambda *point: tuple(2 * each - 1 for each in point))
+    axes = (ng.x, ng.y, ng.z), (ng.y, ng.z, ng.x), (ng.z, ng.x, ng.y)
+    shift = ng.GridFunction(ng.VectorH1(mesh, order=order))
+    shift.Set(ng.CF(tuple(a * (ng.sqrt(1 - b * b / 2 - c * c / 2 + b * b * c * c / 3) - 1) for a, b, c in axes)))
+    mesh.SetDeformation(shift)
     lack = ng.GridFunction(ng.H1(mesh, order=order, dirichlet=".*"))
     condensed_solve(lack, 9, 9)
     return 1 - lack(mesh(0, 0, 0))
