@@ -5,6 +5,7 @@ from ngsolve import dx, grad
 from tuning import serve
 
 ng.SetNumThreads(1)
+ng.SetHeapSize(1 << 28)  # the default is too small for solid cells of high order
 ng.ngsglobals.msg_level = 0
 
 

@@ -26,4 +26,6 @@ def serve(problems, orders):
             if trials[-1]["seconds"] > LONGEST or 0 < abs(value - last) < SETTLED * abs(value):
                 break
             last = value
+        if cells == 1:  # a higher order would take longer still
+            break
     print(json.dumps(trials))
