@@ -5,6 +5,7 @@ domain.py         the geometry: faces, distances and normals
 conditions.py     the boundary conditions, and which holds on which face
 coefficients.py   what can be read from the equation before there is a solution
 control.py        the control that minimises a Hamiltonian
+constrained.py    the same under a `where`
 quantities.py     reports, nested integrals and normalisation
 problem.py        `Problem`, which holds these together with the scales
 field.py          `Field`: any function that is offered as the solution

@@ -56,6 +56,9 @@ ANSWERS = {
     "two-channels": lambda: {"E": [0.5 - 0.1**0.5, 0.5 + 0.1**0.5, 1.5 - 0.1**0.5]},
     "tabulated-bond": lambda: {"E": morse_levels()},
     "deterministic-regulator": lambda: {"value": 2},
+    "fully-invested": lambda: {"shares": [0, 8 / 13, 5 / 13]},
+    "bright-soliton": lambda: {"mu": -9 / 8, "peak": 3**0.5 / 2},
+    "call-greeks": lambda: {"vega": 100 * stats.norm.pdf(0.35), "rho": 100 * np.exp(-0.05) * stats.norm.cdf(0.15)},
 }
 SLACK = 1e-7  # of the references, and of the spline through the Morse potential
 
@@ -68,3 +71,16 @@ def test_an_example_has_its_known_answer(name):
     for result, answer in ANSWERS[name]().items():
         found = solution.results[result]
         assert np.all(np.abs(found.value - np.asarray(answer)) <= found.error + SLACK)
+
+
+@pytest.mark.slow
+def test_an_attractive_ground_state_breaks_the_symmetry():
+    """On a ring the uniform state solves the equation too, but the soliton of the line has less energy."""
+    solution = martdsl.loads("""
+domain x in periodic(0, 2*pi)
+unknown psi
+eigenvalue mu
+equation -diff(psi, x, 2)/2 - 10*psi^3 = mu*psi
+normalize integral(psi^2) = 1
+""").solve()
+    assert solution.results["mu"].value == pytest.approx(-100 / 8, rel=1e-6)
