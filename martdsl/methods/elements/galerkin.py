@@ -12,6 +12,7 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 from martdsl.methods.elements.conditions import WEAK, Held, WeakCondition
+from martdsl.methods.elements.jumps.term import JumpForm, JumpTerm
 from martdsl.methods.elements.matrices import Factors, Form, Pattern, Pencil, damping
 from martdsl.methods.elements.mesh.element import jet_size
 from martdsl.methods.elements.mesh.grid import within
@@ -50,6 +51,7 @@ class Galerkin:
     def choose_walls(self, time: float) -> None:
         self.walls = Walls(self.operator, self.space, self.decays, time)
         self.held = Held(self.walls)
+        self._jumps = JumpTerm(self.walls, self.dx, self.check_time) if self.operator.outline.jumps else None
         self.__dict__.pop("mass_factors", None)
         self._weak = [WeakCondition(self.walls, kind) for kind in WEAK if (self.walls.kinds == kind).any()]
         self._imposed = False
@@ -118,6 +120,8 @@ class Galerkin:
         self, jacobian: Form, shift: float = 0.0, mass: Form | None = None, pinned: Indices | None = None
     ) -> Factors:
         held = self.held.unknowns if pinned is None else np.union1d(self.held.unknowns, pinned)
+        if isinstance(jacobian, JumpForm):
+            return jacobian.factorised(mass or self.mass, shift, held, self.check_time)
         return Pencil(jacobian, mass or self.mass, shift, held).factorised(self.check_time)
 
     @cached_property
@@ -178,11 +182,17 @@ class Galerkin:
         self._impose_walls(flux, jets, terms, time, linearise)
         weighted[:, inner:] = -flux.value.reshape(len(jets), -1, jets.shape[2])
         residual = space.gathered(space.tested(weighted) - damping(space, self.viscosity, u)).ravel()
+        if self._jumps:
+            coupling, data = self._jumps.at(time)
+            residual += coupling @ u.ravel() + data
         if hold:
             residual[self.held.unknowns] = self.held.misses(u, time)
         if coefficients is None:
             return residual, None
         coefficients[:, inner:] = -flux.slopes.reshape(len(jets), -1, *flux.slopes.shape[3:])
+        if self._jumps:
+            self.stiffness += coupling.loss.sum(axis=1).T[..., None] / space.element.order**2
+            return residual, JumpForm(self.pattern, coefficients, self.viscosity, coupling=coupling)
         return residual, Form(self.pattern, coefficients, self.viscosity)
 
     def _face_flux(self, x: Floats, jets: Floats, terms: Terms, linearise: bool) -> Linearised:
