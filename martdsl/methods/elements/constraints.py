@@ -91,7 +91,7 @@ def far_condition(operator: Operator, x: Floats, normal: Floats, depths: Floats)
     Plain reflection would draw a control to that side, to escape a cost that grows, so it has a price. A control in the
     diffusion would also gamble on any bend that the side caused, so then the value keeps the data's own bend.
     """
-    control, size, step = operator.outline.control, operator.dimension, 0.02 * depths[:, None]
+    control, size, step = operator.outline.control, operator.dimension, 4e-3 * depths[:, None]
     assert control is not None
     out, middle, back = (staying_cost(operator, x + count * step * normal) for count in (1, 0, -1))
     slope, bend = (out - back) / (2 * step), (out - 2 * middle + back) / step**2

@@ -158,6 +158,7 @@ class Refinement:
                 if (widenings := widenings + 1) > MOST_WIDENINGS:
                     break
                 self._adopt(self.mesh.widened())
+                history = history[:1] and [np.inf]
             elif steps > max(0.3, 2 * mesh) and self.step_tol > SHORTEST_STEP_TOL:
                 self.step_tol = max(self.step_tol / float(np.clip(5 * steps, 4, 1e3)), SHORTEST_STEP_TOL)
                 steps_only = max(mesh, reach) < 0.4

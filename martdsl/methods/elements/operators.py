@@ -17,6 +17,7 @@ from martdsl.problem.place import on_host
 from martdsl.symbolic.outline import Floats, Indices
 
 DIFFERENCE = 1e-7  # relative step for the derivative of a diffusion by the unknown, which only Newton's method uses
+UNDERSHOOT = 0.05  # of a diffusion that vanishes with the unknown: so much below 0 is the mesh's ripple at a front
 
 
 class Terms(NamedTuple):
@@ -127,6 +128,8 @@ class Operator:
             state += self.controls(*state, d2u)
         flat = jets.reshape(-1, jets.shape[-1])
         second = self._halved(self.host.diffusion(*state))
+        if outline.equation and outline.equation.quasilinear and outline.equation.diffusion != "full":
+            second = np.where(second > -UNDERSHOOT * second.max(), np.abs(second), second)
         curvature = self._contracted(second, flat)
         residual = (self.host.lower_order(*state) + curvature).reshape(-1, count)
         linear = None
@@ -136,7 +139,7 @@ class Operator:
             linear[:, 1 : 1 + self.dimension] = self.host.drift(*state)[:, self._space]
             linear[:, 1 + self.dimension :] = packed(second)
             if outline.equation and outline.equation.quasilinear:
-                linear[:, : 1 + self.dimension] += self._through_diffusion(state, flat, curvature)
+                linear[:, : 1 + self.dimension] += self._through_diffusion(state, flat)
             linear = self._diagonal(linear)
         if outline.regime:
             rates = self.host.switching_rates(state[0], *state[3:]).reshape(-1, count, count)
@@ -159,8 +162,8 @@ class Operator:
             return second[:, 0, 0] * jets[:, 2]
         return np.asarray(np.einsum("...t,...t->...", packed(second), jets[:, 1 + self.dimension :]))
 
-    def _through_diffusion(self, state: list[Floats], jets: Floats, curvature: Floats) -> Floats:
-        columns = []
+    def _through_diffusion(self, state: list[Floats], jets: Floats) -> Floats:
+        columns, curvature = [], self._contracted(self._halved(self.host.diffusion(*state)), jets)
         for place in range(1 + self.dimension):
             moved = jets.copy()
             step = DIFFERENCE * (np.abs(jets[:, place]) + (np.abs(jets[:, place]).mean() or 1))

@@ -121,13 +121,12 @@ class Grid:
         """Then it may have inner corners, where the solution is singular."""
         return len(self._used(True)) < len(self.places)
 
-    def graded(self) -> "Grid":
-        """With a thin layer on both sides of each plane that may bound a hole."""
-        if not self.has_holes or len(self.lines) == 1:
-            return self
+    def graded(self, poles: list[Floats]) -> "Grid":
+        """With a thin layer on both sides of each pole, and of each plane that may bound a hole."""
         lines = []
-        for axis, fixed in zip(self.lines, self.fixed, strict=True):
-            planes = 1 + np.flatnonzero(np.isin(axis[1:-1], fixed))
+        for k, (axis, fixed) in enumerate(zip(self.lines, self.fixed, strict=True)):
+            singular = fixed if self.has_holes and len(self.lines) > 1 else [pole[k] for pole in poles]
+            planes = 1 + np.flatnonzero(np.isin(axis[1:-1], singular))
             depth = CORNER_LAYER * np.minimum(axis[planes] - axis[planes - 1], axis[planes + 1] - axis[planes])
             lines.append(np.union1d(axis, [axis[planes] - depth, axis[planes] + depth]))
         return replace(self, lines=tuple(lines))

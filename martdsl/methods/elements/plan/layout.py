@@ -129,7 +129,7 @@ class Layout:
         ).widened()
         if len(grid.places) > MOST_CELLS[self.size]:
             raise UnsupportedError("the file has more switches and narrow features than a mesh can follow")
-        mesh = self._curved_mesh(grid) or grid.graded()
+        mesh = self._curved_mesh(grid) or grid.graded(self._poles)
         if not len(mesh.groups()):
             raise MartError("the domain is empty", self.outline.factors[0].span, "check its `where`")
         return mesh

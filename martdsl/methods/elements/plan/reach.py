@@ -92,6 +92,8 @@ def fading_lines(
 
 def bound_lines(x: Floats, found: Coefficients, modes: int, dimension: int) -> Lines | None:
     """For bound states, round the range that Bohr and Sommerfeld's rule allows. None if nothing binds."""
+    kept = ~np.isposinf(found.potential).any(axis=1)  # not the very bottom of a pole
+    x, found = x[kept], Coefficients(*(each[kept] for each in found))
     second = np.abs(found.second[:, 0])
     tilt = found.drift[:, 0] / (2 * second)
     height = np.nan_to_num(tilt**2 + np.gradient(tilt, x) - found.potential.max(axis=1) / second, nan=1e200)

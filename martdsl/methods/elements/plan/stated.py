@@ -57,6 +57,13 @@ class Stated:
         """At the start, with a column for each of some times, components and controls."""
         operator, found = self.operator, []
         jets = operator.flat(np.nan_to_num(operator.start(operator.timed(x)), posinf=0, neginf=0))
+        if self.duration and not (operator.linear or self.outline.control):  # its greatest value may spread anywhere
+            peak = operator.flat(np.broadcast_to(jets[np.abs(jets[..., 0]).sum(axis=1).argmax(), :, 0], jets.shape[:2]))
+            jets = (
+                peak
+                if np.abs(peak).max() < 1e3 * np.abs(jets[len(jets) // 4 : -len(jets) // 4 or None]).max(initial=0)
+                else jets
+            )
         for share in MOMENTS if self.varies_in_time else MOMENTS[:1]:
             points = operator.timed(x, operator.time_at(share * self.duration))
             for control in self._controls:
