@@ -7,6 +7,7 @@ plan/        the first mesh, from the file alone
 space        piecewise polynomials, and integrals against them
 matrices     bilinear forms and their factors, with `dissection` for three dimensions
 walls        the condition on each boundary face, with `constraints` for a controlled state
+jumps/       the term of each `jump`, which joins cells that do not touch
 galerkin     the discrete equations
 solvers/     steady states, spectra and steps in time
 function     a solution on a mesh
@@ -39,6 +40,7 @@ SUPPORTED = (
     "dates",
     "regime",
     *fit.USES,
+    "jump",
 )
 
 

@@ -83,7 +83,8 @@ class Unknown:
             value, slopes = operator.condition(x[rows], own, normals[rows], lines)
             slopes = np.einsum("nkkj->nkj", slopes)
             across, held = np.einsum("nki,ni->nk", slopes[..., 1:], normals[rows]), ~slopes[..., 1:].any(axis=2)
-            own[..., 0] -= np.where((lines >= 0) & held, value / slopes[..., 0], 0)
+            if not operator.outline.jumps:  # else the data may hold only beyond the wall, as in ruin
+                own[..., 0] -= np.where((lines >= 0) & held, value / slopes[..., 0], 0)
             flat = Region(operator).on_box(x[rows, :size], gaps)[:, None] & along_axes
             own[..., 1 : 1 + size] -= (
                 np.where((lines >= 0) & ~held & flat, value / across, 0)[..., None] * normals[rows, None]
@@ -104,7 +105,9 @@ class Unknown:
             jets[rows, :, 0] = self.operator.start(x)
             return
         stated = self._stated("time_data", x, jet_size(self.operator.dimension))
-        jets[rows], rates[rows] = stated[..., : jets.shape[2]], self.operator.terms(x, stated).residual
+        jets[rows] = stated[..., : jets.shape[2]]
+        if not self.operator.outline.jumps:
+            rates[rows] = self.operator.terms(x, stated).residual
 
     def _stated(self, name: str, x: Floats, count: int) -> Floats:
         """(n, K, count): the jets of a generated function that comes with its derivatives."""

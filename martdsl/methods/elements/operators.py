@@ -6,6 +6,7 @@ the time derivative and the eigenvalue's term. So the unknown evolves by du/ds =
 
 from collections.abc import Callable
 from functools import cached_property
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,6 +88,14 @@ class Operator:
         """The control nearest to 0."""
         control = self.outline.control
         return np.hstack([np.clip(0, factor.lower, factor.upper) for factor in control.factors]) if control else None
+
+    @cached_property
+    def extreme_controls(self) -> list[Floats | None]:
+        """The corners of the controls' box, with a large number for infinity."""
+        if not (control := self.outline.control):
+            return [None]
+        ends = np.clip(np.hstack([[factor.lower, factor.upper] for factor in control.factors]), -1e30, 1e30)
+        return [np.array(corner) for corner in product(*ends.T)]
 
     def _best_near(self, state: tuple[Any, ...], near: Floats) -> Floats:
         """By Newton's method from the last best control, and by the full search wherever that does not settle."""

@@ -62,7 +62,7 @@ class Walls:
         self.lines[faces] = lines = self.operator.lines(points, self.slack[faces])
         dirichlet = np.array([*(line.dirichlet for line in outline.boundaries), False])
         self.kinds[faces] = np.where(lines < 0, Wall.FREE, np.where(dirichlet[lines], Wall.HELD, Wall.NATURAL))
-        if np.any(open_ := (lines < 0).any(axis=1)):
+        if np.any(open_ := (lines < 0).any(axis=1) | bool(outline.jumps)):
             self._leave_open(faces[open_], points[open_])
 
     def _leave_open(self, faces: Indices, points: Floats) -> None:
@@ -70,10 +70,10 @@ class Walls:
         operator, size = self.operator, self.space.dimension
         normal, uncovered = self.normals[faces].mean(axis=1), self.lines[faces] < 0
 
-        def across(gap: Floats) -> tuple[Floats, Floats]:
+        def across(gap: Floats, control: Floats | None = operator.rest) -> tuple[Floats, Floats]:
             x = points.copy()
             x[:, :size] -= gap[:, None] * normal
-            terms = operator.terms(x, operator.flat(operator.start(x) + (not operator.linear)), True, operator.rest)
+            terms = operator.terms(x, operator.flat(operator.start(x) + (not operator.linear)), True, control)
             second = np.broadcast_to(terms.second, (len(x), *terms.second.shape[1:]))
             return np.einsum("nkkij,ni,nj->nk", second, normal, normal), np.einsum(
                 "nkki,ni->nk", terms.slopes[..., 1 : 1 + size], normal
@@ -83,6 +83,13 @@ class Walls:
         (noise, outward), (inner_noise, inner_outward) = across(gap), across(self.depths[faces] / 2)
         quiet, repelled = ~(noise > 1e-2 * inner_noise), -gap[:, None] * outward > 0.999 * noise
         carried_out = outward > 1e-2 * np.abs(inner_outward) + 1e-2 * inner_noise / self.depths[faces, None]
+        if operator.outline.jumps:  # data that only a jump reaches, as in ruin, do not hold on the wall itself
+            jumped_to = self.kinds[faces] == Wall.HELD
+            for control in operator.extreme_controls:
+                (spread, out), (inner_spread, inner_out) = across(gap, control), across(self.depths[faces] / 2, control)
+                still = (inner_spread == 0) & (inner_out == 0) & (out == 0)
+                jumped_to &= still | ((-gap[:, None] * out > 0.999 * spread) & (-out > 1e-2 * np.abs(inner_out)))
+            self.kinds[faces] = np.where(jumped_to, Wall.FREE, self.kinds[faces])
         if operator.outline.control:
             self.kinds[faces] = np.where(uncovered & quiet, Wall.CONSTRAINT, self.kinds[faces])
         reached = uncovered & ((~quiet & ~repelled) | (carried_out & (operator.outline.control is None)))

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from martdsl.errors import MartError
+from martdsl.methods.elements.jumps.process import processes_of
 from martdsl.methods.elements.mesh.grid import Mask
 from martdsl.methods.elements.plan import features, reach
 from martdsl.methods.elements.plan.reach import Lines
@@ -17,6 +18,7 @@ END_RATE = 8  # the end of time fades a disturbance as a loss at this rate would
 PADDING = 0.2  # round a curved domain, so that it does not touch its box
 MOST_ASPECT = 30  # axes whose lengths differ by more are taken to have different units
 NEGLIGIBLE = 1e-6
+JUMP_STEP = 2.5  # the ratio of the distances of lines that only a jump reaches
 FURTHEST_AIM = 1e3  # of a control, in sizes of the reports' points
 POWER_STEP = {1: 1.3, 2: 1.7, 3: 3}  # the ratio of the lines' distances from a wall where the data are infinite
 # By dimension, lines where nothing fades: in spans of the features, or in the length that another axis lends.
@@ -132,7 +134,19 @@ class Extent:
             counts = [len(own) // 3 for own in sides]
             core = np.sort(np.concatenate([core, *(own[:count] for own, count in zip(sides, counts, strict=True))]))
             sides = [own[count:] for own, count in zip(sides, counts, strict=True)]
-        return Lines(sides[0], core, sides[1])
+        return self._past_jumps(axis, Lines(sides[0], core, sides[1]), centre)
+
+    def _past_jumps(self, axis: int, lines: Lines, centre: Floats) -> Lines:
+        """A rare jump can pass over the spare layer, which then would not show that the mesh is too short."""
+        sides, ends = [lines.below, lines.above], lines.core[[0, -1]]
+        for process in processes_of(self.stated.operator):
+            reached = process.reach(np.where(np.arange(self.size) == axis, ends[:, None], centre), axis)
+            for side in np.flatnonzero(np.isinf(self.bounds[:, axis])):
+                last = np.append(ends[side], sides[side])[-1] - ends.mean()
+                if 1 < (ratio := (reached[side] - ends.mean()) / last) < np.inf:
+                    steps = np.arange(1, np.log(min(ratio, reach.OFFSETS[-1])) / np.log(JUMP_STEP) + 1)
+                    sides[side] = np.append(sides[side], ends.mean() + last * JUMP_STEP**steps)
+        return Lines(sides[0], lines.core, sides[1])
 
     def _lent(self, axis: int, parts: list[Lines], centre: Floats) -> float:
         """For an axis without noise: how far the others carry it, or over what length it changes their drift."""

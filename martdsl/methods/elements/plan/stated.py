@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from martdsl.methods.elements.constraints import staying_cost
+from martdsl.methods.elements.jumps.process import processes_of
 from martdsl.methods.elements.operators import Operator
 from martdsl.methods.elements.plan.reach import Coefficients
 from martdsl.symbolic.outline import Floats, Normal
@@ -76,6 +77,10 @@ class Stated:
             if len(self._controls) > 2 and not np.array_equal(found[-1][1], found[-2][1]):
                 for each in found[-3:]:  # an open control steers no path far, and can stop any that would drift away
                     each[1] = 0 * each[1]
+        for process in processes_of(operator):
+            second, drift = (each.reshape(len(x), -1) for each in process.moments(operator.rows(points), axis))
+            for each in found:
+                each[:2] = each[0] + second, each[1] + drift
         return Coefficients(*(np.hstack(each) for each in zip(*found, strict=True)))
 
     def forcing(self, x: Floats) -> tuple[Floats, Floats]:
