@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from martdsl.errors import Span, UnsupportedError
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
+type Floats = NDArray[np.float64]
+type Indices = NDArray[np.intp]
 Kind = Literal["eigenvalue", "boundary-value", "parabolic", "control", "poisson", "filter", "classify", "cluster"]
 Measure = Literal["integral", "expect", "surface", "smooth", "loglikelihood"]
 

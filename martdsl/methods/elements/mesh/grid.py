@@ -13,7 +13,7 @@ from martdsl.methods.elements.mesh.cells import Cells, numbered
 from martdsl.methods.elements.mesh.element import element_of
 from martdsl.symbolic.outline import Floats, Indices
 
-Mask = NDArray[np.bool_]
+type Mask = NDArray[np.bool_]
 
 SINGULAR = 6  # an interval at a level set with this many times its neighbour's error is graded, not halved
 GRADING = 1 / 5
