@@ -18,6 +18,7 @@ from martdsl.symbolic.outline import Floats, Quantity
 
 GROUPS = 32
 STUDENT = 2.04  # the 97.5% point with GROUPS - 1 degrees of freedom
+UNSTABLE = 3.0  # times the fine run's noise
 OUTER = 0.8  # of the way to the fence
 LEAST_EFFECTIVE = 200  # paths, by Kish's count; with fewer the exponential weights have not shown their tail
 
@@ -40,7 +41,9 @@ def extrapolated(fine: Floats, coarse: Floats, order: int) -> tuple[Floats, Erro
     value, blur = fine + taken * gap, grouped_noise(gap[1:])
     size = np.abs(gap[0])
     sampling = grouped_noise(value[1:]) + np.minimum(size, blur) / 3
-    return value[0], {"sampling": sampling, "time step": doubted * np.maximum(size - blur, 0)}
+    # Noise that the fine run lacks comes from coarse paths that went unstable, which shorter steps cure.
+    unstable = np.maximum(sampling - UNSTABLE * grouped_noise(fine[1:]), 0)
+    return value[0], {"sampling": sampling - unstable, "time step": unstable + doubted * np.maximum(size - blur, 0)}
 
 
 class Stencil(NamedTuple):

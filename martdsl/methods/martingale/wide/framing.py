@@ -13,8 +13,11 @@ from martdsl.symbolic.outline import Floats
 
 PATHS = 384  # of a survey
 STARTS = 4096  # that the training paths draw from
+MOST_SPARE_AXES = 24  # with more, the axes are left out of the bank if the file's own ridges span them
 MOST_RIDGES = 600
-WILDEST = 12.0  # interquartile ranges, beyond which a feature has a peak too sharp to train on
+WILDEST = (
+    12.0  # times its interquartile range or its usual size, beyond which a feature has a peak too sharp to train on
+)
 SIZE = WideSize(width=32, centres=12, degrees=7, outputs=1)
 
 
@@ -55,9 +58,9 @@ def frame_of(operator: ChartOperator, y: Floats, with_features: bool) -> InputFr
             np.minimum(length, 1e6), [0] * (y.shape[1] - size)
         )
         entries = np.concatenate(module.channels(probes), axis=1)
-        ridges = np.column_stack([(entries[1:] - entries[0]) / np.minimum(length, 1e6)[:, None], ridges])[
-            :, :MOST_RIDGES
-        ]
+        own = (entries[1:] - entries[0]) / np.minimum(length, 1e6)[:, None]
+        spanning = size > MOST_SPARE_AXES and np.linalg.matrix_rank(own) == size
+        ridges = (own if spanning else np.column_stack([own, ridges]))[:, :MOST_RIDGES]
     units = ridges / (np.linalg.norm(ridges, axis=0) + 1e-300)
     ridges = ridges[:, ~np.any(np.triu(np.abs(units.T @ units) > 1 - 1e-9, 1), axis=0)]  # each direction once
     middle, spread = robust_moments((y[:, :size] - centre) @ ridges)
@@ -70,6 +73,8 @@ def frame_of(operator: ChartOperator, y: Floats, with_features: bool) -> InputFr
         bends = np.abs(jet.curvature + 0 * jet.value)
         # A feature with a pole, or one that a few points dwarf, would swamp the residual.
         tame = np.isfinite(bends).all(axis=0) & (np.abs(jet.value - feature_centre).max(axis=0) < WILDEST * quartiles)
+        sizes = np.abs(jet.value)
+        tame &= sizes.max(axis=0) < WILDEST * np.median(sizes, axis=0)  # as a density is, beside its peak
         kept, feature_centre = np.diag(1 / np.where(tame, spread, 1))[:, tame], feature_centre[tame] / spread[tame]
     return InputFrame(centre, length, ridges, middle, kept, feature_centre)
 

@@ -48,7 +48,9 @@ class ValuesTask:
             self.runners[guided] = CoupledRunner(backend, stepper, context.checking_lanes, context.pulse)
             varied = VariedStepper(context.program, stepper, self.plan.speed)
             self.varied_runners[guided] = CoupledRunner(backend, varied, context.checking_lanes, context.pulse)
-            steps = 2 * int(np.ceil(max(STEPS, 2 * self.plan.duration * self.plan.stiffness) / 2))
+            steps = 2 * int(
+                np.ceil(max(STEPS * (1 + survey.repelling), 2 * self.plan.duration * self.plan.stiffness) / 2)
+            )
             self.steps[guided] = 2 if survey.exact_steps and not guided else min(steps, MOST_STEPS)
         assert outline.equation is not None
         self._rare = rare = len(survey.hidden.shifts) > 0  # then only the plain paths are sure to go there
