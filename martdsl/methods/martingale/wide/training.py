@@ -63,9 +63,9 @@ def stabilised(ansatz: WideAnsatz, y: Array, local: Coefficients, mirrored: Arra
     """A density's equation under a policy that keeps the paths in.
 
     The equation of the logarithm also has solutions that take in mass from infinity, along paths that the drift
-    carries off. Training avoids them in two ways. It starts from the policy that mirrors the drift, as Kleinman's
-    iteration starts from a stabilising one; `mirrored` counts the turns that are left of that. And no policy may
-    approach the rim faster than at the rate `haste`, which the true one does not.
+    carries off. Training avoids them in two ways. Without time it starts from the policy that mirrors the
+    drift, as Kleinman's iteration starts from a stabilising one; `mirrored` counts the turns that are left of that.
+    And no policy may approach the rim faster than at the rate `haste`, which the true one does not.
     """
     xp, operator = ansatz.xp, ansatz.operator
     change = xp.clip(mirrored / MIRRORED_TURNS, 0.0, 1.0) * (local.drift + operator.linearise(y, None).drift)

@@ -8,7 +8,6 @@ from martdsl.backend import Array, Backend, Key
 from martdsl.methods.martingale.wide.ansatz import WideAnsatz
 from martdsl.methods.martingale.wide.training import (
     ASTRAY,
-    MIRRORED_TURNS,
     RIM,
     softened,
     stabilised,
@@ -29,7 +28,6 @@ EDGE = 3.0  # a mismatch at a path's end weighs as a residual this many times as
 class Running(NamedTuple):
     y: Array
     ends: Array  # where some of the lanes last ended, if the function is not built to be right there
-    mirrored: Array  # as for `stabilised`
 
 
 class EndingLanes:
@@ -51,11 +49,9 @@ class EndingLanes:
         numbers = dt, self.plan.duration, self.plan.scale, np.sqrt(dt) * self.plan.speed[0].max()
         self._dt, self._duration, self._scale, self._stride = (backend.asarray(np.asarray(n)) for n in numbers)
 
-    def start(self, visited: Array, ends: Array, fresh: bool, rng: np.random.Generator) -> Running:
+    def start(self, visited: Array, ends: Array, rng: np.random.Generator) -> Running:
         """In NumPy, from a survey's paths."""
-        return Running(
-            rng.choice(visited, self.count), rng.choice(ends, self.ends), np.asarray(1.5 * MIRRORED_TURNS * fresh)
-        )
+        return Running(rng.choice(visited, self.count), rng.choice(ends, self.ends))
 
     def rows(self, state: Running) -> Array:
         return self.backend.xp.concat([state.y, state.ends])
@@ -70,7 +66,7 @@ class EndingLanes:
         local = operator.linearise(y, ChartJet(*(part[: self.count] for part in jet)))
         if self._repelling:
             local = stabilised(
-                self.ansatz, y, local, state.mirrored, self._stiffness + 1 / (operator.time_left(y) + self._dt)
+                self.ansatz, y, local, 0 * self._dt, self._stiffness + 1 / (operator.time_left(y) + self._dt)
             )
         dt, weight = self._dt * (0.5 + uniform[0]), 1.0
         if time:
@@ -113,7 +109,7 @@ class EndingLanes:
         ends = xp.where((noted & ~astray)[: self.ends, None], end[: self.ends], state.ends)
         # A control's policy feels the weights' noise in full, so its steps are less bold.
         size = usual_size(xp, residuals) * self._duration / self._scale / (1 if self._linear else self._entries)
-        return Running(xp.where((ended | astray)[:, None], fresh, moved), ends, state.mirrored - 1), slopes, size
+        return Running(xp.where((ended | astray)[:, None], fresh, moved), ends), slopes, size
 
     def _mismatch(self, ends: Array, value: Array) -> Array:
         operator = self.operator

@@ -64,7 +64,7 @@ class ValuesTask:
 
     def begin(self, fresh: bool) -> tuple[dict[str, Floats], Running]:
         rng = self.context.rng
-        return self.ansatz.initial(rng), self.lanes.start(self.survey.visited, self.survey.ends, fresh, rng)
+        return self.ansatz.initial(rng), self.lanes.start(self.survey.visited, self.survey.ends, rng)
 
     def prepare(self, weights: Layers) -> None:
         gradient = self.survey.pathwise and any(
