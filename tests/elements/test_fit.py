@@ -24,6 +24,7 @@ def rod(x, k, q):
     return q * np.cosh(k * (x - 0.5)) / np.cosh(k / 2)
 
 
+@pytest.mark.slow
 def test_derivatives_by_a_length_a_vector_and_the_place_of_a_jump():
     text = """
         param L = 2
@@ -53,6 +54,7 @@ def fitted(folder, text):
     return martdsl.load(folder / "rod.mart").solve(out=folder / "run"), readings
 
 
+@pytest.mark.slow
 def test_a_fit_has_the_errors_of_the_closed_form_and_its_run_the_fitted_values(tmp_path):
     solution, readings = fitted(tmp_path, ROD.format("q"))
     best, covariance = optimize.curve_fit(rod, PLACES, readings, [3, 2])
@@ -71,6 +73,7 @@ def test_a_fit_has_the_errors_of_the_closed_form_and_its_run_the_fitted_values(t
     assert martdsl.load_solution(tmp_path / "run").eval("k*q", x=0.5) == pytest.approx(best.prod(), rel=2e-3)
 
 
+@pytest.mark.slow
 def test_a_parameter_that_the_readings_do_not_see_is_named(tmp_path):
     solution, _ = fitted(tmp_path, ROD.format("q*r").replace("fit k, q", "param r = 3\n    fit k, q, r"))
     assert solution.status == "unconverged"

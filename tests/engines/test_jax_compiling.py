@@ -89,9 +89,10 @@ def test_the_oldest_executable_is_dropped(backend, compilations, monkeypatch):
         assert len(compilations) == count
 
 
+@pytest.mark.slow
 def test_a_sweep_compiles_once_and_changes_no_number(compilations):
     def middle(k, seed=0):
-        return martdsl.loads(SCREENED, k=k).solve("jax", "cpu", seed=seed).results["middle"]
+        return martdsl.loads(SCREENED, k=k).solve("jax", "cpu", method="martingale", seed=seed).results["middle"]
 
     alone = middle(2)
     count = len(compilations)

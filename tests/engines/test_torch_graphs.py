@@ -105,14 +105,14 @@ def test_few_shapes_are_recorded(backend):
 
 def test_a_solve_records_its_loops_and_gives_the_same_numbers(monkeypatch):
     problem, compiled = martdsl.load(bundled()["hjb"], d=2), []
-    plain = problem.solve("torch", "cpu", tol=0.01)
+    plain = problem.solve("torch", "cpu", method="martingale", tol=0.01)
 
     def compile_on_tape(self, function):
         compiled.append(Graphed(function, capture_on_tape))
         return compiled[-1]
 
     monkeypatch.setattr(TorchBackend, "compile", compile_on_tape)
-    taped = problem.solve("torch", "cpu", tol=0.01)
+    taped = problem.solve("torch", "cpu", method="martingale", tol=0.01)
     recordings = [recording for graphed in compiled for recording in graphed.recordings.values()]
     assert len(recordings) >= 2
     assert not any(recording.blockers for recording in recordings)
