@@ -114,8 +114,8 @@ class Problem:
             what = f"the method {record.settings.method}" if crew else f"the backend {framework.name}"
             unshared = f"{what} does not share out its work, so {launch.size} processes are no faster than one"
             record = replace(record, outcome=with_warning(record.outcome, unshared))
-        backend = framework if needs_framework(self.outline, record.settings, device) else host_backend()
-        return Solution(self.source, record, backend, run if saved else None, interrupted)
+        used = framework if needs_framework(self.outline, record.settings, device) else host_backend()
+        return Solution(self.source, record, used, run if saved else None, interrupted)
 
     def _lead(
         self,

@@ -25,8 +25,7 @@ def further_reports(
     method = solver_for(settings.method)
     model = _with_reports(source, [_statement(text, place) for place, text in enumerate(texts, 1)])
     outline, program = model.outline, build(model, backend)
-    before = {item.name for item in (*source.model.outline.reports, *source.model.outline.combinations)}
-    asked = [name for name in outline.shown if name not in before]
+    asked = [name for name in outline.shown if name not in source.model.outline.shown]
     needed = _needed(outline, asked)
     program = replace(program, outline=replace(outline, reports=tuple(r for r in outline.reports if r.name in needed)))
     method.assess(program)

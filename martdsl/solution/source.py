@@ -17,7 +17,7 @@ from martdsl.errors import MartError
 from martdsl.solution.functions import Signatures, changed_function, signatures
 from martdsl.tables import as_in_format_1
 
-Param = str | NDArray[Any]  # a constant expression, or an array
+type Param = str | NDArray[Any]  # a constant expression, or an array
 STRING_OR_COMMENT = re.compile(r"""("[^"\n]*"|'[^'\n]*')|#.*""")
 
 

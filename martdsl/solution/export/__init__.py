@@ -67,8 +67,8 @@ def export(evaluator: Evaluator, source: Source) -> str:
 
 def _agree(found: Any, expected: Any) -> bool:
     if expected.dtype.kind != "f":
-        return np.array_equal(found, expected)
-    return np.allclose(found, expected, rtol=0, atol=ROUNDING * np.nanmax(np.abs(expected)), equal_nan=True)
+        return bool(np.array_equal(found, expected))
+    return bool(np.allclose(found, expected, rtol=0, atol=ROUNDING * np.nanmax(np.abs(expected)), equal_nan=True))
 
 
 def _try_out(code: str, points: Floats, expected: dict[str, Any]) -> list[str]:

@@ -226,7 +226,8 @@ class Cutter:
 
 
 def _best(scores: Mapping[int, float], count: int) -> list[int]:
-    left, chosen = dict(scores), []
+    left = dict(scores)
+    chosen: list[int] = []
     while left and len(chosen) < count:
         most = max(left.values())
         chosen.append(next((column for column, score in left.items() if CLEARLY_MORE * score >= most), min(left)))
