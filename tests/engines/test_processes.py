@@ -25,6 +25,7 @@ equation diff(u, t) = k*laplacian(u)
 initial u = cos(x)
 report middle = u at t = 0.5, x = 0
 solver tol = 0.01
+solver method = martingale
 """
 
 # The real torchrun, but for its store, which would listen on every interface.
@@ -45,9 +46,9 @@ from martdsl.methods.martingale.training.sharing import Helper
 from martdsl.solution import monitor
 
 def noted(function, what):
-    def run(*arguments):
+    def run(*arguments, **options):
         open(f"{what}.{os.environ['RANK']}", "w").close()
-        return function(*arguments)
+        return function(*arguments, **options)
     return run
 
 def begin(self, theta, chunks, begin=noted(Helper.begin, "walker")):
