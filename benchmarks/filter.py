@@ -5,6 +5,7 @@
     python benchmarks/filter.py frameworks
 
 The error is the root-mean-square distance of the track from the posterior mean, in posterior standard deviations.
+Seconds are those of the CPU.
 """
 
 import argparse
@@ -69,9 +70,9 @@ def posterior(model: Model, readings: Floats) -> tuple[Floats, Floats]:
 
 def measured(run: Callable[[int], Floats], truth: tuple[Floats, Floats]) -> tuple[float, float]:
     """The error and the seconds, over a few seeds."""
-    started = time.perf_counter()
+    started = time.process_time()
     squares = [np.mean(((run(seed) - truth[0]) / truth[1]) ** 2) for seed in range(SEEDS)]
-    return float(np.sqrt(np.mean(squares))), (time.perf_counter() - started) / SEEDS
+    return float(np.sqrt(np.mean(squares))), (time.process_time() - started) / SEEDS
 
 
 def seconds_to(
@@ -148,11 +149,11 @@ def frameworks(models: list[Model]) -> None:
             for count in (1000, 20_000):
                 cells = []
                 for backend in ("numpy", "jax", "jax", "torch"):
-                    started, cache = time.perf_counter(), {"MARTDSL_CACHE_DIR": str(Path(folder, "cache"))}
+                    started, cache = sum(os.times()[2:4]), {"MARTDSL_CACHE_DIR": str(Path(folder, "cache"))}
                     subprocess.run(
                         [sys.executable, "-c", script, path, backend, str(count)], check=True, env=os.environ | cache
                     )
-                    cells.append(f"{time.perf_counter() - started:.1f}")
+                    cells.append(f"{sum(os.times()[2:4]) - started:.1f}")
                 print(f"| {model.name} | 10 × {count:,} | {' | '.join(cells)} |", flush=True)
 
 

@@ -28,7 +28,7 @@ ANSWERED = (0, 3)  # exit statuses with results
 EVALUATED_POINTS = 10**6
 SCRIPTS = {  # these compare within one process, and print their own tables
     "poisson": ("speed", "million"),
-    "filter": ("accuracy",),
+    "filter": ("speed",),
     "learning": ("classes", "clusters"),
 }
 Row = dict[str, object]

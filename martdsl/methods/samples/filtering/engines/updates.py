@@ -39,6 +39,7 @@ MEASURABLE = 1.0  # a larger bias says only that even one entry is too sharp for
 LINEAR_BIAS_GROWTH = 2.0  # of one reading's bias, over the filter's memory
 CREDIT_WIDTH = 0.7  # between the quartiles of the filters' log-weights; the pool then keeps three quarters of them
 CREDIT_MEMORY = 0.8  # of a filter's weight in the pool, from one leg to the next
+SLOW_RENEWAL = 0.05  # of the variance in a leg; above it, noise parts copies before their errors add up
 STARVED = 0.01  # noise that renews less than this share of what resampling takes leaves the particles in clumps
 
 
@@ -170,7 +171,7 @@ class Updates:
         if reading is None:
             update = Update(states, xp.zeros_like(weights), zero, zero)
         elif self.method == "hybrid":
-            update = self._hybrid(forecast._replace(cloud=cloud), xp.min(renewal), time, reading, chance)
+            update = self._hybrid(forecast._replace(cloud=cloud), renewal, time, reading, chance)
         else:
             innovations, logs = self.sensors(states, time, reading)
             if self.method == "bootstrap":
@@ -230,12 +231,13 @@ class Updates:
         plain = Update(states, summed(xp, entries, reading), zero, zero)
         count, unevenness = weights.shape[1], self._weighed(weights, plain.logs)[2]
         silverman = count ** (-2 / (self.dimension + 4)) / 2
-        floor = xp.where(renewal < STARVED * silverman, forecast.resampled * silverman / self.caution, 0.0)
-        plain_risk = xp.where(floor > 0, xp.inf, self._risk(unevenness, zero, weights.shape))
+        floor = xp.where(xp.min(renewal) < STARVED * silverman, forecast.resampled * silverman / self.caution, 0.0)
+        clumping = 1 + self.dimension * SLOW_RENEWAL / xp.clip(xp.mean(renewal), min=SLOW_RENEWAL)
+        plain_risk = xp.where(floor > 0, xp.inf, self._risk(unevenness, zero, weights.shape, clumping))
 
         def chosen() -> Update:
             kernels = self._kernels(forecast, time, reading)
-            smoothing, foreseen = self._best_smoothing(kernels, floor, weights.shape)
+            smoothing, foreseen = self._best_smoothing(kernels, floor, weights.shape, clumping)
             least = xp.minimum(foreseen, plain_risk)
             idle = (smoothing == 0) & (forecast.noise is None)  # the kernels would be points
 
@@ -244,7 +246,7 @@ class Updates:
 
             def guided_or_plain() -> Update:
                 guided = self._guided(kernels, smoothing, time, reading, chance)
-                risk = self._risk(self._weighed(weights, guided.logs)[2], smoothing, weights.shape)
+                risk = self._risk(self._weighed(weights, guided.logs)[2], smoothing, weights.shape, clumping)
                 return chance.choose(risk < plain_risk, lambda: self._counted(guided), lambda: plain)
 
             def linear_or_weighted() -> Update:
@@ -260,14 +262,14 @@ class Updates:
         even = (floor == 0) & (1 + unevenness * count < 1 / GUIDE_BELOW) & (plain_risk < GAUSSIAN_BIAS**2 / 4)
         return chance.choose(even, lambda: plain, chosen)
 
-    def _risk(self, unevenness: Array, smoothing: Array, shape: tuple[int, ...]) -> Array:
+    def _risk(self, unevenness: Array, smoothing: Array, shape: tuple[int, ...], clumping: Array) -> Array:
         """The expected squared error of the pooled means, in standard deviations: noise, and the two biases.
 
-        Chance errors in the cloud's shape pass into later means, the more so in more dimensions. The factors for that
-        were measured on Lorenz's models of 3 and 40 variables.
+        Chance errors in the cloud's shape pass into later means. `clumping` is the factor for that: it grows with the
+        dimension unless the noise soon parts the copies, as measured on Lorenz's models and on coupled wells.
         """
         filters, count = shape
-        unevenness = unevenness * (1 + self.dimension)
+        unevenness = unevenness * clumping
         noise = ((1 + smoothing * self.dimension / 2) / count + unevenness) / filters
         risk = noise + unevenness**2 + (GAUSSIAN_BIAS * self.caution**1.5 * smoothing) ** 2
         return self.xp.where(smoothing > 0, GUIDE_GAIN * risk, risk)
@@ -285,7 +287,9 @@ class Updates:
         middle, slopes, _ = self.sensors.linearised(means[:, 0, :size], spreads, time, reading)
         return Kernels(means, offsets, covariance, noise, middle, slopes @ xp.eye(size, width))
 
-    def _best_smoothing(self, kernels: Kernels, floor: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    def _best_smoothing(
+        self, kernels: Kernels, floor: Array, shape: tuple[int, ...], clumping: Array
+    ) -> tuple[Array, Array]:
         """With its risk, by the unevenness that a Gaussian cloud would get."""
         xp, slopes = self.xp, kernels.slopes
         spread, noise = (xp.mean(slopes @ part @ slopes.mT, axis=0) for part in (kernels.covariance, kernels.noise))
@@ -296,7 +300,7 @@ class Updates:
         smoothings = xp.maximum(self.smoothings, floor)
         kept = (1 - smoothings[:, None]) * xp.clip(shares, 0.0, 1 - 1e-15)
         logs = xp.sum(surprise * kept / (1 + kept) - xp.log(1 - kept**2) / 2, axis=1)
-        risks = self._risk(xp.expm1(xp.clip(logs, max=100.0)) / shape[1], smoothings, shape)
+        risks = self._risk(xp.expm1(xp.clip(logs, max=100.0)) / shape[1], smoothings, shape, clumping)
         return xp.max(xp.where(risks == xp.min(risks), smoothings, 0.0)), xp.min(risks)
 
     def _guided(self, kernels: Kernels, smoothing: Array, time: Array, reading: Reading, chance: Chance) -> Update:
