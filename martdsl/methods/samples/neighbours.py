@@ -13,7 +13,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from martdsl.symbolic.outline import Floats
 
-Indices = NDArray[np.intp]
+type Indices = NDArray[np.intp]
 NEIGHBORS = 10
 SMALL_SEARCH = 5e8  # differences; a tree takes them in less time than scikit-learn needs to load
 SHARPNESS = 4.0  # a weight falls to exp(-SHARPNESS) at the last neighbour

@@ -7,6 +7,7 @@ measured on the way. That of smoothing, or of a gain, is bounded by ten more fil
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -156,15 +157,15 @@ class Trial:
         """
         history, worst = self.answer.history, partial(_worst, typical=typical)
         if self._collapsed(stops, typical):
-            return np.inf
+            return inf
         smoothing = history.smoothing[stops]
         if not self.checked or (self.settings.method != "kalman" and smoothing.max() <= FORGOTTEN_SMOOTHING):
             return 0.0
         if self.check.done < len(history.means[: stops.stop]):
-            return np.inf
+            return inf
         shared = self.check.history.smoothing[stops].sum() / (smoothing.sum() + 1e-300)
         if shared > MOST_SHARED or worst(self.check.history.unevenness[stops]) > MOST_UNEVENNESS:
-            return np.inf
+            return inf
         return float(1 / (1 - shared))
 
     def _estimate(self, quantity: Quantity) -> Estimate:

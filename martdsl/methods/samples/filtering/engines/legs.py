@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -91,7 +92,7 @@ class Filter(ABC):
     def longest_piece(self, inputs: Floats) -> float:
         if self.dynamics.exact:
             return float((8 * self.accuracy) ** 0.5 / (self.dynamics.rate(self.time, inputs) + 1e-300))
-        return np.inf
+        return inf
 
     def go(self, stop: Stop) -> None:
         if stop.slopes is not None:

@@ -85,7 +85,7 @@ class Averages:
         def shaken(part: Floats | None) -> Floats | None:
             return None if part is None else (part + rng.normal(size=part.shape)) * 10 ** rng.normal(0, 3, part.shape)
 
-        before, others = self._with(points, unknown, eigenvalue, integrals), Derivatives(*map(shaken, unknown))  # type: ignore[arg-type]
+        before, others = self._with(points, unknown, eigenvalue, integrals), Derivatives(*map(shaken, unknown))
         for _ in range(max(self.program.outline.integrals.depth, 1)):
             after = self._with(points, others, shaken(eigenvalue), np.where(free, integrals, 1.7 * integrals + 0.3))
             free &= np.all(after == before, axis=0)
