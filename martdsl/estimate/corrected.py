@@ -118,7 +118,7 @@ class PointTally:
         """What one more path like the most extreme would do to the trial function's value; inf if few paths count."""
         mean = 1 + self.curving * self._sums[0, 0, :, 0].sum() / self.count
         if self.curving and not (mean * self.count) ** 2 > LEAST_EFFECTIVE * self._moments[2, 0].sum():
-            return np.inf
+            return float(np.inf)
         return float(self._largest / (mean * self.count))
 
     @property

@@ -93,7 +93,7 @@ class Correlations:
         gaps = np.maximum(ceiling - self.shift - found[0, 0, 0], 0)
         options = []
         for index in range(len(self.lags)):
-            value, terms = extrapolated(*found[index], 2)
+            value, terms = extrapolated(found[index, 0], found[index, 1], 2)
             blur = np.sqrt((GROUPS - 1) * squares[index, 1:].var(axis=0))
             remainder = (
                 np.maximum(squares[index, 0], 0) + blur

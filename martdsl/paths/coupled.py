@@ -72,7 +72,7 @@ class HeunStepper:
         guess = operator.moved(walk.y, push + shock, dt)
         if operator.absorbing:
             guess = operator.domain.pushed_inside(guess)
-        jet = self.trial and self.trial.jet(weights, guess)
+        jet = self.trial.jet(weights, guess) if self.trial else None
         local = operator.linearise(guess, jet)
         y = operator.moved(walk.y, (push + self.capped(local.drift, dt)) / 2 + shock, dt)
         if self.trial and not operator.absorbing:  # the file's own drift is cheap, and this doubles the stable step

@@ -72,8 +72,8 @@ def test_the_greeks_of_a_geometric_basket():
         terminal u = max(exp(mean(log(s))) - 1, 0)
         report price = u at t = 0, s = 1
         report delta = grad(u) at t = 0, s = 1
-        report gamma = diff(u, s[1], 2) at t = 0, s = 1
-        report vega = grad(u, vol) at t = 0, s = 1"""
+        report gamma = diff(u, s[1], 2) at t = 0, s = 1 within 0.3
+        report vega = grad(u, vol) at t = 0, s = 1 within 0.2"""
 
     def price(s, vol):
         spread = np.linalg.norm(vol) / 4

@@ -69,7 +69,7 @@ def _is_stationary_state(program: Program) -> bool:
 
 def _task(context: Context, earlier: WideField | None) -> WideTask:
     """An earlier run keeps its plan, on which its weights rest."""
-    program, kept = context.program, earlier and earlier.ansatz.plan
+    program, kept = context.program, earlier.ansatz.plan if earlier else None
     if program.outline.eigenvalue:
         plan, well = plan_levels(context)
         return LevelsTask(context, kept or context.sized(plan), well)
@@ -81,7 +81,7 @@ def _task(context: Context, earlier: WideField | None) -> WideTask:
 
 def solve(program: Program, settings: Settings, listener: Listener, resume: Outcome | None = None) -> Outcome:
     listener(Progress("surveying"))
-    run, earlier = Solve(program, settings, listener), resume and WideField.restored(program, resume)
+    run, earlier = Solve(program, settings, listener), WideField.restored(program, resume) if resume else None
     with np.errstate(all="ignore"):  # paths that stray overflow harmlessly; the results are checked
         return run.run(_task(run.context, earlier), earlier)
 

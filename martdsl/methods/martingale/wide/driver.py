@@ -137,7 +137,7 @@ class Solve:
         if verdict.failed and check.refine():  # steps too long for the drift overflow
             return check.cost
         if not verdict.allowed or not np.isfinite(verdict.excess) or shares["rest"] > 0.9:
-            return np.inf
+            return float(np.inf)
         bias, cost = shares["time step"], check.cost
         needed = cost * (shares["sampling"] / (1 - shares["rest"] - min(bias, STEP_SHARE * (1 - shares["rest"])))) ** 2
         if bias > STEP_SHARE * (1 - shares["rest"]) and bias > shares["sampling"] / 4:

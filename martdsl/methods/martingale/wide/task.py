@@ -79,7 +79,9 @@ class PathCheck(Protocol):
 class WideTask(Protocol):
     ansatz: WideAnsatz
     host: WideAnsatz
-    lanes: TrainingLanes
+
+    @property
+    def lanes(self) -> TrainingLanes: ...
 
     def begin(self, fresh: bool) -> tuple[Mapping[str, Floats], Any]:
         """The first weights, and the first state of the lanes. A resumed run is not `fresh`."""

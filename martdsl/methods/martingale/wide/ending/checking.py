@@ -95,7 +95,8 @@ class PointCheck:
             tally = PointTally(operator, stencil, (values, gradients), self._bending.curving)
             return _Series(tally, weights, [own.module for own in operators])
 
-        program, varied = task.context.program, {}
+        program = task.context.program
+        varied: dict[str, list[_Series]] = {}
         for name in dict.fromkeys(report.by for report in reports if report.by):
             varied[name] = []
             for pair in task.nudged[name]:
@@ -178,7 +179,8 @@ class PointCheck:
         distances = self.task.host.distance(field.typical)
         probes = self._rng.choice(field.typical[distances <= np.quantile(distances, 0.95)], PROBES)
         values = field.unknown(operator.points(probes))[0][:, 0]
-        source, weights = self._ends(self.task.survey.hidden.shifts[: 0 if self.guided else None]), []
+        source = self._ends(self.task.survey.hidden.shifts[: 0 if self.guided else None])
+        weights: list[Floats] = []
         starts, runs = np.stack([np.tile(probes, (lanes // PROBES, 1))] * 2), []
         for _ in range(1 if self.guided or not source else max(1, 8192 // lanes)):
             ends, own = source.draw(lanes // GROUPS) if source else (None, np.ones(lanes))
@@ -203,7 +205,7 @@ class PointCheck:
         if self._solution_error is None:
             self._measure_function()
         zeros: dict[str, Zero | None] = {}
-        extras = []
+        extras: list[str] = []
         for name, site in self._sites.items():
             tally = site.own.tally
             allowances: ErrorTerms = {"rounding": np.asarray(task.context.rounding * task.plan.scale * self.guided)}
@@ -223,7 +225,7 @@ class PointCheck:
                 )
             if outline.control and not extras:
                 extras.append("policy_reward" if outline.control.maximise else "policy_cost")
-                value, terms = extrapolated(*tally.policy_value, task.order)
+                value, terms = extrapolated(tally.policy_value[0], tally.policy_value[1], task.order)
                 results[extras[0]] = from_terms(value, terms)
         for report in outline.reports:
             zeros[report.name] = self._zero(report)

@@ -146,6 +146,7 @@ def has_narrow_feature(
 ) -> bool:
     """Whether the data or the source hold a bump that is too narrow for the paths to meet, and yet may count."""
     module, size, curving = operator.module, operator.dimension, usual_curving(operator, start)
+    searches: list[tuple[Callable[[Floats], Floats], Floats, float]]
     searches = [(lambda x: module.time_data(x)[:, 0], ends, 1.0)] if operator.time else []
     if operator.outline.control:
         resting = module.best(operator.points(start), np.zeros(1), 0 * start)

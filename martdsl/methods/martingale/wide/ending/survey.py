@@ -1,6 +1,7 @@
 """A first look at a problem in NumPy: its chart, where its paths go, how stiff it is and how far from linear."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -255,6 +256,10 @@ def _reads_time_slope(operator: ChartOperator, report: Quantity) -> bool:
     return not np.allclose(both[0], both[-1], equal_nan=True)
 
 
+def _gain(operator: ChartOperator, curving: float, y: Floats) -> Floats:
+    return np.asarray(curving * operator.final_data(y))
+
+
 def _hidden(pilot: _Pilot, operator: ChartOperator, ends: Floats, tol: float) -> HiddenData:
     """Searched from a few of the reports' points."""
     assert operator.outline.equation is not None
@@ -264,9 +269,7 @@ def _hidden(pilot: _Pilot, operator: ChartOperator, ends: Floats, tol: float) ->
     starts = starts[operator.time_left(starts) > 0] if operator.time else starts[:0]
     for start in starts[np.unique(np.linspace(0, len(starts) - 1, min(len(starts), MOST_SEARCHES)).astype(int))]:
         if curving := usual_curving(operator, start[None]):
-            found.append(
-                far_rewards(pilot.plain, start, lengths, ends, lambda y, c=curving: c * operator.final_data(y), tol)
-            )
+            found.append(far_rewards(pilot.plain, start, lengths, ends, partial(_gain, operator, curving), tol))
         elif operator.outline.equation.linear:
             found.append(rare_payoffs(pilot.plain, start, lengths, ends, pilot.sums, tol))
     shifts, prizes, routes = zip(*found, strict=True)

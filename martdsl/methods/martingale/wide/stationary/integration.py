@@ -166,7 +166,7 @@ class Integration:
         ladder = np.linspace(-300, 300, 61) if near is None else np.log(near) + np.array([-10, 10])
         crossings = np.flatnonzero(np.diff(np.sign([mismatch(power) for power in ladder])))
         if not len(crossings) and near is not None:  # the paths' weights have run away
-            return np.nan
+            return float(np.nan)
         if not len(crossings):
             remedy = "normalise a quantity that the free scale changes, to a value that a positive solution can have"
             raise MartError("no multiple of the solution meets this normalisation", condition.span, remedy)
@@ -198,7 +198,7 @@ class Integration:
                 values[report.name][index] = self._read(report, scale, integrals[index], at_points, eigenvalue)
         found, outer = {}, float(np.max(self._outer / (np.abs(self._own).sum(axis=0) + 1e-300)))
         for name, (short, long) in values.items():
-            value, terms = extrapolated(*long, 2)
+            value, terms = extrapolated(long[0], long[1], 2)
             # Each half of a path is longer than the slowest time scale, so what is left is less than the last change.
             change, blur = np.abs(long[0, 0] - short[0, 0]), grouped_noise(long[0, 1:] - short[0, 1:])
             terms["sampling"] = terms["sampling"] + np.minimum(change, blur) / 2

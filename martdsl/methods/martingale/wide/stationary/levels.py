@@ -150,7 +150,9 @@ class LevelsCheck:
         self._between = max(int(np.ceil(pairs / MOST_RECORDS)), 1 if task.count == 1 else 2 ** (task.halvings + 1))
         lags = np.unique(np.ceil(np.linspace(0, 1, 6) ** 2 * pairs / self._between))
         self._correlations = Correlations(lags, 2 * self._dt * self._between, task.plan.size.outputs)
-        self._integration, self._numbers, outline = None, {}, task.host.operator.outline
+        self._integration: Integration | None = None
+        self._numbers: dict[str, Floats] = {}
+        outline = task.host.operator.outline
         if outline.normalization or any(report.order >= 0 or report.uses_integrals for report in outline.reports):
             timing = self._dt, int(np.ceil(GAP_TRUST / self._gap / (2 * self._dt)))
             self._integration = Integration(task.runner, task.value, self._ground, self._field, timing, self._rng)
@@ -183,10 +185,10 @@ class LevelsCheck:
                 3 * self._between + 2 * (task.count > 1) * (1 + OBSERVING_COST * task.plan.size.outputs)
             )
         if integration := self._integration:
-            energy, before = float(correlations.ritz().levels[0]), integration.cost
+            energy, spent = float(correlations.ritz().levels[0]), integration.cost
             for _ in range(max(1, integration.batches // 3)):
                 integration.extend(-energy, np.asarray(task.unit * energy))
-            self.cost += integration.cost - before
+            self.cost += integration.cost - spent
 
     def _ceiling(self, levels: Floats) -> float:
         """Below this the span holds every level, if energies add about as those of oscillators do."""
@@ -196,7 +198,7 @@ class LevelsCheck:
         single, rates = quanta.sum(axis=1) == 1, task.well.rates.copy()
         rates[quanta[single].argmax(axis=1)] = self._correlations.own_energies()[single]
         if not np.all(rates > 0):
-            return -np.inf
+            return float(-np.inf)
         held = {tuple(row) for row in quanta}
         left_out = next(
             e for row, e in zip(*excitations(rates, len(quanta) + 1), strict=True) if tuple(row) not in held

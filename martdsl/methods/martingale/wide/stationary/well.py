@@ -182,7 +182,7 @@ def _minima(
 def excitations(rates: Floats, count: int) -> tuple[Floats, Floats]:
     """The quanta (count, modes) of the lowest excited states of these oscillators, and their energies."""
     heap: list[tuple[float, tuple[int, ...]]] = [(0.0, ())]
-    found = []
+    found: list[tuple[Floats, float]] = []
     while len(found) <= count:
         energy, modes = heapq.heappop(heap)
         found.append((np.bincount(modes, minlength=len(rates)) if modes else 0 * rates, energy))
