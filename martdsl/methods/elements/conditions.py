@@ -43,7 +43,7 @@ class WeakCondition:
         elif self._kind == Wall.NATURAL:
             value, slopes = operator.condition(self._x, own, self._normal, self._lines, across is not None)
         else:
-            value, slopes = self._repelling if self._kind == Wall.REPELLING else self._decaying()
+            value, slopes = self._repelling(time) if self._kind == Wall.REPELLING else self._decaying()
             value, slopes = value + np.vecdot(slopes, own), slopes[:, :, None] * np.eye(shape[2])[..., None]
         if across and self._kind != Wall.CONSTRAINT:
             normal_part = np.einsum("nkki,ni->nk", slopes[..., 1 : 1 + size], self._normal).reshape(shape)
@@ -55,8 +55,15 @@ class WeakCondition:
             flux.slopes[*self._place, ..., : slopes.shape[-1]] += np.where(self._chosen[..., None, None], slopes, 0)
 
     @cached_property
-    def _repelling(self) -> Linearised:
-        return far_condition(self._operator, self._x[:, : self._normal.shape[1]], self._normal, self._depths)
+    def _far_conditions(self) -> list[Linearised]:
+        """Without the running cost, and with that of the whole horizon."""
+        x = self._x[:, : self._normal.shape[1]]
+        return [far_condition(self._operator, x, self._normal, self._depths, share) for share in (0.0, 1.0)]
+
+    def _repelling(self, time: float) -> Linearised:
+        (first, last), horizon = self._far_conditions, self._operator.outline.time
+        share = self._operator.elapsed(time) / (horizon.end - horizon.start) if horizon else 1.0
+        return Linearised(first.value + share * (last.value - first.value), last.slopes)
 
     def _decaying(self) -> Linearised:
         """Bayliss, Gunzburger and Turkel's first condition: u less its limit falls like the inverse of the distance."""

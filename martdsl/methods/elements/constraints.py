@@ -51,7 +51,7 @@ def state_constraint(operator: Operator, x: Floats, jets: Floats, normal: Floats
     return gain
 
 
-def staying_cost(operator: Operator, x: Floats) -> Floats:
+def staying_cost(operator: Operator, x: Floats, share: float = 1.0) -> Floats:
     """(n, K): the value of holding the state as still as the control can. It has the shape of the true value."""
     host, time, control = operator.host, operator.outline.time, operator.outline.control
     assert control is not None
@@ -82,10 +82,10 @@ def staying_cost(operator: Operator, x: Floats) -> Floats:
         a = np.clip(a - move, (a + 99 * lower) / 100, (a + 99 * upper) / 100)
     duration = 1 / np.maximum(host.discount_rate(rows, a), 1 / (time.end - time.start) if time else 0)
     running = np.nan_to_num(host.running_cost(rows, a) * duration, nan=0, posinf=0, neginf=0)
-    return np.asarray(running.reshape(len(x), -1) + (operator.start(operator.timed(x)) if time else 0))
+    return np.asarray(share * running.reshape(len(x), -1) + (operator.start(operator.timed(x)) if time else 0))
 
 
-def far_condition(operator: Operator, x: Floats, normal: Floats, depths: Floats) -> Linearised:
+def far_condition(operator: Operator, x: Floats, normal: Floats, depths: Floats, share: float) -> Linearised:
     """A linear condition at a far side: its value at zero (n, K), and its slopes by each component's own jet.
 
     Plain reflection would draw a control to that side, to escape a cost that grows, so it has a price. A control in the
@@ -93,7 +93,7 @@ def far_condition(operator: Operator, x: Floats, normal: Floats, depths: Floats)
     """
     control, size, step = operator.outline.control, operator.dimension, 4e-3 * depths[:, None]
     assert control is not None
-    out, middle, back = (staying_cost(operator, x + count * step * normal) for count in (1, 0, -1))
+    out, middle, back = (staying_cost(operator, x + count * step * normal, share) for count in (1, 0, -1))
     slope, bend = (out - back) / (2 * step), (out - 2 * middle + back) / step**2
     slopes = np.zeros((*out.shape, jet_size(size)))
     slopes[..., 1 : 1 + size] = normal[:, None]

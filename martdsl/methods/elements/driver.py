@@ -42,6 +42,7 @@ MOST_WIDENINGS = 24
 RETRIES = 3  # on finer meshes, of an iteration that fails
 PATIENT_SHARE = 0.1  # of the time: after that, a failed iteration leaves the problem to the next method
 PATIENCE = 5  # refinements without progress
+ROUGHEST_BAR = 0.1  # relative
 GRACE = 1.5  # seconds past the limit, to finish the first answer
 SHORTEST_STEP_TOL = 1e-12
 MESH_LIMIT = Limit("the mesh is as fine as memory allows", "loosen --tol")
@@ -206,7 +207,8 @@ class Refinement:
         fine = self._reports(high)
         shares, mass = marking.indicators(fine, self.layout.decays)
         fine.answer = high = replace(high, adjoint=None)
-        now = Round(self.tol, fine, self._reports(low, fine), marking.typical_points(fine, mass), mass, shares)
+        now = Round(self.tol, self.step_tol, fine, self._reports(low, fine), marking.typical_points(fine, mass), mass, shares)
+        self._require_balance(now)
         nearly = max(now.excesses()["mesh"].values()) < 0.8
         try:
             # At the lowest order, a spare cell's own error would hide that of the reach.
@@ -219,7 +221,6 @@ class Refinement:
                 if self.layout.far.any() and later:
                     now.narrow, now.wide = between, self._reports(self._solve(order - 1, high, True), fine)
                 now.between = between
-                self._require_balance(now)
         except OutOfTimeError:
             self._keep(now)
             raise
@@ -230,7 +231,7 @@ class Refinement:
         high = replace(self._solve(self.order, None), adjoint=None)
         between = self._solve(self.order - 1, None, steps=coarser_steps(high.function.elapsed, self.layout))
         fine = self._reports(high)
-        return replace(earlier, fine=fine, between=self._reports(between, fine), paired=earlier.paired or earlier.fine)
+        return replace(earlier, step_tol=self.step_tol, fine=fine, between=self._reports(between, fine), paired=earlier.paired or earlier.fine)
 
     def _keep(self, now: Round) -> Verdict:
         """An answer that is not confirmed leans on the round before for its error, and never counts as converged."""
@@ -256,6 +257,10 @@ class Refinement:
     def _outcome(self, limit: Limit) -> Outcome:
         assert self._best is not None
         verdict, field, remarks = self._best
+        if limit is NO_PROGRESS and not verdict.converged:  # then a large difference may be the least of what is wrong
+            lost = [name for name, excess in verdict.excesses.items() if excess * self.tol > ROUGHEST_BAR]
+            results = {name: replace(each, error=None) if name in lost else each for name, each in verdict.results.items()}
+            verdict = replace(verdict, results=results)
         outcome = verdict.outcome(*field.saved(), limit)
         return replace(outcome, warnings=(*outcome.warnings, *remarks))
 

@@ -19,6 +19,7 @@ from martdsl.symbolic.outline import Floats
 SAFETY = 2  # times the difference from a lower order. It covers an error that falls only like the order's square
 FAR_SAFETY = 4  # times the change that the spare layer makes. It covers an error that falls like the reach's inverse
 KNOWN_WITHIN = 0.05  # a point whose value the far sides change by more, relative to the typical size, is not covered
+IMPOSED = 1e-3  # of the largest value: data that the solution misses by more are at a corner, or where no path goes
 ON_THE_WALL = 1e-9  # of the mesh's extent
 
 
@@ -84,7 +85,8 @@ class Unknown:
             slopes = np.einsum("nkkj->nkj", slopes)
             across, held = np.einsum("nki,ni->nk", slopes[..., 1:], normals[rows]), ~slopes[..., 1:].any(axis=2)
             if not operator.outline.jumps:  # else the data may hold only beyond the wall, as in ruin
-                own[..., 0] -= np.where((lines >= 0) & held, value / slopes[..., 0], 0)
+                reached = np.abs(value / slopes[..., 0]) <= IMPOSED * np.abs(self.function.values[-1]).max()
+            own[..., 0] -= np.where((lines >= 0) & held & reached, value / slopes[..., 0], 0)
             flat = Region(operator).on_box(x[rows, :size], gaps)[:, None] & along_axes
             own[..., 1 : 1 + size] -= (
                 np.where((lines >= 0) & ~held & flat, value / across, 0)[..., None] * normals[rows, None]

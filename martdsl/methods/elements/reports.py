@@ -199,7 +199,7 @@ class Reports:
             found = [sign_change(sums[:, column] * len(sums)) for column in report.columns]
             slopes = [self._slope(report, column) for column in report.columns]
             sizes = [(zero.scale if zero else 0.0) * slope for zero, slope in zip(found, slopes, strict=True)]
-            cancelling = np.abs(self.integrals[list(report.columns)]) @ slopes
+            cancelling = self.cancelling(report)
             size = max(*sizes, cancelling * (cancelling > 100 * np.abs(self.values[name]).max()))
             if size > 0:
                 return Zero("sign change", float(size))
@@ -210,6 +210,10 @@ class Reports:
         points[:, :size] += offsets * np.where(np.arange(len(points)) % 2, 1, -1)[:, None]
         points = points[self.unknown.function.cells.locate(points[:, :size]).inside]
         return sign_change(self.quantity(report, points)) if len(points) else None
+
+    def cancelling(self, report: Quantity) -> float:
+        """The size of the integrals' shares in a report."""
+        return sum(abs(float(self.integrals[column])) * self._slope(report, column) for column in report.columns)
 
     def _slope(self, report: Quantity, column: int) -> float:
         kept, step = self.integrals, 1e-6 * (abs(self.integrals[column]) or 1.0)

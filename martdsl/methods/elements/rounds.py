@@ -14,6 +14,8 @@ from martdsl.symbolic.outline import Floats
 
 ROUNDING = 1e-11  # relative
 STEP_SAFETY = 0.5  # times the change on doubling the steps. It covers any order above 1.6, and the method's is 4
+FREE_BOUNDARY = 3  # a further factor, since the error depends on where in its cell an obstacle is left
+LEFTOVER = 0.1  # of the tolerance of a step in time: what Newton's method may leave in a result
 SAMPLES = 512  # of the typical points, at which two functions are compared
 # By dimension: where there are results, the function's own error may be so many tolerances, up to the roughest.
 FUNCTION_SLACK = {1: 10, 2: 30, 3: 100}
@@ -25,6 +27,7 @@ type Terms = dict[str, Floats]
 @dataclass(eq=False)
 class Round:
     tol: float
+    step_tol: float
     fine: Reports
     coarse: Reports  # two orders lower, with the same steps in time
     typical: Floats
@@ -38,12 +41,13 @@ class Round:
 
     def _terms(self, name: str, gap: Callable[[Reports, Reports], Floats]) -> Terms:
         gain = max((each.gain for each in self.shares.get(name, ())), default=1.0)
-        terms = {"mesh": SAFETY * gain * gap(self.paired or self.fine, self.coarse)}
+        erratic = FREE_BOUNDARY if self.fine.outline.obstacle else 1
+        terms = {"mesh": erratic * SAFETY * gain * gap(self.paired or self.fine, self.coarse)}
         if self.between and self.fine.outline.time:
             smooth = self.fine.operator.smooth and gain == 1  # else it may be the lower order that differs
             terms["time step"] = (STEP_SAFETY if smooth else SAFETY) * gap(self.fine, self.between)
         elif self.between:
-            terms["mesh"] = np.maximum(terms["mesh"], (SAFETY + (gain < 1)) * gap(self.fine, self.between))
+            terms["mesh"] = np.maximum(terms["mesh"], erratic * (SAFETY + (gain < 1)) * gap(self.fine, self.between))
         if self.wide and self.narrow:
             terms["truncation"] = FAR_SAFETY * gap(self.narrow, self.wide)
         return terms
@@ -64,10 +68,19 @@ class Round:
             SOLUTION: self._terms(SOLUTION, function_gap)
         }
 
+    def _floor(self, name: str) -> Terms:
+        """What all the answers share, so that no difference shows it."""
+        report = next((report for report in self.fine.outline.reports if report.name == name), None)
+        size = np.abs(self.fine.values[name])
+        if report and report.columns and np.max(size) < 1e-2 * self.fine.cancelling(report):
+            size = size + self.fine.cancelling(report)
+        iterated = self.fine.outline.time and not self.fine.operator.linear
+        return {"rounding": ROUNDING * size} | ({"residual": LEFTOVER * self.step_tol * size} if iterated else {})
+
     def verdict(self, terms: dict[str, Terms], with_function: bool = True) -> Verdict:
         results, zeros = {}, {}
         for name, value in self.fine.values.items():
-            results[name] = from_terms(value, terms[name] | {"rounding": ROUNDING * np.abs(value)})
+            results[name] = from_terms(value, terms[name] | self._floor(name))
             if np.max(np.abs(value)) <= 10 * np.max(sum(terms[name].values())) + ROUNDING * self.fine.size_of(name):
                 zeros[name] = self.fine.zero(name, self.typical[:SAMPLES])
         within = {report.name: report.tol for report in self.fine.outline.reports}

@@ -62,8 +62,7 @@ class Walls:
         self.lines[faces] = lines = self.operator.lines(points, self.slack[faces])
         dirichlet = np.array([*(line.dirichlet for line in outline.boundaries), False])
         self.kinds[faces] = np.where(lines < 0, Wall.FREE, np.where(dirichlet[lines], Wall.HELD, Wall.NATURAL))
-        if np.any(open_ := (lines < 0).any(axis=1) | bool(outline.jumps)):
-            self._leave_open(faces[open_], points[open_])
+        self._leave_open(faces, points)
 
     def _leave_open(self, faces: Indices, points: Floats) -> None:
         """Feller's test: a wall needs no condition if the noise ends there, or if the drift has a pole that repels."""
@@ -83,6 +82,12 @@ class Walls:
         (noise, outward), (inner_noise, inner_outward) = across(gap), across(self.depths[faces] / 2)
         quiet, repelled = ~(noise > 1e-2 * inner_noise), -gap[:, None] * outward > 0.999 * noise
         carried_out = outward > 1e-2 * np.abs(inner_outward) + 1e-2 * inner_noise / self.depths[faces, None]
+        # A line that covers the rest also covers the axis of polar coordinates, where no value can be imposed.
+        pole = repelled & ~quiet & (self.kinds[faces] == Wall.HELD)
+        self.kinds[faces] = np.where(pole, Wall.FREE, self.kinds[faces])
+        if (equation := operator.outline.equation) and equation.homogeneous and operator.outline.normalization:
+            empty = uncovered & quiet & carried_out  # a density vanishes where its paths can only leave
+            self.kinds[faces], uncovered = np.where(empty, Wall.HELD_FAR, self.kinds[faces]), uncovered & ~empty
         if operator.outline.jumps:  # data that only a jump reaches, as in ruin, do not hold on the wall itself
             jumped_to = self.kinds[faces] == Wall.HELD
             for control in operator.extreme_controls:

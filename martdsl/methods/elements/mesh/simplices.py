@@ -214,7 +214,7 @@ class Simplices:
             values = self.levels.values((shares @ mesh.corners).reshape(-1, self._size)).reshape(count, len(shares), -1)
             at_corners = values[:, shares.argmax(axis=0)]
             bulge = np.abs(values - shares @ at_corners).max(axis=1)
-            may_pass = (values.min(axis=1) < bulge / 2) & (values.max(axis=1) > -bulge / 2)
+            may_pass = (values.min(axis=1) < 2 * bulge) & (values.max(axis=1) > -2 * bulge)
             marks = (may_pass & (bulge > FLAT_ENOUGH[self._size] * np.ptp(at_corners, axis=1))).any(axis=1)
             if not marks.any():
                 break

@@ -16,6 +16,7 @@ from martdsl.symbolic.outline import Floats
 FIRST_CELLS = {1: 16, 2: 4, 3: 2}  # along a bounded axis, by dimension
 END_RATE = 8  # the end of time fades a disturbance as a loss at this rate would, per horizon
 PADDING = 0.2  # round a curved domain, so that it does not touch its box
+TOUCHING = 0.005  # the share of a wall that a domain has if it only touches it
 MOST_ASPECT = 30  # axes whose lengths differ by more are taken to have different units
 NEGLIGIBLE = 1e-6
 JUMP_STEP = 2.5  # the ratio of the distances of lines that only a jump reaches
@@ -60,7 +61,7 @@ class Extent:
         for axis in np.flatnonzero(np.isfinite(bounds).all(axis=0) & ~self.region.periodic & (self.size > 1)):
             for side, way in enumerate((-1, 1)):
                 near = np.where(np.arange(self.size) == axis, box[side] - way * 1e-9 * span, samples)
-                padded[side, axis] += way * PADDING * span[axis] * (not self.region.holds(near).any())
+                padded[side, axis] += way * PADDING * span[axis] * (self.region.holds(near).mean() < TOUCHING)
         return padded
 
     def _scan(self) -> list[Lines]:

@@ -19,6 +19,8 @@ FAINT = 1e-3  # and by this share of the step's whole range, so that a bump's ow
 NARROW = 1 / 8  # of a cell: the quadrature meets a wider one
 ENCLOSURES = 6000
 MOST_BUMPS = 24
+UNEVEN = 24
+MOST_EVENINGS = 8
 
 
 class Dependence(NamedTuple):
@@ -165,3 +167,15 @@ def thinned(lines: Floats) -> Floats:
     gaps = np.diff(lines)
     around = np.maximum(np.append(gaps[1:], 0), np.append(0, gaps[:-1]))
     return lines[np.append(True, gaps > np.minimum(0.2 * around, 0.4 * np.median(gaps)))]
+
+
+def evened(lines: Floats) -> Floats:
+    """With lines added until no interval is many times as long as its neighbour, so that none hides a long tail."""
+    for _ in range(MOST_EVENINGS):
+        gaps = np.diff(lines)
+        rising, falling = np.flatnonzero(gaps[1:] > UNEVEN * gaps[:-1]), np.flatnonzero(gaps[:-1] > UNEVEN * gaps[1:])
+        if not len(rising) + len(falling):
+            break
+        added = lines[rising + 1] + UNEVEN / 3 * gaps[rising], lines[falling + 1] - UNEVEN / 3 * gaps[falling + 1]
+        lines = np.union1d(lines, np.concatenate(added))
+    return lines

@@ -16,7 +16,10 @@ from martdsl.methods.elements.region import Region
 from martdsl.symbolic.outline import Floats
 
 MOST_CELLS = {1: 20_000, 2: 6_000, 3: 1_500}  # of the first grid, by dimension
-FLANKS = (-2, -0.6, 0.6, 2)  # lines round a narrow feature, in its widths
+# By dimension: lines on both sides of a narrow feature, in its widths. A Gaussian is below rounding beyond them.
+FLANKS = {1: (0.5, 1.2, 2.2, 3.6), 2: (0.5, 1.5, 3.2), 3: (0.8, 3)}
+REMOTE = 8.0 ** np.arange(1, 5)  # in extents of the first mesh: how far features are sought along an unbounded side
+MOST_REMOTE = 8  # planes; more are a pattern that goes on, and are left to the check of the reach
 VANISHED = 1e-4  # data that are so much smaller at a far side count as zero there
 
 
@@ -33,15 +36,23 @@ class Layout:
         if time := self.outline.time:
             self._marks.append(np.linspace(time.start, time.end, 3))
         self._outer = np.array([[axis[0], axis[-1]] for axis in self._marks]).T
+        equation = self.outline.equation
+        if self.size == 1 or self.stated.is_spectral or not operator.linear or (equation and equation.homogeneous):
+            for side, axis in np.argwhere(np.isinf(self.extent.bounds)):
+                remote = outer[side, axis] + (2 * side - 1) * np.ptp(self._box[:, axis]) * REMOTE[:: 1 + (self.size > 2)]
+                self._marks[axis] = np.union1d(self._marks[axis], remote)
         self._switches = features.dependence(self.region.levels, self._outer)
 
     def _planes(self, axis: int) -> Floats:
         """Where a switch of this coordinate alone changes sign, or a pole lies."""
         marks, axes = self._marks[axis], self._switches.axes
         scan = np.interp(np.linspace(0, len(marks) - 1, features.SCAN + 1), np.arange(len(marks)), marks)
+        scan = np.union1d(scan, [top[axis] for top, _ in self._narrow])
         columns = np.flatnonzero(axes[:, axis] & (axes.sum(axis=1) == 1))
         found = features.roots_along(self.region.levels, columns, self._outer.mean(axis=0), axis, scan)
         found = np.unique([*found, *(pole[axis] for pole in self._poles if np.isfinite(pole[axis]))])
+        near = (self._outer[0, axis] < found) & (found < self._outer[1, axis])
+        found = found[near | (np.sum(~near) <= MOST_REMOTE)]
         apart = 1e-11 * np.abs(found)
         return found[(np.diff(found, prepend=marks[0]) > apart) & (marks[-1] - found > apart)]
 
@@ -60,19 +71,25 @@ class Layout:
         ]
 
     @cached_property
+    def _narrow(self) -> list[tuple[Floats, Floats]]:
+        marks, regime = list(self._marks), self.outline.regime
+        if regime:
+            marks.insert(self.size, np.array([1.0, len(regime.rates)]))
+        found = features.narrow_features(self.stated.functions(), marks)
+        return [(np.delete(top, self.size), np.delete(width, self.size)) if regime else (top, width) for top, width in found]
+
+    @cached_property
     def _flanks(self) -> Floats:
         """(n, axes): lines round each narrow feature that the first mesh would miss; NaN along a ridge."""
         rows, spans = [], np.ptp(self._outer, axis=0)
-        marks = list(self._marks)
-        if self.outline.regime:
-            marks.insert(self.size, np.array([1.0, len(self.outline.regime.rates)]))
-        for top, width in features.narrow_features(self.stated.functions(), marks):
-            top, width = (np.delete(each, self.size) if self.outline.regime else each for each in (top, width))
-            steps = np.diag(np.nan_to_num(width))
-            at_pole = any(not np.any(np.abs(top - pole) > 20 * steps.diagonal() + 1e-3 * spans) for pole in self._poles)
-            between_switches = np.ptp(np.sign(self.region.levels(np.vstack([top + steps, top - steps]))), axis=0).any()
-            if not (at_pole or between_switches or np.any(width < 1e-9 * spans)):  # the mesh follows those anyway
-                rows += [top + flank * width for flank in FLANKS]
+        planes = [self._planes(axis) for axis in range(len(spans))] if self._narrow else []
+        for top, width in self._narrow:
+            reach = np.nan_to_num(width)
+            at_pole = any(not np.any(np.abs(top - pole) > 20 * reach + 1e-3 * spans) for pole in self._poles)
+            at_pole &= not all(np.isfinite(each(self.region.rows(top[None]))).all() for each in self.stated.functions()) or bool(np.nanmin(width / spans) < 1e-6)
+            followed = all(np.sum(np.abs(own - at) <= size) > 1 for own, at, size in zip(planes, top, reach, strict=True) if size)
+            if not (at_pole or (followed and not self.stated.is_spectral) or np.any(width < 1e-9 * spans)):
+                rows += [top + way * flank * width for flank in FLANKS[self.size] for way in (-1, 1)]
         return np.array(rows).reshape(-1, len(spans))
 
     @cached_property
@@ -93,6 +110,8 @@ class Layout:
         """
         outline, stated, box = self.outline, self.stated, self._box
         floats = outline.equation and outline.equation.shift_invariant and not (self.duration or stated.is_spectral)
+        if not (self.duration or stated.is_spectral or outline.has("infinity") or (outline.equation and outline.equation.has_drift)):
+            return False
         if not self.far.any() or outline.control or outline.weighted_laplacian or floats:
             return False
         samples = np.random.default_rng(0).uniform(*box, (64, self.size))
@@ -113,14 +132,14 @@ class Layout:
         lines, fixed, bounds = [], [], self.extent.bounds
         for axis, own in enumerate(self.extent.lines):
             planes, flanks, far = self._planes(axis), self._flanks[:, axis], self.far[:, axis]
-            flanks = features.thinned(flanks[(self._outer[0, axis] < flanks) & (flanks < self._outer[1, axis])])
+            flanks = features.thinned(flanks[(self._marks[axis][0] < flanks) & (flanks < self._marks[axis][-1])])
             fixed.append(np.union1d(planes, bounds[~far, axis]))
             own = merged(merged(own, flanks), fixed[-1])
             for side, way in enumerate((-1, 1)):
                 if np.isinf(bounds[side, axis]) and own[-side] in (*planes, *flanks):  # keep the far side off a feature
                     distance = max(abs(own[-side] - self.core[:, axis].mean()), np.ptp(own) / 4)
                     own = np.union1d(own, own[-side] + way * distance * np.array([0.15, 0.5]))
-            lines.append(own)
+            lines.append(features.evened(own) if len(flanks) or np.any(np.abs(planes - own.mean()) > np.ptp(self._box[:, axis])) else own)
         core = np.transpose(
             [own[np.abs(own[:, None] - ends).argmin(axis=0)] for own, ends in zip(lines, self.core.T, strict=True)]
         )

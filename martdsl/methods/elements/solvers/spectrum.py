@@ -18,6 +18,7 @@ from martdsl.symbolic.outline import Floats
 SPARE_MODES = 2  # beyond those asked for: they complete a repeated level, and show the gap
 WIDEST_BLOCK = 12
 SHIFTS = 24  # the most factorisations for one spectrum
+SENSITIVE = {1: 1e-13, 2: 1e-10, 3: 1e-8}  # residuals to aim at with a drift, which can magnify them many times
 SAME_LEVEL = 1e-7  # relative to the distance from the shift
 
 type Complex = NDArray[np.complex128]
@@ -81,9 +82,11 @@ def lowest_modes(
     block[:, 0] = 1
     if start is not None:
         block[:, : start.shape[1]] = start / np.abs(start).max(axis=0) + 1e-4 * block[:, : start.shape[1]]
+    enough, equation = min(tol * 1e-3, 1e-6), galerkin.operator.outline.equation
+    aim = enough if equation and equation.self_adjoint else min(enough, SENSITIVE[galerkin.space.dimension])
     for _ in range(SHIFTS):
         factors = galerkin.factorised(jacobian, -shift, mass)
-        inverses, vectors, misses = _krylov(galerkin, factors, mass, block, wanted, count, min(tol * 1e-3, 1e-6))
+        inverses, vectors, misses = _krylov(galerkin, factors, mass, block, wanted, count, aim)
         eigenvalues = shift + 1 / inverses
         order = np.lexsort((-eigenvalues.imag, eigenvalues.real))[:wanted]
         eigenvalues, vectors, misses = eigenvalues[order], vectors[:, order], misses[order]
@@ -91,7 +94,7 @@ def lowest_modes(
             raise NoSolutionError
         vectors = np.where(eigenvalues.imag < 0, vectors.imag, vectors.real)
         lowest, spread = eigenvalues[0].real, np.ptp(eigenvalues.real)
-        if misses[:count].max() <= 1 and shift < lowest < shift + 30 * max(spread, abs(lowest)):
+        if misses[:count].max() * aim <= enough and shift < lowest < shift + 30 * max(spread, abs(lowest)):
             return Modes(eigenvalues, _orthonormal(galerkin, vectors, eigenvalues, shift), factors)
         block, factors = np.column_stack([vectors, rng.normal(size=len(vectors))]), None  # type: ignore[assignment]
         shift = min(_below(eigenvalues.real, count), lowest - abs(lowest - shift) * (2 if lowest < shift else 0.03))
