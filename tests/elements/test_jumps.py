@@ -152,6 +152,34 @@ def test_a_control_beside_the_jumps():
     check(text, 0.5 + 0.75 * np.log(2), 1e-4)
 
 
+def dividends(most):
+    return f"""
+        domain x in [0, inf]
+        control a in [0, {most}]
+        {CLAIMS}
+        dynamics dx = (1.5 - a)*dt - J*dN
+        discount 0.1
+        reward running a
+        unknown u
+        boundary u = 0
+        report answer = u at x = 1
+    """
+
+
+def test_dividends_until_ruin():
+    """Gerber and Shiu, "On optimal dividend strategies in the compound Poisson model"."""
+    roots, paying = np.roots([1.5, 0.4, -0.1]), np.roots([0.5, -0.6, -0.1]).min()
+    bends = roots * (roots - paying)
+    threshold = np.log(bends[1] / bends[0]) / (roots[0] - roots[1])
+    shares = (1 + roots) * [1, -1]
+    check(dividends(1), shares @ np.exp(roots) / (shares * roots @ np.exp(roots * threshold)), 1e-3)
+
+
+def test_a_control_that_can_turn_the_drift_at_a_wall_without_noise_is_refused():
+    with pytest.raises(UnsupportedError, match="drift into a wall"):
+        martdsl.loads(dividends(2)).solve(method="elements")
+
+
 def test_a_perpetual_put_under_upward_jumps():
     text = """
         domain x in R

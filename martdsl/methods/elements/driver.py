@@ -39,10 +39,12 @@ LOWEST_ORDER = 4
 PILOT_ORDER = 3
 MOST_ROUNDS = 60
 MOST_WIDENINGS = 24
+MOST_WELL_HALVINGS = 6
 RETRIES = 3  # on finer meshes, of an iteration that fails
 PATIENT_SHARE = 0.1  # of the time: after that, a failed iteration leaves the problem to the next method
 PATIENCE = 5  # refinements without progress
 ROUGHEST_BAR = 0.1  # relative
+NEAR = 2.5  # an excess that one more order will remove
 GRACE = 1.5  # seconds past the limit, to finish the first answer
 SHORTEST_STEP_TOL = 1e-12
 MESH_LIMIT = Limit("the mesh is as fine as memory allows", "loosen --tol")
@@ -168,6 +170,14 @@ class Refinement:
                 if len(history) > PATIENCE + 2 and not min(history[-PATIENCE:]) < 0.7 * min(history[:-PATIENCE]):
                     break
                 self.step_tol /= float(np.clip(5 * steps, 1, 10))
+                if (
+                    self.operator.dimension == 3
+                    and mesh < NEAR
+                    and self._fits(self.mesh, self.order + 1)
+                    and self.order < 8
+                ):
+                    self.order += 1  # the least that can be added there
+                    continue
                 self._adopt(self._refined(now, excesses["mesh"], everywhere=stalled and len(history) % 3 == 0))
         return NO_PROGRESS
 
@@ -203,11 +213,18 @@ class Refinement:
             low = self._solve(order - 2, None, steps=(steps := high.function.elapsed))
         else:
             low = replace(self._solve(order - 2, self._earlier.fine.answer if self._earlier else None), adjoint=None)
+            for _ in range(MOST_WELL_HALVINGS if self.outline.eigenvalue else 0):
+                if not np.any(hidden := marking.unresolved_wells(low)):
+                    break
+                self._adopt(self.mesh.refined(*marking.marked(self.mesh.groups(), [(np.inf, hidden)], 1.0)))
+                low = replace(self._solve((order := self.order) - 2, None), adjoint=None)
             high = self._solve(order, low)
         fine = self._reports(high)
         shares, mass = marking.indicators(fine, self.layout.decays)
         fine.answer = high = replace(high, adjoint=None)
-        now = Round(self.tol, self.step_tol, fine, self._reports(low, fine), marking.typical_points(fine, mass), mass, shares)
+        now = Round(
+            self.tol, self.step_tol, fine, self._reports(low, fine), marking.typical_points(fine, mass), mass, shares
+        )
         self._require_balance(now)
         nearly = max(now.excesses()["mesh"].values()) < 0.8
         try:
@@ -231,7 +248,13 @@ class Refinement:
         high = replace(self._solve(self.order, None), adjoint=None)
         between = self._solve(self.order - 1, None, steps=coarser_steps(high.function.elapsed, self.layout))
         fine = self._reports(high)
-        return replace(earlier, step_tol=self.step_tol, fine=fine, between=self._reports(between, fine), paired=earlier.paired or earlier.fine)
+        return replace(
+            earlier,
+            step_tol=self.step_tol,
+            fine=fine,
+            between=self._reports(between, fine),
+            paired=earlier.paired or earlier.fine,
+        )
 
     def _keep(self, now: Round) -> Verdict:
         """An answer that is not confirmed leans on the round before for its error, and never counts as converged."""
@@ -259,7 +282,9 @@ class Refinement:
         verdict, field, remarks = self._best
         if limit is NO_PROGRESS and not verdict.converged:  # then a large difference may be the least of what is wrong
             lost = [name for name, excess in verdict.excesses.items() if excess * self.tol > ROUGHEST_BAR]
-            results = {name: replace(each, error=None) if name in lost else each for name, each in verdict.results.items()}
+            results = {
+                name: replace(each, error=None) if name in lost else each for name, each in verdict.results.items()
+            }
             verdict = replace(verdict, results=results)
         outcome = verdict.outcome(*field.saved(), limit)
         return replace(outcome, warnings=(*outcome.warnings, *remarks))

@@ -65,7 +65,7 @@ class Unknown:
         if regime is None:
             return found
         chosen = np.arange(len(x)) * operator.components + np.round(rows[:, size]).astype(int) - 1
-        return Derivatives(*(None if part is None else part[chosen] for part in found))  # type: ignore[arg-type]
+        return Derivatives(*(None if part is None else part[chosen] for part in found))
 
     def _meet_walls(self, x: Floats, jets: Floats) -> None:
         operator, size, count = self.operator, self.operator.dimension, self.operator.components
@@ -189,18 +189,11 @@ class MeshField:
 
     def errors(self, points: Floats, order: int) -> Derivatives:
         fine, coarse = self.at(points, order), self._of(self.coarse, points, order)
-        wide = coarse if self.wide is None else self._of(self.wide, points, order)
-        errors = [
-            None if high is None else SAFETY * np.abs(high - low) + FAR_SAFETY * np.abs(far - low)  # type: ignore[operator]
-            for high, low, far in zip(fine, coarse, wide, strict=True)
-        ]
-        if self.between:
-            longer = self._of(self.between, points, order)
-            errors = [
-                None if own is None else own + SAFETY * np.abs(high - low)
-                for own, high, low in zip(errors, fine, longer, strict=True)
-            ]  # type: ignore[operator]
-        return Derivatives(*errors)  # type: ignore[arg-type]
+        pairs = [(SAFETY, fine, coarse)]
+        pairs += [(FAR_SAFETY, coarse, self._of(self.wide, points, order))] if self.wide else []
+        pairs += [(SAFETY, fine, self._of(self.between, points, order))] if self.between else []
+        parts = range(min(order, 2) + 1)
+        return Derivatives(*(sum(factor * np.abs(np.subtract(a[k], b[k])) for factor, a, b in pairs) for k in parts))
 
     def control(self, points: Floats) -> Floats:
         self._require_known(points)
@@ -208,7 +201,7 @@ class MeshField:
 
     def _control(self, points: Floats) -> Floats:
         with np.errstate(all="ignore"):
-            return self.fine.operator.controls(points, *self.fine.at(points, 2))[0]  # type: ignore[arg-type]
+            return self.fine.operator.controls(points, *self.fine.at(points, 2))[0]
 
     def typical_points(self, count: int, seed: int) -> Floats:
         return np.random.default_rng(seed).choice(self.typical, count, replace=count > len(self.typical))

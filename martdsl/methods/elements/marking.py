@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from martdsl.estimate.verdict import SOLUTION
-from martdsl.methods.elements.mesh.grid import Mask
+from martdsl.methods.elements.mesh.grid import Mask, within
 from martdsl.methods.elements.reports import Reports
-from martdsl.methods.elements.solvers.answer import Influence
+from martdsl.methods.elements.solvers.answer import Answer, Influence
 from martdsl.symbolic.outline import Floats, Indices
 
 # By dimension: the most of an error that one refinement goes after. A cell more is nearly free on a line.
@@ -15,6 +15,7 @@ BULK = {1: 0.9999, 2: 0.97, 3: 0.75}
 AIM = 0.2  # of the tolerance: what the cells that stay may leave
 ROUGH_ADJOINT = 1e-3  # the share of an adjoint's size that counts as its highest degrees in any case
 SLOW = 0.25  # an error that one order lessens by no more than this factor is not trusted to fall any further
+SHORTEST_WAVE = 1.3  # radians across a cell, for each order
 LEAST_GAIN = 0.02
 TYPICAL_POINTS = 2048
 MOST_SOURCES = 24
@@ -69,11 +70,55 @@ def indicators(reports: Reports, decays: bool) -> tuple[dict[str, list[Shares]],
     shares: dict[str, list[Shares]] = {}
     for name, source in named:
         shares.setdefault(name, []).append(_shares(energy if source.weights is None else next(found), cautious))
+    if (gaps := contact_gaps(reports)).any():
+        for each in shares.values():
+            each.append(Shares(np.repeat(gaps[:, None], space.dimension, axis=1), 1.0))
     mass = _typical_mass(reports, visits, decays)
     lengths = np.diff(elapsed, prepend=0) if len(elapsed) > 1 else np.ones(1)
     squares = np.tensordot(lengths, tails**2, 1).sum(axis=1) * mass[:, None]
     shares[SOLUTION] = [Shares(squares[0], 1.0 if cautious else min(1.0, 2 * _shares(squares, False).gain ** 0.5))]
     return shares, mass
+
+
+def unresolved_wells(answer: Answer) -> Floats:
+    """(C, D): 1 where the eigenvalues that were found allow a wave too short for the cell, which may hide a lower one."""
+    galerkin, space, operator = answer.galerkin, answer.galerkin.space, answer.galerkin.operator
+    assert answer.eigenvalues is not None and operator.outline.eigenvalue
+    if operator.components > 1 or not operator.linear:
+        return np.zeros((len(space.cells), space.dimension))
+    x, level = galerkin.points(0.0), answer.eigenvalues[(operator.outline.eigenvalue.modes or 1) - 1].real
+    terms = operator.terms(x, operator.flat(np.zeros((len(x), 1))), True)
+    slopes, second = terms.slopes[:, 0, 0], np.diagonal(terms.second[:, 0, 0], 0, 1, 2)
+    tilt = np.nan_to_num(slopes[:, 1 : 1 + space.dimension] ** 2 / (4 * second)).sum(axis=1)
+    surplus = galerkin.by_cell(slopes[:, 0] + level * operator.mass(x)[:, 0, 0] - tilt)[:, : space.inner, None]
+    spread = np.einsum(
+        "cqi,cqia->cqa", galerkin.by_cell(second)[:, : space.inner], space.inverses[:, : space.inner] ** 2
+    )
+    return np.asarray(
+        np.mean((surplus > (SHORTEST_WAVE * space.element.order) ** 2 * spread) & (spread > 0), axis=1) > 0.1, float
+    )
+
+
+def contact_gaps(reports: Reports) -> Floats:
+    """(C,): where a steady state leaves its obstacle, the relative gap at the first nodes that are clear of it.
+
+    The place is known only to a node. Where that is a vertex, every order has the same, and no difference shows it.
+    """
+    operator, cells = reports.operator, reports.space.cells
+    if operator.outline.obstacle is None or operator.outline.time:
+        return np.zeros(len(cells))
+    u = reports.answer.function.values[0]
+    gaps = np.abs(u - operator.by_component(operator.host.obstacle, cells.nodes).T)[:, cells.dofs]
+    sizes = np.abs(u[:, cells.dofs]).max(axis=2) + 1e-3 * np.abs(
+        u[:, within(cells.nodes, reports.space.mesh.grid.core)]
+    ).max(initial=0)
+    clear = gaps > 1e-12 * sizes[..., None]
+    held = np.isin(np.arange(u.size), reports.galerkin.held.unknowns).reshape(u.shape)[:, cells.dofs]
+    leaves = clear.any(axis=2) & (~clear & ~held).any(axis=2) & (np.abs(u[:, cells.dofs]).max(axis=2) > 1e-6 * sizes)
+    first = np.minimum(
+        np.sort(np.where(clear, gaps, np.inf), axis=2)[..., 1], gaps.max(axis=2)
+    )  # one may be barely clear
+    return np.asarray(np.where(leaves, first / sizes, 0).max(axis=0))
 
 
 def _over(influence: Influence, elapsed: Floats, tails: Floats) -> Floats:
@@ -123,6 +168,8 @@ def marked(groups: Indices, errors: list[tuple[float, Floats]], bulk: float) -> 
         order = np.argsort(-shares)
         covered = np.cumsum(shares[order]) / shares.sum()
         last = min(np.searchsorted(covered, min(max(1 - AIM / excess, 0.5), bulk)), size - 1)
-        marks |= shares >= 0.9 * shares[order[last]]  # and their equals, so that a symmetric mesh stays so
+        marks |= (shares > 0) & (
+            shares >= 0.9 * shares[order[last]]
+        )  # and their equals, so that a symmetric mesh stays so
         total += shares / shares.sum()
     return marks, total

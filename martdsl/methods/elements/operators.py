@@ -134,7 +134,7 @@ class Operator:
         elif near is not None and outline.control and outline.control.separable and not outline.control.closed_form:
             state.append(self._best_near((*state, d2u), near))
         else:
-            state += self.controls(*state, d2u)
+            state += self.controls(state[0], state[1], state[2], d2u)
         flat = jets.reshape(-1, jets.shape[-1])
         second = self._halved(self.host.diffusion(*state))
         if outline.equation and outline.equation.quasilinear and outline.equation.diffusion != "full":

@@ -169,7 +169,7 @@ class Reports:
             )
         order = 2 if quantity.uses_control else quantity.order
         found = self.unknown.at(points, order) if order >= 0 else (None, None, None)
-        control = self.operator.controls(points, *found) if quantity.uses_control else [None] * bool(outline.control)  # type: ignore[arg-type]
+        control = self.operator.controls(points, *found) if quantity.uses_control else [None] * bool(outline.control)
         integrals = self.integrals if quantity.uses_integrals else None
         values = getattr(self.operator.host, quantity.function)(points, *found, self.eigenvalue, integrals, *control)
         return np.broadcast_to(np.asarray(values, float), (len(points), *quantity.shape))

@@ -8,14 +8,14 @@ import numpy as np
 from martdsl.estimate import from_terms, judge
 from martdsl.estimate.verdict import SOLUTION, Verdict
 from martdsl.methods.elements.field import FAR_SAFETY, SAFETY, MeshField
-from martdsl.methods.elements.marking import Shares
+from martdsl.methods.elements.marking import Shares, contact_gaps
 from martdsl.methods.elements.reports import Reports
 from martdsl.symbolic.outline import Floats
 
 ROUNDING = 1e-11  # relative
 STEP_SAFETY = 0.5  # times the change on doubling the steps. It covers any order above 1.6, and the method's is 4
 FREE_BOUNDARY = 3  # a further factor, since the error depends on where in its cell an obstacle is left
-LEFTOVER = 0.1  # of the tolerance of a step in time: what Newton's method may leave in a result
+LEFTOVER = 0.3  # of the tolerance of a step in time: what Newton's method may leave in a result
 SAMPLES = 512  # of the typical points, at which two functions are compared
 # By dimension: where there are results, the function's own error may be so many tolerances, up to the roughest.
 FUNCTION_SLACK = {1: 10, 2: 30, 3: 100}
@@ -64,9 +64,13 @@ class Round:
         def gap_of(name: str) -> Callable[[Reports, Reports], Floats]:
             return lambda first, second: np.abs(first.values.get(name, 0.0) - second.values.get(name, 0.0))
 
-        return {name: self._terms(name, gap_of(name)) for name in self.fine.values} | {
-            SOLUTION: self._terms(SOLUTION, function_gap)
-        }
+        results, contact = (
+            {name: self._terms(name, gap_of(name)) for name in self.fine.values},
+            contact_gaps(self.fine).max(),
+        )
+        for name, value in self.fine.values.items():
+            results[name]["mesh"] = results[name]["mesh"] + SAFETY * contact * np.abs(value)
+        return results | {SOLUTION: self._terms(SOLUTION, function_gap)}
 
     def _floor(self, name: str) -> Terms:
         """What all the answers share, so that no difference shows it."""

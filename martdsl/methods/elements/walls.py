@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from martdsl.errors import MartError
+from martdsl.errors import MartError, UnsupportedError
 from martdsl.methods.elements.mesh.grid import Mask
 from martdsl.methods.elements.operators import Operator
 from martdsl.methods.elements.space import Space
@@ -89,11 +89,19 @@ class Walls:
             empty = uncovered & quiet & carried_out  # a density vanishes where its paths can only leave
             self.kinds[faces], uncovered = np.where(empty, Wall.HELD_FAR, self.kinds[faces]), uncovered & ~empty
         if operator.outline.jumps:  # data that only a jump reaches, as in ruin, do not hold on the wall itself
-            jumped_to = self.kinds[faces] == Wall.HELD
+            held, kept_away = self.kinds[faces] == Wall.HELD, []
             for control in operator.extreme_controls:
                 (spread, out), (inner_spread, inner_out) = across(gap, control), across(self.depths[faces] / 2, control)
                 still = (inner_spread == 0) & (inner_out == 0) & (out == 0)
-                jumped_to &= still | ((-gap[:, None] * out > 0.999 * spread) & (-out > 1e-2 * np.abs(inner_out)))
+                pushed = (-gap[:, None] * out > 0.999 * spread) & (-out > 1e-2 * np.abs(inner_out))
+                kept_away.append(held & (still | pushed))
+            jumped_to = np.all(kept_away, axis=0)
+            if np.any(np.any(kept_away, axis=0) & ~jumped_to & quiet):
+                raise UnsupportedError(
+                    "with a `jump`, the control may not decide whether paths drift into a wall that has no noise",
+                    operator.outline.jumps[0].span,
+                    "bound the control so that the drift there always leads inwards, or add noise",
+                )
             self.kinds[faces] = np.where(jumped_to, Wall.FREE, self.kinds[faces])
         if operator.outline.control:
             self.kinds[faces] = np.where(uncovered & quiet, Wall.CONSTRAINT, self.kinds[faces])

@@ -7,10 +7,8 @@ there. Each cell keeps its own corners, which differ between the two ends of a p
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, permutations
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from martdsl.errors import UnsupportedError
 from martdsl.methods.elements.mesh.cells import Cells, numbered, scrambled
@@ -87,7 +85,7 @@ class Simplices:
 
     @property
     def _size(self) -> int:
-        return self.corners.shape[2]
+        return int(self.corners.shape[2])
 
     def _parts(self, count: int) -> Indices:
         """The corners of each edge (2) or triangle (3) of a cell."""
@@ -306,7 +304,7 @@ class Simplices:
 
     def _repaired(self) -> "Simplices":
         """Halves the cells that curving would fold."""
-        mesh: Any = self
+        mesh = self
         for _ in range(REPAIRS):
             cells = mesh.cells(3, spare=True)
             slopes = cells.element.table[: len(cells.element.weights), 1 : 1 + self._size]
@@ -314,10 +312,10 @@ class Simplices:
             folded = (volumes / volumes.mean(axis=1, keepdims=True)).min(axis=1, initial=1) < MOST_DISTORTION
             if not folded.any():
                 break
-            marks: NDArray[np.bool_] = np.zeros(len(mesh.corners), bool)
+            marks = np.zeros(len(mesh.corners), bool)
             marks[np.flatnonzero(mesh._used(True))[cells.curved[folded]]] = True
             mesh = mesh._halved(marks, 1)
-        return replace(self, corners=mesh.corners, vertices=mesh.vertices, sides=mesh.sides)
+        return mesh
 
 
 def _volumes(corners: Floats) -> Floats:

@@ -85,7 +85,8 @@ def isolated_zeros(function: Function, column: int, found: Dependence, box: Floa
 
 def distinct(function: Function, columns: Indices, samples: Floats) -> Indices:
     """Leaves out the columns whose zero set an earlier one has too."""
-    values, kept = function(samples), []
+    values = function(samples)
+    kept: list[int] = []
     for column in columns:
         own = values[:, column]
         above, below = samples[own > 0][:8], samples[own < 0][:8]

@@ -39,7 +39,9 @@ class Layout:
         equation = self.outline.equation
         if self.size == 1 or self.stated.is_spectral or not operator.linear or (equation and equation.homogeneous):
             for side, axis in np.argwhere(np.isinf(self.extent.bounds)):
-                remote = outer[side, axis] + (2 * side - 1) * np.ptp(self._box[:, axis]) * REMOTE[:: 1 + (self.size > 2)]
+                remote = (
+                    outer[side, axis] + (2 * side - 1) * np.ptp(self._box[:, axis]) * REMOTE[:: 1 + (self.size > 2)]
+                )
                 self._marks[axis] = np.union1d(self._marks[axis], remote)
         self._switches = features.dependence(self.region.levels, self._outer)
 
@@ -75,8 +77,16 @@ class Layout:
         marks, regime = list(self._marks), self.outline.regime
         if regime:
             marks.insert(self.size, np.array([1.0, len(regime.rates)]))
-        found = features.narrow_features(self.stated.functions(), marks)
-        return [(np.delete(top, self.size), np.delete(width, self.size)) if regime else (top, width) for top, width in found]
+        host, planes = (
+            self.operator.host,
+            np.flatnonzero(self._switches.axes[len(self.region.balls) :].sum(axis=1) == 1),
+        )
+        # A switch may also change its sign twice between two points of a scan.
+        sides = [lambda x: host.switches(x)[:, planes] > 0] if 0 < len(planes) <= MOST_REMOTE else []
+        found = features.narrow_features([*self.stated.functions(), *sides], marks)
+        return [
+            (np.delete(top, self.size), np.delete(width, self.size)) if regime else (top, width) for top, width in found
+        ]
 
     @cached_property
     def _flanks(self) -> Floats:
@@ -86,8 +96,12 @@ class Layout:
         for top, width in self._narrow:
             reach = np.nan_to_num(width)
             at_pole = any(not np.any(np.abs(top - pole) > 20 * reach + 1e-3 * spans) for pole in self._poles)
-            at_pole &= not all(np.isfinite(each(self.region.rows(top[None]))).all() for each in self.stated.functions()) or bool(np.nanmin(width / spans) < 1e-6)
-            followed = all(np.sum(np.abs(own - at) <= size) > 1 for own, at, size in zip(planes, top, reach, strict=True) if size)
+            at_pole &= not all(
+                np.isfinite(each(self.region.rows(top[None]))).all() for each in self.stated.functions()
+            ) or bool(np.nanmin(width / spans) < 1e-6)
+            followed = all(
+                np.sum(np.abs(own - at) <= size) > 1 for own, at, size in zip(planes, top, reach, strict=True) if size
+            )
             if not (at_pole or (followed and not self.stated.is_spectral) or np.any(width < 1e-9 * spans)):
                 rows += [top + way * flank * width for flank in FLANKS[self.size] for way in (-1, 1)]
         return np.array(rows).reshape(-1, len(spans))
@@ -110,7 +124,12 @@ class Layout:
         """
         outline, stated, box = self.outline, self.stated, self._box
         floats = outline.equation and outline.equation.shift_invariant and not (self.duration or stated.is_spectral)
-        if not (self.duration or stated.is_spectral or outline.has("infinity") or (outline.equation and outline.equation.has_drift)):
+        if not (
+            self.duration
+            or stated.is_spectral
+            or outline.has("infinity")
+            or (outline.equation and outline.equation.has_drift)
+        ):
             return False
         if not self.far.any() or outline.control or outline.weighted_laplacian or floats:
             return False
@@ -124,6 +143,10 @@ class Layout:
             points = np.where(np.arange(self.size) == axis, box[side], samples)
             if not (stated.is_spectral or np.all(np.abs(np.hstack(stated.forcing(points))) <= VANISHED * size)):
                 return False
+            if outline.obstacle and not self.duration:  # 0 may be on the wrong side of it
+                passed = self.operator.by_component(self.operator.host.obstacle, points)
+                if np.any(passed * (1 if outline.obstacle.below else -1) > VANISHED * np.abs(passed).max()):
+                    return False
             drift = (2 * side - 1) * stated.coefficients(points, axis).drift / np.ptp(box[:, axis])
             outflow, total = outflow + np.nanmean(drift), total + np.nanmean(np.abs(drift))
         return bool(outflow >= -1e-6 * total)
@@ -139,7 +162,11 @@ class Layout:
                 if np.isinf(bounds[side, axis]) and own[-side] in (*planes, *flanks):  # keep the far side off a feature
                     distance = max(abs(own[-side] - self.core[:, axis].mean()), np.ptp(own) / 4)
                     own = np.union1d(own, own[-side] + way * distance * np.array([0.15, 0.5]))
-            lines.append(features.evened(own) if len(flanks) or np.any(np.abs(planes - own.mean()) > np.ptp(self._box[:, axis])) else own)
+            lines.append(
+                features.evened(own)
+                if len(flanks) or np.any(np.abs(planes - own.mean()) > np.ptp(self._box[:, axis]))
+                else own
+            )
         core = np.transpose(
             [own[np.abs(own[:, None] - ends).argmin(axis=0)] for own, ends in zip(lines, self.core.T, strict=True)]
         )

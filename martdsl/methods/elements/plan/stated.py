@@ -110,7 +110,7 @@ class Stated:
             control = [np.tile(self._controls[-1], (len(x), 1))] if outline.control else []
             return host.integrands(x, *unknown, np.ones(modes), np.ones(len(outline.integrals.measures)), *control)
 
-        functions = [integrands] if not all(outline.integrals.on_surface) else []
+        functions: list[Callable[[Any], Any]] = [integrands] if not all(outline.integrals.on_surface) else []
         if outline.weighted_laplacian:
             sources = [lambda x: host.observable(x, None)] if outline.kind == "poisson" else []
             return [*functions, *sources, host.log_density]

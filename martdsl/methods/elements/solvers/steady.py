@@ -17,6 +17,7 @@ NEWTON_STEPS = 60
 FLOW_STEPS = 400
 CONTRACTION = 0.2  # of a second correction: the step in pseudo-time is chosen to keep it so
 SWING = 2  # a step of policy iteration may be so many times the last
+SATURATED = 0.05  # a relative step: a mode that still grows takes a larger one
 KICK = 1e-2  # off an unstable state, relative to its size
 
 
@@ -163,7 +164,7 @@ def _by_newton(newton: Newton, u: Floats, tol: float) -> Floats | None:
 
 
 def _by_flow(newton: Newton, u: Floats, tol: float, longest: float = np.inf) -> Floats | None:
-    """Implicit steps of du/ds = L u, as long as the nonlinearity allows. `longest` bounds them until it shows."""
+    """Implicit steps of du/ds = L u, as long as the nonlinearity allows. `longest` bounds them while u grows."""
     galerkin, residual, quiet = newton.galerkin, newton.renew(u, 0.0), 0
     rates = galerkin.stiffness.sum(axis=(0, 2)) / galerkin.dx.sum(axis=(1, 2))
     length = min(longest, 1 / (np.median(rates) or 1.0))
@@ -180,7 +181,7 @@ def _by_flow(newton: Newton, u: Floats, tol: float, longest: float = np.inf) -> 
             length /= 4
             continue
         u = u + step + second
-        longest = np.inf if contraction > CONTRACTION / 10 else longest
+        longest = np.inf if size < SATURATED and length >= longest else longest
         length = min(longest, length * float(np.clip(CONTRACTION / (contraction + 1e-9), 0.5, 8)))
         quiet = quiet + 1 if size < 1e-2 and contraction < CONTRACTION / 4 and longest == np.inf else 0
         if quiet % 3 == 2 and (found := _by_newton(newton, u, tol)) is not None:
@@ -193,7 +194,8 @@ def _by_flow(newton: Newton, u: Floats, tol: float, longest: float = np.inf) -> 
 
 def _stable_state(newton: Newton, u: Floats, tol: float) -> tuple[Floats, tuple[str, ...]]:
     """If u is unstable, the state that the flow reaches from just above it or, failing that, from just below."""
-    galerkin, remarks = newton.galerkin, ()
+    galerkin = newton.galerkin
+    remarks: tuple[str, ...] = ()
     for _ in range(3):
         newton.renew(u, 0.0)
         assert newton.jacobian is not None
