@@ -55,9 +55,19 @@ def write_bond() -> None:
     write("bond.csv", pd.DataFrame({"r": lengths, "energy": 0.2 * (1 - np.exp(2 - lengths)) ** 2}), digits=10)
 
 
+def write_slab(random: np.random.Generator) -> None:
+    """The model of fitted-slab.mart, with D = 0.1 and loss = 0.5."""
+    t, x = (axis.ravel() for axis in np.meshgrid([0.1, 0.2, 0.4, 0.8], [0.15, 0.3, 0.5, 0.7, 0.85], indexing="ij"))
+    exact = sum(np.exp(-(0.1 * (k * np.pi) ** 2 + 0.5) * t) * np.sin(k * np.pi * x) for k in (1, 2))
+    write(
+        "slab.csv", pd.DataFrame({"t": t, "x": x, "T": np.round(exact + 0.005 * random.normal(size=20), 4)}), digits=5
+    )
+
+
 if __name__ == "__main__":
     write_moons()
     write_bond()
+    write_slab(np.random.default_rng(0))
     write_cloud(np.random.default_rng(0))
     write_linear_track(np.random.default_rng(0))
     write_well_readings(np.random.default_rng(1))
