@@ -1,5 +1,6 @@
 """What is known of the answer without solving: the data where they are given, and bounds that it must keep."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ def least_level(program: Program, problem: Problem) -> float:
     """No eigenvalue, times its sign, is below the least potential, unless a condition on the slope feeds the state."""
     outline, module = program.outline, program.host
     if not all(line.dirichlet for line in outline.boundaries) or not program.facts.has_formula("potential", "mass"):
-        return -np.inf
+        return -math.inf
 
     def height(x: Any) -> Any:
         return -module.potential(x, np.ones(len(x)), np.zeros(x.shape)) / module.mass(x)

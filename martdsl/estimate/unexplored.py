@@ -5,6 +5,7 @@ volume under a normal law fitted to the typical points. Where the equation is no
 steered to it, and the weight is Cole and Hopf's exponential one.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -98,7 +99,7 @@ def _effect(answer: Approximation, feature: HiddenFeature) -> float:
             height, growth = mended * height, mended * growth
         kinetic = np.sum((local.metric.diagonal().mean(axis=0) / feature.widths[:size] ** 2)[narrow[:size]])
         if growth > kinetic:  # it may hold a state of its own
-            return np.inf
+            return math.inf
         height *= lifetime
     log_chance = min(np.log(SAFETY) + _log_chance(answer, x, centre, feature.widths, narrow), 0)
     if (exponent := _steering(answer, x[:LOOKED_AT])) * height > 1:

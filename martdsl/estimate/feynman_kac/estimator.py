@@ -1,5 +1,6 @@
 """Corrects the results of one field, and bounds their errors, by the martingale of its residual."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -125,7 +126,7 @@ class FeynmanKac:
     def _solution_error(self) -> float:
         error = self.function.size + self.function.left_out
         if self.problem.ergodic and not np.isfinite(self.function.constant.measured().error):
-            return np.inf
+            return math.inf
         if self.problem.form == "log":
             return float(np.hypot(error, self.scale_error))
         values = self.trial.values(self.answer.typical[:1024])

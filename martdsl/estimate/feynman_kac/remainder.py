@@ -1,5 +1,7 @@
 """What linearising the equation about a field leaves out of its error."""
 
+import math
+
 import numpy as np
 
 from martdsl.estimate.approximation import Approximation
@@ -66,5 +68,5 @@ class Remainder:
         state = x, local.value, local.gradient, self.trial.field.hessian(x)[:, 0] if control.in_diffusion else None
         usual, thorough = (module.best(*state, effort) for effort in (1, THOROUGH))
         if control.in_diffusion and np.mean(module.is_minimum(state, usual)) < CONVEX_SHARE:
-            return np.inf
+            return math.inf
         return 2 * float(np.mean(np.abs(module.hamiltonian(*state, usual) - module.hamiltonian(*state, thorough))))

@@ -1,5 +1,7 @@
 """The level above which a basis may lack modes altogether, so that no small residual vouches for an eigenvalue."""
 
+import math
+
 import numpy as np
 
 from martdsl.estimate.basis import Basis, values
@@ -18,7 +20,7 @@ def energy_out_of_reach(trial: Trial, basis: Basis, found: Ritz, x: Floats) -> f
     problem = trial.problem
     x = x[problem.domain.clearance(x) > OFF_THE_WALL * problem.length.min()]
     if problem.equation.self_adjoint or not len(x):
-        return np.inf
+        return math.inf
     local, tested = basis(x)
     reach = np.log(np.sum((values(local, tested) @ found.vectors) ** 2, axis=1)) + trial.log_measure(x)
     potential = problem.module.potential(x, np.ones(len(x)), 0 * x)
