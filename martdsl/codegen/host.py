@@ -36,7 +36,7 @@ class _Host:
     asarray = to_numpy = stop_gradient = staticmethod(np.asarray)
 
     def version(self) -> str:
-        return np.__version__
+        return str(np.__version__)
 
     def active(self) -> Any:
         return np.errstate(all="ignore")  # the frameworks give NaN and infinities without a word

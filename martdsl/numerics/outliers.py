@@ -40,7 +40,9 @@ def find_outliers(
     A long ridge gives several points. Each point is a true outlier, but one may be missed if the budget runs out.
     """
     with np.errstate(all="ignore"):
-        search = _Search(function, *np.atleast_2d(lower, upper), np.asarray(low), np.asarray(high), margin)
+        search = _Search(
+            function, np.atleast_2d(lower), np.atleast_2d(upper), np.asarray(low), np.asarray(high), margin
+        )
         points, goals = search.run(budget)
         return search.describe(points, goals) if len(points) else (points, points.copy())
 

@@ -14,7 +14,7 @@ REARRANGING = (
 )
 
 
-class Wrapped(NDArrayOperatorsMixin):
+class Wrapped(NDArrayOperatorsMixin):  # type: ignore[misc]
     """Two arrays of one shape. A subclass says how each ufunc and array function acts on the pair."""
 
     def __init__(self, first: Any, second: Any) -> None:

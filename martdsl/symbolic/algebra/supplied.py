@@ -62,4 +62,4 @@ def _trial(name: str, function: Callable[[Floats], Floats], width: int) -> tuple
         raise MartError(f"for {_TRIAL_ROWS} points `{name}` gave the shape {whole.shape}", remedy=remedy)
     if not np.allclose(whole[:2], part, rtol=1e-5, atol=0, equal_nan=True):
         raise MartError(f"the value of `{name}` at one point depends on the others", remedy="reduce over axis=-1 alone")
-    return whole.shape[1:]
+    return tuple(whole.shape[1:])
