@@ -219,6 +219,19 @@ def test_a_tracer_breaks_through_a_column(solves):
     solves(text, tol=1e-3, front=(1 + special.erfcx(10 / sqrt(0.1))) / 2)
 
 
+def test_a_gas_spreads_with_a_sharp_edge(solves):
+    text = """
+        domain x in [-6, 6]
+        time t in [1, 2]
+        unknown u
+        equation diff(u, t) = diff(u^2, x, 2)
+        initial u = max(1 - x^2/12, 0)
+        boundary u = 0
+        report top = u at t = 2, x = 0
+    """
+    solves(text, tol=1e-3, top=2 ** (-1 / 3))
+
+
 def test_a_shock_without_viscosity(solves):
     text = """
         domain x in [-1, 2]
