@@ -15,7 +15,7 @@ BULK = {1: 0.9999, 2: 0.97, 3: 0.75}
 AIM = 0.2  # of the tolerance: what the cells that stay may leave
 ROUGH_ADJOINT = 1e-3  # the share of an adjoint's size that counts as its highest degrees in any case
 SLOW = 0.25  # an error that one order lessens by no more than this factor is not trusted to fall any further
-SHORTEST_WAVE = 1.3  # radians across a cell, for each order
+SHORTEST_WAVE = 3  # radians across a cell, for each order
 LEAST_GAIN = 0.02
 TYPICAL_POINTS = 2048
 MOST_SOURCES = 24
@@ -81,7 +81,7 @@ def indicators(reports: Reports, decays: bool) -> tuple[dict[str, list[Shares]],
 
 
 def unresolved_wells(answer: Answer) -> Floats:
-    """(C, D): 1 where the eigenvalues that were found allow a wave too short for the cell, which may hide a lower one."""
+    """(C, D): 1 where a potential dips below the levels found, too steeply for the cell to show a state there."""
     galerkin, space, operator = answer.galerkin, answer.galerkin.space, answer.galerkin.operator
     assert answer.eigenvalues is not None and operator.outline.eigenvalue
     if operator.components > 1 or not operator.linear:
@@ -94,9 +94,8 @@ def unresolved_wells(answer: Answer) -> Floats:
     spread = np.einsum(
         "cqi,cqia->cqa", galerkin.by_cell(second)[:, : space.inner], space.inverses[:, : space.inner] ** 2
     )
-    return np.asarray(
-        np.mean((surplus > (SHORTEST_WAVE * space.element.order) ** 2 * spread) & (spread > 0), axis=1) > 0.1, float
-    )
+    steep = np.any((np.abs(surplus) > (SHORTEST_WAVE * space.element.order) ** 2 * spread) & (spread > 0), axis=1)
+    return np.asarray(steep & (surplus > 0).any(axis=1) & np.all(second > 0), float)
 
 
 def contact_gaps(reports: Reports) -> Floats:

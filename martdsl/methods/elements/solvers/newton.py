@@ -18,6 +18,7 @@ class Newton:
         self.galerkin, self.constant = galerkin, constant
         self.jacobian: Form | None = None
         self.touching: Indices = np.zeros(0, np.intp)  # the unknowns that an obstacle holds
+        self.settled = True  # whether the last step left those as they were
         self._factors: Factors | None = None
         self._shift = np.nan
         nodes = galerkin.space.cells.nodes
