@@ -17,7 +17,7 @@ from martdsl.symbolic.outline import Measure
 def averages_in(averages: Mapping[Array, Average], *tensors: Tensor) -> list[Array]:
     """Those nested in others too, and before them."""
     wanted = {array for tensor in tensors for array in tensor.arrays}
-    for array, average in reversed(averages.items()):
+    for array, average in reversed(list(averages.items())):
         if array in wanted:
             wanted |= average.integrand.arrays
     return [array for array in averages if array in wanted]
@@ -74,7 +74,8 @@ class Layout:
 
     def placed(self, tensor: Tensor, time: float | None, span: Span | None = None) -> tuple[Tensor, tuple[int, ...]]:
         """The tensor in terms of the vector of integrals, and the columns that it uses."""
-        replacements, columns = {}, []
+        replacements: dict[Array, Tensor] = {}
+        columns: list[int] = []
         for array in averages_in(self.averages, tensor):
             starts = [start for (its, when), start in self._starts.items() if its == array and time in (when, None)]
             if len(starts) != 1:

@@ -15,7 +15,7 @@ from martdsl.symbolic.algebra.nodes import Binder, Entry, Table
 from martdsl.symbolic.algebra.sums import bind
 from martdsl.symbolic.algebra.tensor import Tensor
 from martdsl.symbolic.lowering.expressions import Lowering
-from martdsl.symbolic.module import Function, points
+from martdsl.symbolic.module import Columns, Function, points
 from martdsl.symbolic.outline import Combination, Floats
 
 
@@ -97,7 +97,7 @@ class Requests:
             names[array] = f"{request.name}.{place}"
             self._add(replace(request, name=names[array], function=f"{request.function}_part", tensor=part))
         function = f"combination_{len(self.functions) + 1}"
-        arguments = (points(self.lowering.problem.space), *names)
+        arguments: tuple[Columns | Array, ...] = (points(self.lowering.problem.space), *names)
         self.functions.append(Function(function, arguments, tensor, f"`{request.name}`, from its parts.", request.span))
         parts = tuple(names.values())
         self.combinations.append(Combination(request.name, parts, request.span, function, request.point, request.tol))
