@@ -117,7 +117,11 @@ def contact_gaps(reports: Reports) -> Floats:
     first = np.minimum(
         np.sort(np.where(clear, gaps, np.inf), axis=2)[..., 1], gaps.max(axis=2)
     )  # one may be barely clear
-    return np.asarray(np.where(leaves, first / sizes, 0).max(axis=0))
+    gaps, volumes = np.where(leaves, first / sizes, 0).max(axis=0), reports.space.volumes
+    # The true place may also lie in the next cell, which touches everywhere, between its last two nodes.
+    slopes = np.zeros(cells.size)
+    np.maximum.at(slopes, cells.dofs, (gaps / volumes)[:, None])
+    return np.asarray(np.where(clear.any(axis=(0, 2)), gaps, slopes[cells.dofs].max(axis=1) * volumes))
 
 
 def _over(influence: Influence, elapsed: Floats, tails: Floats) -> Floats:
