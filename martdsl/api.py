@@ -6,6 +6,7 @@ __lazy_modules__ = [
 ]
 
 import itertools
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -136,13 +137,15 @@ class Problem:
             monitor = Monitor(self.source, chosen, backend, run, earlier, progress)
             return monitor, *self._run_solver(backend, crew, monitor)
 
+        began = time.monotonic()
         try:
             monitor, outcome, interrupted = attempt(chosen)
         except UnsupportedError as refusal:
             if earlier:
                 raise
             following = self._successor(chosen.method, settings, refusal)
-            monitor, outcome, interrupted = attempt(replace(chosen, method=following))
+            left = max(chosen.max_time - (time.monotonic() - began), chosen.max_time / 10)
+            monitor, outcome, interrupted = attempt(replace(chosen, method=following, max_time=left))
             outcome = with_warning(outcome, f"{following} took over from {chosen.method}: {refusal.message}")
         if resume and not earlier:
             outcome = with_warning(outcome, f"{run} held no checkpoint to resume, so the solve began afresh")

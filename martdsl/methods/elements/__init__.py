@@ -2,11 +2,14 @@
 
 mesh/        grids and curved simplices that follow the file's level sets
 operators    the generated functions, for K components
+controls     the search for the best control
 region       the domain
 plan/        the first mesh, from the file alone
 space        piecewise polynomials, and integrals against them
 matrices     bilinear forms and their factors, with `dissection` for three dimensions
-walls        the condition on each boundary face, with `constraints` for a controlled state
+walls        which condition holds on each boundary face
+conditions   how each is imposed, with `constraints` for a controlled state
+stabilisation  a viscosity where the drift dominates
 jumps/       the term of each `jump`, which joins cells that do not touch
 galerkin     the discrete equations
 solvers/     steady states, spectra and steps in time

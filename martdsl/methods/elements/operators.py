@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from martdsl.codegen.program import Program
+from martdsl.methods.elements.controls import ControlSearch
 from martdsl.methods.elements.mesh.element import hessian_places, jet_size, pairs
 from martdsl.methods.elements.mesh.grid import Mask
-from martdsl.problem.place import on_host
 from martdsl.symbolic.outline import Floats, Indices
 
 DIFFERENCE = 1e-7  # relative step for the derivative of a diffusion by the unknown, which only Newton's method uses
@@ -47,7 +47,6 @@ class Operator:
         self.program = program
         self.outline = outline = program.outline
         self.host: Any = program.host
-        self.module: Any = on_host(program).module
         self.dimension = outline.dimension - bool(outline.regime)
         self.components = len(outline.regime.rates) if outline.regime else 1
         self.linear = (outline.equation is None or outline.equation.linear) and not outline.obstacle
@@ -80,8 +79,12 @@ class Operator:
     def arguments(self, x: Floats, jets: Floats, hessian: bool = True) -> tuple[Any, ...]:
         return self.rows(x), *self.unpacked(jets.reshape(-1, jets.shape[-1]), hessian)
 
+    @cached_property
+    def _search(self) -> ControlSearch:
+        return ControlSearch(self.program)
+
     def controls(self, x: Floats, u: Floats, du: Floats, d2u: Floats | None) -> tuple[Floats, ...]:
-        return (self.module.best(x, u, du, d2u),) if self.outline.control else ()
+        return (self._search.best((x, u, du, d2u)),) if self.outline.control else ()
 
     @cached_property
     def rest(self) -> Floats | None:
@@ -96,25 +99,6 @@ class Operator:
             return [None]
         ends = np.clip(np.hstack([[factor.lower, factor.upper] for factor in control.factors]), -1e30, 1e30)
         return [np.array(corner) for corner in product(*ends.T)]
-
-    def _best_near(self, state: tuple[Any, ...], near: Floats) -> Floats:
-        """By Newton's method from the last best control, and by the full search wherever that does not settle."""
-        control = self.outline.control
-        assert control is not None
-        if any(factor.shape != "box" for factor in control.factors) or self.outline.has("control-constraint"):
-            return self.controls(*state)[0]
-        lower, upper = np.hstack([[factor.lower, factor.upper] for factor in control.factors])
-        for _ in range(3):
-            slope, bend = self.host.hamiltonian_gradient(*state, near), self.host.hamiltonian_curvature(*state, near)
-            before, near = (
-                near,
-                np.clip(near - np.nan_to_num(slope / bend), (near + 4 * lower) / 5, (near + 4 * upper) / 5),
-            )
-        pressed = np.where(slope > 0, near - lower, upper - near) <= 1e-7 * np.abs(near).mean(axis=0)
-        settled = pressed | ((np.abs(near - before) < 1e-3 * np.abs(near)) & (bend > 0) & np.isfinite(bend))
-        if len(rows := np.flatnonzero(~settled.all(axis=1))):
-            near[rows] = self.module.best(*(None if part is None else part[rows] for part in state))
-        return near
 
     def by_component(self, function: Callable[[Floats], Floats], x: Floats) -> Floats:
         return np.reshape(function(self.rows(x)), (len(x), self.components))
@@ -132,7 +116,7 @@ class Operator:
         if control is not None:
             state.append(np.tile(control, (len(state[0]), 1)))
         elif near is not None and outline.control and outline.control.separable and not outline.control.closed_form:
-            state.append(self._best_near((*state, d2u), near))
+            state.append(self._search.near((*state, d2u), near))
         else:
             state += self.controls(state[0], state[1], state[2], d2u)
         flat = jets.reshape(-1, jets.shape[-1])
