@@ -15,7 +15,7 @@ from martdsl.symbolic.algebra.leaves import Array, Expr, Index, free_indices, is
 from martdsl.symbolic.algebra.opaque import Interpolated, Special, Supplied
 from martdsl.symbolic.algebra.sums import split_indicators
 
-Values = NDArray[Any]
+type Values = NDArray[Any]
 MAX_ENTRIES = 150_000_000
 MAX_FACTORED_ENTRIES = 25_000_000  # of a matrix given to inv, det or cholesky
 MAX_POINT_ENTRIES = 10_000_000  # of an array that has to be computed at every point

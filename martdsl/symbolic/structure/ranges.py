@@ -99,7 +99,7 @@ def _combined(node: Expr, parts: list[Bounds]) -> Bounds:
     if isinstance(node, nodes.Pieces):
         return min(part[0] for part in parts[1::2]), max(part[1] for part in parts[1::2])
     if rising := _RISING.get(type(node)):
-        return rising(*(part[0] for part in parts)), rising(*(part[1] for part in parts))  # type: ignore[operator]
+        return rising(*(part[0] for part in parts)), rising(*(part[1] for part in parts))
     if isinstance(node, nodes.Magnitude | sympy.Abs):
         return _magnitude(parts[0])
     if isinstance(node, sympy.cosh):
