@@ -53,9 +53,11 @@ def test_paths_confirm_an_answer_and_expose_that_of_another_problem(solved_with)
     ("text", "complaint"),
     [
         (ROD + "boundary u = 0 where x = 0", "condition"),
+        (ROD + "boundary dn(u) = 0", "balance"),
+        ("domain x in ball(2)\nunknown u\nequation -laplacian(u) = 1\nboundary dn(u) = -0.49", "balance"),
         ("domain x in ball(2) where x[1] > 2\nunknown u\nequation -laplacian(u) = 1\nboundary u = 0", "empty"),
     ],
-    ids=["an end without a condition", "an empty cut"],
+    ids=["an end without a condition", "an insulated source", "a flux that nearly balances", "an empty cut"],
 )
 def test_a_problem_without_a_solution_is_refused(text, complaint):
     with pytest.raises(martdsl.MartError, match=complaint) as refusal:

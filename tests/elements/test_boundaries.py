@@ -1,7 +1,7 @@
 """Each kind of domain and of boundary, against closed forms."""
 
 import numpy as np
-from numpy import exp, log, pi, sinh, sqrt
+from numpy import cosh, exp, log, pi, sinh, sqrt
 from scipy import special
 from scipy.optimize import brentq
 
@@ -224,3 +224,51 @@ def test_a_thin_film_far_from_the_origin(solves):
         report current = surface(dn(V), x = 1000.01)
     """
     solves(text, current=5e-4)
+
+
+def test_a_periodic_strip_of_infinite_depth(solves):
+    text = """
+        domain x in periodic(0, 1)
+        domain y in [0, inf]
+        unknown u
+        equation laplacian(u) = 0
+        boundary u = 2 + sin(2*pi*x)
+        report value = u at x = 0.25, y = 0.2
+    """
+    solves(text, value=2 + exp(-0.4 * pi))
+
+
+def test_the_axis_of_a_cylinder_needs_no_condition(solves):
+    text = """
+        domain r in [0, 1]
+        domain z in [-1, 1]
+        unknown u
+        equation diff(r*diff(u, r), r)/r + diff(u, z, 2) = 9*u
+        boundary u = cosh(3*z) where r = 1
+        boundary u = cosh(3)
+        report value = u at r = 0, z = 0.5
+    """
+    solves(text, value=cosh(1.5))
+
+
+def test_a_normalised_stationary_density(solves):
+    text = """
+        domain x in [0, inf]
+        unknown p
+        equation diff(x*p, x, 2) - diff((3 - x)*p, x) = 0
+        normalize integral(p) = 1
+        report mean = integral(x*p)
+        report top = p at x = 2
+    """
+    solves(text, mean=3, top=2 * exp(-2))
+
+
+def test_one_line_covers_the_surface_of_a_ball_in_its_radius(solves):
+    text = """
+        domain r in [0, 1]
+        unknown u
+        equation -diff(r^2*diff(u, r), r)/r^2 = 6
+        boundary u = 0
+        report value = u at r = [0, 0.5]
+    """
+    solves(text, value=[1, 0.75])

@@ -151,3 +151,14 @@ def test_two_coupled_strings(solves):
         boundary v = 0
     """
     solves(text, E=[1, 3, 4, 6])
+
+
+def test_decay_rates_under_a_strong_drift(solves):
+    text = """
+        domain x in [0, 1]
+        unknown c
+        eigenvalue rate modes 3
+        equation -diff(c, x, 2) + 30*diff(c, x) = rate*c
+        boundary c = 0
+    """
+    solves(text, rate=225 + (pi * np.arange(1, 4)) ** 2)

@@ -237,3 +237,26 @@ def test_the_gain_of_a_correlated_normal_is_its_covariance(solves):
         report gain = expect(grad(phi))
     """
     solves(text, gain=[2, 0.9])
+
+
+def test_a_narrow_source(solves):
+    text = """
+        domain x in [0, 10]
+        unknown u
+        equation -diff(u, x, 2) = exp(-((x - 3.7)/1e-4)^2)
+        boundary u = 0
+        report value = u at x = 8
+    """
+    solves(text, value=1e-4 * sqrt(pi) * 3.7 * 2 / 10)
+
+
+def test_a_buckled_column_leaves_the_unstable_straight_state(solves):
+    text = """
+        domain s in [0, 1]
+        unknown a
+        equation diff(a, s, 2) + 4*sin(a) = 0
+        boundary a = 0 where s = 0
+        boundary dn(a) = 0
+        report tip = abs(a) at s = 1
+    """
+    solves(text, tip=2 * np.arcsin(sqrt(brentq(lambda m: special.ellipk(m) - 2, 0, 0.99))))

@@ -1,7 +1,8 @@
 """Problems on which two orders could agree and both be wrong: hidden features, local optima and tiny values."""
 
 import numpy as np
-from numpy import exp, pi, sin, sqrt
+from numpy import exp, log, pi, sin, sqrt
+from scipy import special
 from scipy.integrate import quad
 from scipy.optimize import brentq
 
@@ -68,3 +69,72 @@ def test_a_distant_source_on_the_whole_line(solves):
     """
     near = quad(lambda x: exp(-x - x * x), 0, 10)[0]
     solves(text, value=near + 1e18 * sqrt(pi) / 2 * exp(-43 + 0.25e-4))
+
+
+def test_a_narrow_well_far_from_the_wide_one(solves):
+    text = """
+        domain x in R
+        unknown u
+        eigenvalue E
+        equation -diff(u, x, 2) + min(x^2, 1e4*(x - 60)^2 - 150)*u = E*u
+    """
+    solves(text, E=-50)
+
+
+def test_a_smooth_dimple_far_up_the_side_of_a_trap(solves):
+    text = """
+        domain x in R
+        unknown u
+        eigenvalue E
+        equation -diff(u, x, 2) + (100*tanh(x/3)^2 - 5000*sech(50*(x - 70))^2)*u = E*u
+    """
+    solves(text, E=100 - 2500)
+
+
+def test_a_tiny_absorbing_disc(solves):
+    text = """
+        domain x in ball(2) where norm(x - [0.5, 0.1]) > 1e-4
+        unknown p
+        equation laplacian(p) = 0
+        boundary p = 0 where norm(x) = 1
+        boundary p = 1
+        report centre = p at x = 0
+    """
+    solves(text, tol=1e-3, centre=log(sqrt(0.26)) / log(1e-4 / 0.74))
+
+
+def test_a_narrow_bump_in_the_data_on_a_circle(solves):
+    text = """
+        domain x in ball(2)
+        unknown u
+        equation laplacian(u) = 0
+        boundary u = 1 + 500*exp(-norm(x - [0.6, 0.8])^2/1e-6)
+        report centre = u at x = 0
+    """
+    solves(text, tol=1e-3, centre=1 + 500 * special.i0e(2e6))
+
+
+def test_a_narrow_weight_in_a_report(solves):
+    text = """
+        domain x in [0, 1]
+        unknown u
+        equation -diff(u, x, 2) = 2
+        boundary u = 0
+        report reading = integral(u*(1 + 1e5*exp(-((x - 0.37)/1e-5)^2)))
+    """
+    solves(text, reading=1 / 6 + sqrt(pi) * (0.37 * 0.63 - 5e-11))
+
+
+def test_the_best_control_is_in_a_narrow_dip_of_its_cost(solves):
+    text = """
+        domain x in [0, 1]
+        noise W in R
+        control a in [-2, 2]
+        dynamics dx = a*dt + dW
+        cost running 1 + min(a^2, 1e5*(a - 1.37)^2 - 0.5)
+        discount 1
+        unknown V
+        boundary dn(V) = 0
+        report value = V at x = 0.5
+    """
+    solves(text, tol=1e-3, value=0.5)

@@ -258,3 +258,57 @@ def test_a_bond_under_a_rate_that_touches_zero(solves):
     below = (root + 0.2) * np.expm1(5 * root) + 2 * root
     factor = (2 * root * exp(2.5 * (root + 0.2)) / below) ** 0.3
     solves(text, price=factor * exp(-0.04 * np.expm1(5 * root) / below))
+
+
+def test_a_spill_drifts_downstream(solves):
+    text = """
+        domain x in R
+        time t in [0, 3600]
+        unknown c
+        equation diff(c, t) + 0.5*diff(c, x) = 2*diff(c, x, 2)
+        initial c = 1 if abs(x) < 10 else 0
+        report peak = c at t = 3600, x = 1800
+    """
+    solves(text, tol=1e-3, peak=special.erf(10 / sqrt(8 * 3600)))
+
+
+def test_an_insulated_rod_keeps_its_heat(solves):
+    text = """
+        domain x in [0, 1]
+        time t in [0, 0.1]
+        unknown u
+        equation diff(u, t) = div((1 + u^2)*grad(u))
+        initial u = abs(x - 0.3)
+        boundary dn(u) = 0
+        report heat = integral(u) at t = 0.1
+        report gained = integral(u) - 0.29 at t = 0.1
+    """
+    solves(text, heat=0.29, gained=0)
+
+
+def test_a_perpetual_put(solves):
+    text = """
+        domain S in [0, inf]
+        noise W in R
+        dynamics dS = 0.06*S*dt + 0.2*S*dW
+        discount 0.06
+        stop reward max(40 - S, 0)
+        unknown V
+        report price = V at S = 36
+    """
+    solves(text, price=10 * 1.2**-3)
+
+
+def test_a_regulator(solves):
+    text = """
+        domain x in R
+        time t in [0, 2]
+        noise W in R
+        control a in R
+        dynamics dx = a*dt + 0.5*dW
+        cost running x^2 + a^2
+        unknown V
+        report value = V at t = 0, x = 1
+        report push = a at t = 0, x = 1
+    """
+    solves(text, value=tanh(2) + log(np.cosh(2)) / 4, push=-tanh(2))

@@ -1,7 +1,7 @@
 """Solves at two orders on each mesh, and refines until their difference is within the tolerance.
 
 The error that is stated then rests on more answers: one of the order between, with longer steps in time, and one
-whose unbounded sides reach twice as far.
+whose unbounded sides reach further.
 """
 
 import logging
@@ -40,6 +40,7 @@ PILOT_ORDER = 3
 MOST_ROUNDS = 60
 MOST_WIDENINGS = 24
 MOST_WELL_HALVINGS = 6
+MOST_POLISHES = 3  # rounds for the function alone, once the results are within the tolerance
 RETRIES = 3  # on finer meshes, of an iteration that fails
 PATIENT_SHARE = 0.1  # of the time: after that, a failed iteration leaves the problem to the next method
 PATIENCE = 5  # refinements without progress
@@ -126,7 +127,7 @@ class Refinement:
             self.order = self._first_order()
 
     def _refine(self) -> Limit:
-        failures, widenings, steps_only = 0, 0, False
+        failures, widenings, polished, steps_only = 0, 0, 0, False
         history: list[float] = []  # the mesh's excess before each refinement
         for _ in range(MOST_ROUNDS):
             try:
@@ -154,7 +155,9 @@ class Refinement:
             )
             mesh, steps, reach = (max(each.values()) for each in excesses.values())
             stalled = len(history) > 1 and mesh > 0.7 * history[-2]
-            if verdict.converged and (stalled or sum(each[SOLUTION] for each in excesses.values()) <= 1):
+            polished += verdict.converged
+            function = sum(each[SOLUTION] for each in excesses.values())
+            if verdict.converged and (stalled or function <= 1 or polished > MOST_POLISHES):
                 break
             self._earlier = now
             if reach > max(0.3, mesh if mesh < 0.8 else 10 * mesh):
@@ -321,7 +324,7 @@ class Refinement:
 
     def _require_balance(self, now: Round) -> None:
         fine, coarse = now.fine.answer.imbalance, now.coarse.answer.imbalance
-        if fine > 1e-6 and abs(fine - coarse) < 0.01 * fine and self.outline.equation:
+        if abs(fine - coarse) < 0.01 * fine and self.outline.equation:
             other = (
                 "give the limit with `boundary ... at infinity`"
                 if self.layout.far.any()

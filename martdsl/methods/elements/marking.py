@@ -18,6 +18,7 @@ SLOW = 0.25  # an error that one order lessens by no more than this factor is no
 SHORTEST_WAVE = 3  # radians across a cell, for each order
 LEAST_GAIN = 0.02
 TYPICAL_POINTS = 2048
+WINDOW = 2  # in spans of the core: how far the typical points of a steady problem spread
 MOST_SOURCES = 24
 
 
@@ -142,6 +143,13 @@ def _typical_mass(reports: Reports, visits: Floats, decays: bool) -> Floats:
         mass = (sizes / (sizes.sum(axis=1, keepdims=True) + 1e-300)).sum(axis=0)
     elif space.far.any():
         mass = visits
+    if space.far.any() and not (operator.outline.time or operator.outline.density or operator.outline.eigenvalue):
+        # Paths that nothing stops would be typical wherever the mesh ends.
+        grid, centres = space.mesh.grid, space.cells.images(space.element.centre[None])[:, 0]
+        spans = np.ptp(grid.core, axis=0)
+        spans = np.where(spans > 0, spans, spans.max() or np.ptp(grid.box(), axis=0))
+        away = np.linalg.norm((centres - grid.centre) / (WINDOW * spans) * grid.far.any(axis=0), axis=1)
+        mass = mass / (1 + away ** (space.dimension + 4))
     return np.asarray(mass / mass.sum() if 0 < mass.sum() < np.inf else np.full(len(mass), 1 / len(mass)))
 
 

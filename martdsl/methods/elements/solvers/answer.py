@@ -34,5 +34,5 @@ class Answer:
     function: MeshFunction
     adjoint: Adjoint | None  # it holds a factorisation, so only the finest answer keeps it
     eigenvalues: NDArray[np.complex128] | None = None  # of minus the operator, with some beyond those asked for
-    imbalance: float = 0.0  # of data that must sum to zero, relative to their size
+    imbalance: float = 0.0  # of data that must sum to zero
     remarks: tuple[str, ...] = ()

@@ -18,6 +18,7 @@ FLOW_STEPS = 400
 CONTRACTION = 0.2  # of a second correction: the step in pseudo-time is chosen to keep it so
 SWING = 2  # a step of policy iteration may be so many times the last
 SATURATED = 0.05  # a relative step: a mode that still grows takes a larger one
+BALANCED = 1e-6  # of the data's size
 KICK = 1e-2  # off an unstable state, relative to its size
 
 
@@ -90,9 +91,8 @@ def solve_steady(galerkin: Galerkin, core: Floats, earlier: Answer | None, tol: 
         raise NoSolutionError
     imbalance = 0.0
     if isinstance(newton, FloatingNewton) and operator.outline.kind != "poisson":
-        imbalance = float(
-            np.abs(newton.sources).max() * space.volumes.sum() / (np.abs(galerkin.residual(0 * u)).sum() + 1e-300)
-        )
+        imbalance = float(np.abs(newton.sources).max() * space.volumes.sum())
+        imbalance *= imbalance > BALANCED * np.abs(galerkin.residual(0 * u)).sum()
 
     def adjoint(sources: Floats, times: Floats) -> list[Influence]:
         sources = galerkin.free(sources)
