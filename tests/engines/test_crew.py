@@ -26,6 +26,7 @@ unknown u
 equation -laplacian(u) + u = 1
 boundary u + dn(u) = 0
 report middle = u at x = 0.5
+solver method = martingale
 """
 
 
@@ -118,21 +119,25 @@ def test_three_take_the_training_steps_of_one(solve_together):
 
 def test_paths_shared_unevenly_give_the_answer_of_one(solve_together):
     problem = martdsl.load(bundled()["hjb"], d=1)
-    alone = problem.solve("torch", "cpu", tol=0.1).results["value"]
-    first, *others = (solution.results["value"] for solution in solve_together(3, problem, tol=0.1))
+    alone = problem.solve("torch", "cpu", tol=0.1, method="martingale").results["value"]
+    first, *others = (
+        solution.results["value"] for solution in solve_together(3, problem, tol=0.1, method="martingale")
+    )
     assert abs(first.value - alone.value) < first.error + alone.error
     assert others == [first, first]
 
 
 def test_the_leader_s_clock_ends_the_solve_for_all(solve_together):
-    for solution in solve_together(2, martdsl.load(bundled()["hjb"], d=1), tol=1e-13, max_time=0.01):
+    for solution in solve_together(
+        2, martdsl.load(bundled()["hjb"], d=1), tol=1e-13, max_time=0.01, method="martingale"
+    ):
         assert solution.status == "unconverged"
         assert "time ran out" in solution.warnings[0]
 
 
 def test_a_method_that_is_not_shared_says_so(solve_together):
     problem = martdsl.load(bundled()["gain-bimodal"])
-    first, second = solve_together(2, problem, samples=500)
+    first, second = solve_together(2, problem, samples=500, method="graph")
     assert first.summary() == second.summary()
     assert "the method graph does not share out" in first.warnings[-1]
 

@@ -12,7 +12,7 @@ import pytest
 
 import martdsl
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the engines are tested on Linux")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="the engines are tested on Linux")]
 both_backends = pytest.mark.parametrize("backend", ["jax", "torch"])
 
 HOST, PATIENCE = "127.0.0.1", 240
@@ -124,7 +124,7 @@ def test_under_torchrun_both_walk_and_one_writes_and_prints(backend, start, tmp_
 @both_backends
 def test_a_worker_s_death_ends_the_solve_and_leaves_the_checkpoint(backend, start, tmp_path):
     (out, err, status), _ = start_two(start, solve(backend), TROUBLE="SIGKILL")
-    assert (out, status) == ("", 1)
+    assert (json.loads(out)["status"], status) == ("failed", 1)
     assert "error: another process of this solve has stopped" in err
     assert "Traceback" not in err
     assert martdsl.load_solution(tmp_path / "run").status == "unconverged"
