@@ -8,13 +8,14 @@ import logging
 import time
 from contextlib import suppress
 from dataclasses import replace
+from typing import NoReturn
 
 import numpy as np
 
 from martdsl.codegen.program import Program
 from martdsl.errors import MartError, UnsupportedError
 from martdsl.estimate import OUT_OF_TIME, Limit
-from martdsl.estimate.verdict import SOLUTION, Verdict
+from martdsl.estimate.verdict import ORDER_ONE, SOLUTION, Verdict
 from martdsl.methods.elements import marking
 from martdsl.methods.elements.field import SAFETY, MeshField, Unknown
 from martdsl.methods.elements.galerkin import Galerkin
@@ -41,6 +42,7 @@ MOST_ROUNDS = 60
 MOST_WIDENINGS = 24
 MOST_WELL_HALVINGS = 6
 MOST_POLISHES = 3  # rounds for the function alone, once the results are within the tolerance
+UNBOUND = 5  # widenings, after which a mode that still fills the mesh belongs to a continuous spectrum
 RETRIES = 3  # on finer meshes, of an iteration that fails
 PATIENT_SHARE = 0.1  # of the time: after that, a failed iteration leaves the problem to the next method
 PATIENCE = 5  # refinements without progress
@@ -49,6 +51,9 @@ NEAR = 2.5  # an excess that one more order will remove
 GRACE = 1.5  # seconds past the limit, to finish the first answer
 SHORTEST_STEP_TOL = 1e-12
 MESH_LIMIT = Limit("the mesh is as fine as memory allows", "loosen --tol")
+UNCONFINED = Limit(
+    "the highest modes spread as far as the mesh does", "ask for fewer modes, or end the domain at a wall"
+)
 NO_PROGRESS = Limit("more work does not lessen it", "check that the result is finite and well defined, or loosen --tol")
 
 
@@ -88,7 +93,16 @@ class Refinement:
 
     def check_walls(self) -> None:
         """Each part of the boundary that needs a condition has one at all times, and each line holds somewhere."""
-        galerkin, layout = self._discretised(2), self.layout
+        outline, galerkin, layout = self.outline, self._discretised(2), self.layout
+        if (
+            outline.eigenvalue
+            and self.operator.linear
+            and layout.far.any()
+            and not (outline.boundaries or outline.has("system"))
+        ):
+            names = ("log_density",) if outline.weighted_laplacian else ("lower_order", "diffusion", "mass")
+            if not (self.program.facts.depends_on_position(*names) or outline.jumps):
+                self._refuse_unbound()
         breaks = np.unique([0, *layout.switching_times, layout.duration])
         times = np.array([self.operator.time_at(elapsed) for elapsed in (breaks[1:] + breaks[:-1]) / 2] or [0.0])
         galerkin.walls.require_used(times)
@@ -163,6 +177,10 @@ class Refinement:
             if reach > max(0.3, mesh if mesh < 0.8 else 10 * mesh):
                 if (widenings := widenings + 1) > MOST_WIDENINGS:
                     break
+                if widenings > UNBOUND and self.outline.eigenvalue and now.terms()[SOLUTION]["truncation"] > ORDER_ONE:
+                    if (self.outline.eigenvalue.modes or 1) > 1:
+                        return UNCONFINED
+                    self._refuse_unbound()
                 self._adopt(self.mesh.widened())
                 history = history[:1] and [np.inf]
             elif steps > max(0.3, 2 * mesh) and self.step_tol > SHORTEST_STEP_TOL:
@@ -172,7 +190,7 @@ class Refinement:
                 history.append(mesh)
                 if len(history) > PATIENCE + 2 and not min(history[-PATIENCE:]) < 0.7 * min(history[:-PATIENCE]):
                     break
-                self.step_tol /= float(np.clip(5 * steps, 1, 10))
+                self.step_tol /= 4 if stalled else float(np.clip(5 * steps, 1, 10))
                 if (
                     self.operator.dimension == 3
                     and mesh < NEAR
@@ -301,6 +319,8 @@ class Refinement:
             if excesses[name] >= least
             for each in now.shares.get(name, ())
         ]
+        if SAFETY * (gaps := marking.contact_gaps(now.fine)).max() > 0.3 * self.least_tol:
+            errors, everywhere = [(np.inf, np.repeat(gaps[:, None], self.operator.dimension, axis=1))], False
         if everywhere or not any(error.any() for _, error in errors):  # the highest degrees miss a rough integrand
             errors.append((np.inf, np.repeat(np.sqrt(now.mass)[:, None], self.operator.dimension, axis=1)))
         for reach in (1, 1 / 2, 1 / 4, 1 / 8):  # less of the error, if the memory would not hold that
@@ -321,6 +341,11 @@ class Refinement:
                 raise MemoryError
             self.order -= 1
         self.mesh = mesh
+
+    def _refuse_unbound(self) -> NoReturn:
+        message = "found no bound state: nothing confines the eigenfunction on this unbounded domain"
+        span = self.outline.eigenvalue.span if self.outline.eigenvalue else None
+        raise MartError(message, span, "add a well, or end the domain at a wall")
 
     def _require_balance(self, now: Round) -> None:
         fine, coarse = now.fine.answer.imbalance, now.coarse.answer.imbalance

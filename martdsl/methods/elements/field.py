@@ -84,8 +84,8 @@ class Unknown:
             value, slopes = operator.condition(x[rows], own, normals[rows], lines)
             slopes = np.einsum("nkkj->nkj", slopes)
             across, held = np.einsum("nki,ni->nk", slopes[..., 1:], normals[rows]), ~slopes[..., 1:].any(axis=2)
-            if not operator.outline.jumps:  # else the data may hold only beyond the wall, as in ruin
-                reached = np.abs(value / slopes[..., 0]) <= IMPOSED * np.abs(self.function.values[-1]).max()
+            reached = np.abs(value / slopes[..., 0]) <= IMPOSED * np.abs(self.function.values[-1]).max()
+            reached &= not operator.outline.jumps  # then the data may hold only beyond the wall, as in ruin
             own[..., 0] -= np.where((lines >= 0) & held & reached, value / slopes[..., 0], 0)
             flat = Region(operator).on_box(x[rows, :size], gaps)[:, None] & along_axes
             own[..., 1 : 1 + size] -= (

@@ -71,9 +71,6 @@ def indicators(reports: Reports, decays: bool) -> tuple[dict[str, list[Shares]],
     shares: dict[str, list[Shares]] = {}
     for name, source in named:
         shares.setdefault(name, []).append(_shares(energy if source.weights is None else next(found), cautious))
-    if (gaps := contact_gaps(reports)).any():
-        for each in shares.values():
-            each.append(Shares(np.repeat(gaps[:, None], space.dimension, axis=1), 1.0))
     mass = _typical_mass(reports, visits, decays)
     lengths = np.diff(elapsed, prepend=0) if len(elapsed) > 1 else np.ones(1)
     squares = np.tensordot(lengths, tails**2, 1).sum(axis=1) * mass[:, None]

@@ -103,8 +103,12 @@ class Extent:
             costs = (part.sum(axis=1) * (-1 if control.maximise else 1) for part in forcing)
             near = np.abs(x) < FURTHEST_AIM * (np.abs(anchors).max(initial=0) or 1)
             anchors = np.concatenate([anchors, *(reach.least_place(x[near], cost[near]) for cost in costs)])
-        if self.outline.weighted_laplacian:
-            anchors = np.append(anchors, reach.least_place(x, -stated.operator.host.log_density(points)))
+        if self.outline.weighted_laplacian and (density := self.outline.density):
+            logs = stated.operator.host.log_density(points)
+            anchors, shells = np.append(anchors, reach.least_place(x, -logs)), logs + np.log(np.abs(x))
+            if np.any(ends & (shells[[0, -1]] > shells[[32, -33]] - 1e-6) & (shells[[0, -1]] > -np.inf)):
+                message = "this density has infinite mass: it does not decay along an unbounded side"
+                raise MartError(message, density.span, "check its sign, or end the domain")
         anchors = anchors if len(anchors) else centre[axis, None]
         x, points = self._line(axis, centre, anchors)
         rate = END_RATE / stated.duration if stated.duration else 0.0

@@ -80,7 +80,10 @@ class March:
         data = galerkin.by_cell(self.operator.start(galerkin.points(self.operator.time_at(0.0))))[:, : space.inner]
         breaks = np.unique([0, *layout.switching_times, *self._dates, layout.duration])
         self._window = breaks[0], breaks[1]
-        u, length = galerkin.projected(data, self._time(0.0)), layout.duration * self.tol**0.5
+        u, length = (
+            galerkin.projected(data, self._time(0.0)),
+            layout.duration * self.tol**0.5 / (30 if self.newton.side else 1),
+        )
         for self._window in pairwise(breaks):
             start, end = self._window
             if start and layout.switching_times.size:
@@ -166,6 +169,11 @@ class March:
         rates = np.empty((len(STAGES) + 1, len(u)))
         rates[0], new = rate, u
         try:
+            # The rate of rough data would swing the next stage through an obstacle, which keeps the swing.
+            if newton.side and now == self._window[0]:
+                if (eased := self._stage(u, u, shift, self._time(now + DIAGONAL * length), allowed)) is None:
+                    return u, rate, np.inf
+                rates[0] = shift * (eased - u)
             for count, (row, share) in enumerate(zip(STAGES, SHARES, strict=True), 1):
                 known = u + (length * row) @ rates[:count]
                 guess = (
@@ -192,16 +200,15 @@ class March:
             return u + newton.step(u, time, shift, known)
         last, residual, weights, renewals = np.inf, None, None, 0
         self._contraction = max(self._contraction, 1e-4) ** 0.8
-        for _ in range(ITERATIONS * (3 if newton.side or self.layout.outline.control else 2)):
+        for _ in range(ITERATIONS * (8 if newton.side else 3 if self.layout.outline.control else 2)):
             step, residual = newton.step(u, time, shift, known, residual), None
             weights = newton.weights(u, u + step) if weights is None else weights
             size = size_of(step, weights)
             self._contraction = size / last if last < np.inf else self._contraction
             diverging = not self._contraction < 1 and last < np.inf and not newton.side
             u = u if diverging or size == np.inf else u + step
-            if size * (1 if newton.side or diverging else min(1, 2 * self._contraction)) < self._strictness * min(
-                allowed, 30 * self.tol
-            ):
+            left = size * (1 if newton.side or diverging else min(1, 2 * self._contraction))
+            if left < self._strictness * min(allowed, 30 * self.tol) and (newton.settled or left < 1e-13):
                 return u
             if size == np.inf or (
                 last < np.inf and self._contraction > 0.2 and not (newton.side and not newton.settled)
