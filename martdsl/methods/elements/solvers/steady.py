@@ -141,11 +141,8 @@ def _by_newton(newton: Newton, u: Floats, tol: float) -> Floats | None:
                 newton.galerkin.forgetting = 0.0 if count < NEWTON_STEPS / 4 else 1.0
             weights, share = newton.weights(u, u + step), 1.0
             size = size_of(step, weights)
-            if newton.settled and (
-                size < CONVERGED
-                or (size < 1e-3 * tol and size > last / 2)
-                or (operator.linear and last < np.inf and size < 1e-4 * tol)
-            ):
+            stalled = size < 1e-3 * tol and size > last / 2 and newton.settled
+            if size < CONVERGED or stalled or (operator.linear and last < np.inf and size < 1e-4 * tol):
                 return u + step
             following = newton.step(u + step, 0.0)
             most = np.inf if whole_steps or size < 1e-3 * tol else size * (SWING if operator.outline.control else 1)

@@ -208,7 +208,7 @@ class March:
             diverging = not self._contraction < 1 and last < np.inf and not newton.side
             u = u if diverging or size == np.inf else u + step
             left = size * (1 if newton.side or diverging else min(1, 2 * self._contraction))
-            if left < self._strictness * min(allowed, 30 * self.tol) and (newton.settled or left < 1e-13):
+            if left < self._strictness * min(allowed, 30 * self.tol) and (newton.settled or left < 1e-11):
                 return u
             if size == np.inf or (
                 last < np.inf and self._contraction > 0.2 and not (newton.side and not newton.settled)
