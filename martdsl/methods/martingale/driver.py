@@ -147,7 +147,7 @@ def _saved_model(program: Program, outcome: Outcome, precision: str = "float64")
 
 def _precision(program: Program, settings: Settings) -> str:
     """Of the hidden layers. The problem's own functions and the normal equations are always in float64."""
-    precision = str(settings.options.get("precision") or ("float32" if program.backend.device == "cuda" else "float64"))
+    precision = str(settings.options.get("precision") or "float64")
     if precision not in ("float32", "float64"):
         raise MartError(f"there is no precision {precision!r}", remedy="choose float32 or float64")
     return "float64" if needs_hessian(program.outline) else precision  # it is taken by differences
