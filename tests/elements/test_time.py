@@ -4,6 +4,8 @@ import numpy as np
 from numpy import exp, log, pi, sin, sqrt, tanh
 from scipy import linalg, special
 
+import martdsl
+
 ODD = np.arange(1, 400, 2)
 
 
@@ -312,3 +314,21 @@ def test_a_regulator(solves):
         report push = a at t = 0, x = 1
     """
     solves(text, value=tanh(2) + log(np.cosh(2)) / 4, push=-tanh(2))
+
+
+def test_the_exercise_region_has_no_holes():
+    text = """
+        domain S in [0, inf]
+        time t in [0, 1]
+        noise W in R
+        dynamics dS = 0.06*S*dt + 0.2*S*dW
+        discount 0.06
+        stop reward max(40 - S, 0)
+        unknown V
+        report price = V at t = 0, S = 40
+    """
+    prices = np.linspace(10, 39, 400)
+    stopped = martdsl.loads(text).solve().eval("stopped", S=prices, t=0)
+    assert stopped[prices < 31.5].all()  # a binomial tree puts the boundary at 32.9
+    assert not stopped[prices > 34].any()
+    assert np.all(np.diff(stopped) <= 0)

@@ -20,6 +20,7 @@ SAFETY = 2  # times the difference from a lower order. It covers an error that f
 FAR_SAFETY = 4  # times the change that the spare layer makes. It covers an error that falls like the reach's inverse
 KNOWN_WITHIN = 0.05  # a point whose value the far sides change by more, relative to the typical size, is not covered
 IMPOSED = 1e-3  # of the largest value: data that the solution misses by more are at a corner, or where no path goes
+TOUCHING = 1e-7  # a relative gap from an obstacle
 ON_THE_WALL = 1e-9  # of the mesh's extent
 
 
@@ -97,10 +98,26 @@ class Unknown:
         obstacle = self.operator.outline.obstacle
         assert obstacle is not None
         payoff, side = self._stated("obstacle", x, jets.shape[2]), 1 if obstacle.below else -1
-        touching = side * (jets[..., 0] - payoff[..., 0]) <= 1e-7 * np.abs(payoff[..., 0])
+        touching = side * (jets[..., 0] - payoff[..., 0]) <= TOUCHING * np.abs(payoff[..., 0])
+        if obstacle.dates is None:
+            touching |= self._held_by_obstacle(x, side)
         if obstacle.dates is not None:
             touching &= np.isin(x[:, -1:], obstacle.dates)
         jets[touching] = payoff[touching]
+
+    def _held_by_obstacle(self, x: Floats, side: int) -> Mask:
+        """(n, K): whether the nearest nodes touch. Where a cell does so in part, it ripples between them."""
+        operator, cells, size = self.operator, self.function.cells, self.operator.dimension
+        cell, local, _ = cells.locate(x[:, :size])
+        distances = np.linalg.norm(local[:, None] - cells.element.nodes, axis=2)
+        held = np.ones((len(x), operator.components), bool)
+        for nearest in np.argsort(distances, axis=1).T[: size + 1]:
+            nodes = np.hstack([cells.image(cell, cells.element.nodes[nearest]), x[:, size:]])
+            elapsed = operator.elapsed(x[:, -1]) if operator.outline.time else 0.0
+            values = self.function.sample(nodes[:, :size], elapsed).jets[..., 0]
+            payoff = operator.by_component(operator.host.obstacle, nodes)
+            held &= side * (values - payoff) <= TOUCHING * np.abs(payoff)
+        return held
 
     def _meet_data(self, x: Floats, jets: Floats, rates: Floats, rows: Mask) -> None:
         if self.operator.outline.has("system"):
