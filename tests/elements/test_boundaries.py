@@ -272,3 +272,15 @@ def test_one_line_covers_the_surface_of_a_ball_in_its_radius(solves):
         report value = u at r = [0, 0.5]
     """
     solves(text, value=[1, 0.75])
+
+
+def test_a_shallow_cap_of_a_circle(solves):
+    text = """
+        domain x in ball(2)
+        unknown u
+        equation laplacian(u) = 0
+        boundary u = 1000 where x[2] > 0.9995
+        boundary u = 1
+        report centre = u at x = 0
+    """
+    solves(text, tol=1e-3, centre=1 + 999 * np.arccos(0.9995) / pi)

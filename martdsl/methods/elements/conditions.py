@@ -80,7 +80,10 @@ class WeakCondition:
 
 
 class Held:
-    """The nodes that Dirichlet's conditions fix. One that faces with different data share gets their mean."""
+    """The nodes that Dirichlet's conditions fix.
+
+    One that faces with different data share gets their mean by area, which keeps the data's integral.
+    """
 
     def __init__(self, walls: Walls) -> None:
         self._walls, space = walls, walls.space
@@ -92,7 +95,11 @@ class Held:
         goals = walls.centres[faces, None] - 1e-3 * walls.depths[faces, None, None] * self._normals[::count, None]
         self._x = space.inwards(walls.nodes[faces], goals, walls.cell[faces]).reshape(-1, space.dimension)
         owners = (self._dofs[:, None] + space.size * np.arange(chosen.shape[1]))[self._chosen]
-        self.unknowns, self._places, self._counts = np.unique(owners, return_inverse=True, return_counts=True)
+        self.unknowns, self._places = np.unique(owners, return_inverse=True)
+        areas = np.broadcast_to(np.repeat(walls.areas[faces].sum(axis=1), count)[:, None], self._chosen.shape)[
+            self._chosen
+        ]
+        self._shares = areas / np.bincount(self._places, areas)[self._places]
         operator = walls.operator
         self._data: Floats | None = None  # if they never change
         lines = operator.outline.boundaries
@@ -116,4 +123,4 @@ class Held:
             jets[..., 0] = own
             value, slopes = operator.condition(x, jets, self._normals, self._lines)
             steps = np.where(self._lines >= 0, -value / np.diagonal(slopes[..., 0], 0, 1, 2), steps)
-        return np.bincount(self._places, steps[self._chosen]) / self._counts
+        return np.bincount(self._places, self._shares * steps[self._chosen])

@@ -20,6 +20,8 @@ from martdsl.symbolic.outline import Floats, Indices
 SNAP = 0.38  # a vertex within this share of an edge from a level set moves there, which avoids thin cells
 FLAT_ENOUGH = {2: 0.1, 3: 0.2}  # a level's departure from a plane within a cell, relative to its change there
 MOST_HALVINGS = 14  # to resolve a level set; one that crosses itself never is
+GRAZING = 0.2  # the same, within a plane that the mesh keeps
+GRAZING_HALVINGS = 7  # to find where one only just passes a plane; one that touches it never shows
 MOST_CELLS = {2: 40_000, 3: 40_000}
 MOST_DISTORTION = 0.02  # the least volume element of a curved cell, relative to its mean
 REPAIRS = 3
@@ -207,19 +209,33 @@ class Simplices:
     def _resolved(self) -> "Simplices":
         """Fine enough that each level set is nearly a plane in any cell that it may pass through."""
         mesh, shares = self, element_of(True, self._size, 3).indices / 3
-        for _ in range(MOST_HALVINGS * self._size):
+        for halving in range(MOST_HALVINGS * self._size):
             count = len(mesh.corners)
             values = self.levels.values((shares @ mesh.corners).reshape(-1, self._size)).reshape(count, len(shares), -1)
             at_corners = values[:, shares.argmax(axis=0)]
             bulge = np.abs(values - shares @ at_corners).max(axis=1)
             may_pass = (values.min(axis=1) < 2 * bulge) & (values.max(axis=1) > -2 * bulge)
             marks = (may_pass & (bulge > FLAT_ENOUGH[self._size] * np.ptp(at_corners, axis=1))).any(axis=1)
+            if halving < GRAZING_HALVINGS * self._size:
+                marks |= mesh._grazed(values, shares)
             if not marks.any():
                 break
             if count > MOST_CELLS[self._size]:
                 raise UnsupportedError("the level sets in the file are too fine for a mesh to follow")
             mesh = mesh._halved(marks, 1)
         return mesh
+
+    def _grazed(self, values: Floats, shares: Floats) -> Mask:
+        """The cells with a face on a kept plane in which a level set is far from straight, as at a shallow cap."""
+        grazed, kept = np.zeros(len(values), bool), self._on_walls(self.corners)
+        for face in range(self._size + 1):
+            corners = np.delete(np.arange(self._size + 1), face)
+            on_plane = np.any(kept[:, corners[0]] & (np.ptp(self.corners[:, corners], axis=1) == 0), axis=1)
+            own, at_corners = values[:, shares[:, face] == 0], values[:, shares.argmax(axis=0)[corners]]
+            bulge = np.abs(own - shares[shares[:, face] == 0][:, corners] @ at_corners).max(axis=1)
+            may_pass = (own.min(axis=1) < bulge / 4) & (own.max(axis=1) > -bulge / 4)
+            grazed |= on_plane & np.any(may_pass & (bulge > GRAZING * np.ptp(at_corners, axis=1)), axis=1)
+        return grazed
 
     def _signs(self, level: int) -> Floats:
         """At each vertex; 0 on the level set."""
